@@ -1,0 +1,48 @@
+"""Bayesian models with honest error bars, as PyTorch modules."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torchmlpr import callbacks, data, evaluation, kernels, plots
+    from torchmlpr.core import FitWarning, Gaussian, InputError, NumericalError, Prediction, fixed
+    from torchmlpr.models import GPRegressor, load
+    from torchmlpr.training import Callback, FitResult, Newton, Trainer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Callback",
+    "FitResult",
+    "FitWarning",
+    "GPRegressor",
+    "Gaussian",
+    "InputError",
+    "Newton",
+    "NumericalError",
+    "Prediction",
+    "Trainer",
+    "callbacks",
+    "data",
+    "evaluation",
+    "fixed",
+    "kernels",
+    "load",
+    "plots",
+]
+
+_SUBPACKAGES = ("callbacks", "core", "data", "evaluation", "kernels", "models", "plots", "training")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `torchmlpr --help` need not wait for torch, nor a model for matplotlib."""
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for home in ("core", "training", "models") if name in __all__ else ():
+        if name in __getattr__(home).__all__:
+            return getattr(__getattr__(home), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,78 @@
+"""Turning what a user passes into tensors, or saying why it cannot be done."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError, unknown
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """A float64 copy of real numbers. A tensor keeps its device and its graph."""
+    if isinstance(values, Tensor):
+        if values.is_complex():
+            raise InputError(f"{name} holds complex numbers; only real ones can be used.")
+        return values.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+    if values is None:
+        raise InputError(f"{name} is None, where numbers are needed.")
+    try:
+        if hasattr(values, "isna") and values.isna().to_numpy().any():
+            values = values.astype(object).where(values.notna(), np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        array = np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
+    if np.ma.isMaskedArray(values):
+        array[np.ma.getmaskarray(values)] = np.nan
+    return torch.from_numpy(array)
+
+
+def as_matrix(values: Any, name: str) -> Tensor:
+    """`as_tensor` for a table, with (n,) read as one column."""
+    tensor = as_tensor(values, name)
+    if tensor.ndim not in (1, 2):
+        raise InputError(f"{name} must have shape (rows,) or (rows, columns), not {tuple(tensor.shape)}.")
+    return tensor[:, None] if tensor.ndim == 1 else tensor
+
+
+def require_finite(matrix: Tensor, name: str, columns: Sequence[str] | None = None) -> None:
+    """Raise an error that names the first empty or infinite cell of an (n, d) matrix."""
+    # The sum is many times cheaper than testing each cell, and is finite whenever nothing is wrong.
+    if matrix.detach().sum().isfinite():
+        return
+    bad = (~matrix.isfinite()).nonzero()
+    if len(bad):
+        row, column = bad[0].tolist()
+        value = matrix[row, column].item()
+        label = f'"{columns[column]}"' if columns else column
+        others = f" ({len(bad):,} cells in all are not finite)" if len(bad) > 1 else ""
+        raise InputError(
+            f"{name}, row {row}, column {label} is {'empty (NaN)' if value != value else value}{others}. "
+            "Fill it in or leave the row out."
+        )
+
+
+def one_of(value: Any, name: str, options: Iterable[Any]) -> Any:
+    """Return `value` if it is among the options."""
+    options = list(options)
+    if value not in options:
+        raise unknown(name, value, options)
+    return value
+
+
+def whole_number(value: Any, name: str, *, least: int = 0) -> int:
+    """Return `value` as an int, if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
+
+
+def device_of(values: Any) -> torch.device:
+    """Where results for this input belong."""
+    return values.device if isinstance(values, Tensor) else torch.device("cpu")

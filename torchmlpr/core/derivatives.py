@@ -1,0 +1,66 @@
+"""Reverse-mode autograd put to two less usual uses."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Result = TypeVar("Result")
+
+
+def pull_back(
+    output: Tensor, weights: Tensor, inputs: Sequence[Tensor], *, create_graph: bool = False
+) -> Sequence[Tensor | None]:
+    """The gradient of Σ weights · output for each input, or None for an input that plays no part."""
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+    if not output.requires_grad or not wanted:
+        return [None] * len(inputs)
+    # Passing `grad_outputs` instead would import SymPy, which takes longer than a typical fit.
+    total = _Seed.apply(output, weights)
+    found = iter(torch.autograd.grad(total, wanted, allow_unused=True, retain_graph=True, create_graph=create_graph))
+    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+
+
+class _Seed(torch.autograd.Function):
+    """A scalar whose gradient for `output` is `weights`. Its value is never read, so it is not computed."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, output: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(weights)
+        return output.new_zeros(())
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.FunctionCtx, *_: Tensor) -> tuple[Tensor, None]:
+        return ctx.saved_tensors[0], None  # type: ignore[attr-defined]
+
+
+def tangents(output: Tensor, parameters: Sequence[Tensor]) -> Iterator[tuple[Tensor, int, Tensor]]:
+    """Yield (θ, i, ∂output/∂θᵢ) for each entry of each parameter that `output` depends on.
+
+    The gradient of Σ u · output is linear in u, so differentiating it for u gives the Jacobian's columns.
+    Forward-mode autograd would do the same, but not every operation in a user's kernel supports it.
+    """
+    probe = torch.zeros_like(output, requires_grad=True)
+    gradients = pull_back(output, probe, parameters, create_graph=True)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        if gradient is not None and gradient.requires_grad:
+            for index, entry in enumerate(gradient.reshape(-1)):
+                (tangent,) = torch.autograd.grad(entry, probe, retain_graph=True, allow_unused=True)
+                if tangent is not None:
+                    yield parameter, index, tangent
+
+
+class _Caller(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, function: Callable[[], Result]) -> Result:
+        return function()
+
+
+def call_with(module: nn.Module, values: dict[str, Tensor], function: Callable[[], Result]) -> Result:
+    """Run `function` while the module's named parameters are replaced by `values`."""
+    replaced = {f"module.{name}": value for name, value in values.items()}
+    return torch.func.functional_call(_Caller(module), replaced, (function,))

@@ -1,0 +1,102 @@
+"""Linear algebra that works in one buffer, and that says when it had to add jitter."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import Note, NumericalError
+
+_JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4)  # as shares of the mean diagonal, tried in turn
+_SMALLEST_PIVOT = 50  # in units of rounding: a smaller pivot is noise that happened to be positive
+
+
+def _panel_width(matrix: Tensor) -> int:
+    """Wide enough for matrix products to run at full rate, narrow enough to waste few flops on corners."""
+    return 1024 if matrix.is_cuda else min(max(len(matrix) // 512 * 32, 96), 384)
+
+
+def _cholesky_in_place(matrix: Tensor) -> bool:
+    """Overwrite the upper triangle of a row-major matrix A with U, where A = UᵀU. False if it fails."""
+    failed = torch.empty((), dtype=torch.int32, device=matrix.device)
+    torch.linalg.cholesky_ex(matrix.T, out=(matrix.T, failed))
+    return not failed
+
+
+def _has_sound_pivots(factor: Tensor, diagonal: Tensor) -> bool:
+    return bool((factor.diagonal().square() > _SMALLEST_PIVOT * torch.finfo(factor.dtype).eps * diagonal).all())
+
+
+def regular_cholesky(matrix: Tensor, diagonal: Tensor | None = None) -> Tensor | None:
+    """The lower Cholesky factor, or None if the matrix is singular to within the rounding of `diagonal`."""
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    sound = not failed and _has_sound_pivots(factor, matrix.diagonal() if diagonal is None else diagonal)
+    return factor if sound else None
+
+
+def guarded_cholesky(fill: Callable[[Tensor], None], diagonal: Tensor) -> tuple[Tensor, float]:
+    """Factorise a symmetric matrix in one new buffer, with the least jitter that works.
+
+    `fill(buffer)` writes the upper triangle, and the diagonal is then set from `diagonal`. Returns the upper
+    factor U, with A + jitter · mean(diagonal) · I = UᵀU, and that relative jitter.
+    """
+    if not diagonal.sum().isfinite():
+        raise NumericalError("The covariance matrix is not finite: a hyperparameter is too large or is NaN.")
+    buffer = diagonal.new_empty(len(diagonal), len(diagonal))
+    for jitter in _JITTERS:
+        if 0 < jitter < torch.finfo(diagonal.dtype).eps:
+            continue
+        fill(buffer)
+        buffer.diagonal().copy_(diagonal + jitter * diagonal.mean())
+        if _cholesky_in_place(buffer) and _has_sound_pivots(buffer, diagonal):
+            return buffer, jitter
+    raise NumericalError(
+        f"The covariance matrix is not positive definite, even with {_JITTERS[-1]:g} of its diagonal added. "
+        "Check that the kernel is a valid one and that not every variance is 0."
+    )
+
+
+def jitter_notes(jitter: float) -> tuple[Note, ...]:
+    """What to tell the user about the jitter that `guarded_cholesky` returned."""
+    message = (
+        f"The covariance matrix was singular, so a jitter of {jitter:g} times its mean diagonal was added, "
+        "which acts as a little noise. A larger noise_variance avoids it."
+    )
+    return (Note("jitter", message, worrying=True),) if jitter else ()
+
+
+def invert_factor_in_place(upper: Tensor) -> Tensor:
+    """Overwrite U with U⁻¹, in n³/3 flops that are nearly all matrix products."""
+    n, width = len(upper), _panel_width(upper)
+    identity = torch.eye(width, dtype=upper.dtype, device=upper.device)
+    for start in range(0, n, width):
+        stop = min(start + width, n)
+        corner, above, right = upper[start:stop, start:stop], upper[:start, start:stop], upper[start:stop, stop:]
+        above.copy_(torch.linalg.solve_triangular(corner, above, upper=True, left=False).neg_())
+        upper[:start, stop:].addmm_(above, right)
+        right.copy_(torch.linalg.solve_triangular(corner, right, upper=True))
+        corner.copy_(torch.linalg.solve_triangular(corner, identity[: stop - start, : stop - start], upper=True))
+    return upper
+
+
+def invert_in_place(upper: Tensor) -> Tensor:
+    """Overwrite U with the upper triangle of (UᵀU)⁻¹ = U⁻¹U⁻ᵀ.
+
+    `torch.cholesky_inverse` gives the same numbers, but needs a second buffer and is far slower.
+    """
+    n, width = len(upper), _panel_width(upper)
+    invert_factor_in_place(upper)
+    for start in range(0, n, width):
+        stop = min(start + width, n)
+        upper[:stop, start:stop] = upper[:stop, start:] @ upper[start:stop, start:].T
+    return upper
+
+
+def whiten(upper: Tensor, values: Tensor) -> Tensor:
+    """U⁻ᵀ values, whose squared column norms are the quadratic forms in (UᵀU)⁻¹."""
+    return torch.linalg.solve_triangular(upper.T, values, upper=False)
+
+
+def solve(upper: Tensor, values: Tensor) -> Tensor:
+    """(UᵀU)⁻¹ values. `torch.cholesky_solve` would copy the factor."""
+    return torch.linalg.solve_triangular(upper, whiten(upper, values), upper=True)

@@ -1,0 +1,28 @@
+"""The size of a column, from which every default start, floor and limit is derived."""
+
+import torch
+from torch import Tensor
+
+_TAIL = 0.01  # the share of rows at each end that cannot inflate a scale
+_ROUNDING = 8  # variation of fewer units in the last place than this is rounding
+
+
+def without_outliers(values: Tensor) -> Tensor:
+    """Each column of (n, d) clipped to its central 98%, unless nothing would vary then."""
+    cut = max(int(_TAIL * len(values)), 1 if len(values) >= 20 else 0)
+    ordered = values.sort(dim=0).values
+    low, high = ordered[cut], ordered[-1 - cut]
+    return torch.where(high > low, values.clamp(low, high), values)
+
+
+def is_constant(values: Tensor) -> Tensor:
+    """Which columns of (n, d) vary by no more than rounding."""
+    low, high = values.aminmax(dim=0)
+    return high - low <= _ROUNDING * torch.finfo(values.dtype).eps * torch.maximum(low.abs(), high.abs())
+
+
+def spread(values: Tensor) -> Tensor:
+    """A robust standard deviation of each column of (n, d). A constant column gets its magnitude, or 1."""
+    magnitude = values.abs().amax(dim=0)
+    stand_in = torch.where(magnitude > 0, magnitude, 1.0)
+    return torch.where(is_constant(values), stand_in, without_outliers(values).std(dim=0, correction=0))

@@ -1,0 +1,126 @@
+"""Exact inference, by one Cholesky factorisation: O(n³) time and one n × n matrix."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.linalg import invert_factor_in_place, jitter_notes, regular_cholesky, solve, whiten
+from torchmlpr.core.objective import Objective
+from torchmlpr.inference.curvature import average_information
+from torchmlpr.inference.interface import Moments, Problem
+from torchmlpr.inference.likelihood import Factorised, negative_log_density
+from torchmlpr.inference.tiles import dense_factor, factorise
+from torchmlpr.kernels.base import Kernel, rows
+
+_CELLS_PER_BATCH = 2**18  # of the cross-covariance, while predicting
+_FEWEST_ROWS_PER_BATCH = 256  # a narrower triangular solve runs far below the machine's rate
+_CUDA_BATCH_FACTOR = 32
+
+
+class Exact:
+    def require_room(self, rows: int, groups: int, like: Tensor) -> None:
+        # `loo` and `update` hold a second matrix for a moment.
+        per_cell, memory = (groups + 1) * like.element_size(), _memory(like.device)
+        if memory is not None and rows**2 * per_cell > memory:
+            raise InputError(
+                f"Exact inference on {rows:,} rows needs {rows**2 * per_cell / 2**30:,.0f} GiB, and the "
+                f"{like.device.type} device has {memory / 2**30:,.0f} GiB. Fit a random sample of at most "
+                f"{int((memory / per_cell) ** 0.5):,} rows, or use a device with more memory."
+            )
+
+    def objective(self, problem: Problem) -> tuple[Objective, tuple[Note, ...]]:
+        features, diagonals = _prepare(problem)
+        targets, loss, groups = problem.residual / problem.scale, _scale_term(problem), []
+        for diagonal, outputs in zip(diagonals.T, problem.groups, strict=True):
+            groups.append(Factorised(problem.kernel, features, diagonal, targets[:, outputs]))
+            loss = loss + groups[-1].loss(features, diagonal, targets[:, outputs])
+        curvature = partial(average_information, problem, features, diagonals, groups)
+        return Objective(loss, curvature), jitter_notes(max(group.jitter for group in groups))
+
+    def posterior(self, problem: Problem, *, differentiable: bool = False) -> "ExactPosterior":
+        features, diagonals = _prepare(problem)
+        factors, jitters = [], []
+        for diagonal in diagonals.T:
+            upper, jitter = factorise(problem.kernel, features, diagonal)
+            factors.append(dense_factor(problem.kernel, features, diagonal, jitter) if differentiable else upper)
+            jitters.append(jitter)
+        return ExactPosterior(problem, features, factors, jitter_notes(max(jitters)))
+
+
+def _memory(device: torch.device) -> int | None:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else None
+
+
+def _prepare(problem: Problem) -> tuple[list[Tensor], Tensor]:
+    """The kernel's features, and the (n, g) diagonals of the covariance matrices."""
+    features = problem.kernel._embed(problem.x, problem.columns)
+    return features, problem.kernel._diagonal(features)[:, None] + problem.noise
+
+
+def _scale_term(problem: Problem) -> Tensor:
+    return len(problem.x) * problem.scale.log().sum()
+
+
+class ExactPosterior:
+    """With C = UᵀU and α = C⁻¹y, f(x) has mean k(x, X)α and covariance k(x, x) − ‖U⁻ᵀk(X, x)‖²."""
+
+    def __init__(
+        self, problem: Problem, features: Sequence[Tensor], factors: Sequence[Tensor], notes: tuple[Note, ...]
+    ) -> None:
+        self.problem, self.notes, self._features, self._factors = problem, notes, features, factors
+        targets = [(problem.residual / problem.scale)[:, outputs] for outputs in problem.groups]
+        alphas = list(map(solve, factors, targets))
+        self.weights = torch.cat(alphas, dim=1)
+        self.log_density = -sum(map(negative_log_density, factors, targets, alphas), _scale_term(problem))
+
+    def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
+        kernel, columns = self.problem.kernel if term is None else term, self.problem.columns
+        known = self._features if term is None else term._embed(self.problem.x, columns)
+        size = max(_CELLS_PER_BATCH // len(self.weights), _FEWEST_ROWS_PER_BATCH)
+        size *= _CUDA_BATCH_FACTOR if x.is_cuda else 1
+        mean, variance = x.new_empty(len(x), self.weights.shape[1]), x.new_empty(len(x), len(self._factors))
+        for start in range(0, len(x), size):
+            new = kernel._embed(x[start : start + size], columns)
+            cross = kernel._cross(new, known)
+            explained = torch.stack([whiten(upper, cross.T).square().sum(0) for upper in self._factors], dim=1)
+            mean[start : start + size] = cross @ self.weights
+            variance[start : start + size] = kernel._diagonal(new)[:, None] - explained
+        return Moments(mean, variance.clamp_min(0))
+
+    def joint(self, x: Tensor) -> Moments:
+        kernel = self.problem.kernel
+        new = kernel._embed(x, self.problem.columns)
+        cross, prior = kernel._cross(new, self._features), kernel._gram(new)
+        whitened = [whiten(upper, cross.T) for upper in self._factors]
+        covariance = torch.stack([prior - each.T @ each for each in whitened])
+        return Moments(cross @ self.weights, (covariance + covariance.mT) / 2)
+
+    def leave_one_out(self) -> Moments:
+        """Row i has variance 1/(C⁻¹)ᵢᵢ and mean yᵢ − αᵢ/(C⁻¹)ᵢᵢ (Rasmussen and Williams, 5.12)."""
+        precisions = [invert_factor_in_place(upper.triu()).square_().sum(1) for upper in self._factors]
+        variance = 1 / torch.stack(precisions, dim=1)
+        return Moments(self.problem.residual / self.problem.scale - self.weights * variance, variance)
+
+    def extended(self, problem: Problem) -> "ExactPosterior":
+        """Border each factor with the new rows, in O(n²m). Where jitter is involved, factorise afresh."""
+        if self.notes or len(self._factors) != problem.noise.shape[1]:
+            return Exact().posterior(problem)
+        n, kernel, (features, diagonals) = len(self.weights), problem.kernel, _prepare(problem)
+        new = rows(features, n, None)
+        cross, among = kernel._cross(rows(features, 0, n), new), kernel._cross(new, new)
+        factors = []
+        for upper, diagonal in zip(self._factors, diagonals[n:].T, strict=True):
+            border = whiten(upper, cross)
+            corner = regular_cholesky(among.diagonal_scatter(diagonal) - border.T @ border, diagonal)
+            if corner is None:
+                return Exact().posterior(problem)
+            grown = upper.new_empty(len(diagonals), len(diagonals))
+            grown[:n, :n], grown[:n, n:], grown[n:, :n], grown[n:, n:] = upper, border, 0, corner.T
+            factors.append(grown)
+        return ExactPosterior(problem, features, factors, ())

@@ -1,0 +1,102 @@
+"""The exact marginal likelihood and its gradient, in one n × n buffer.
+
+With C = K + noise and α = C⁻¹y over p outputs,
+
+    loss = ½ tr(yᵀα) + ½ p log|C| + ½ np log 2π,        ∂loss/∂C = ½ (p C⁻¹ − ααᵀ).
+
+Autograd never sees the factorisation. The forward pass builds C tile by tile without a graph and factorises
+it in place. The backward pass inverts it in place, then rebuilds each tile with a graph and back-propagates
+that tile of ∂loss/∂C through the kernel alone.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.derivatives import call_with, pull_back
+from torchmlpr.core.linalg import invert_in_place, solve
+from torchmlpr.inference.tiles import dense_factor, factorise, upper_tiles
+from torchmlpr.kernels.base import Kernel
+
+
+def negative_log_density(upper: Tensor, targets: Tensor, alpha: Tensor) -> Tensor:
+    """−log N(targets; 0, UᵀU), summed over the columns of `targets`."""
+    half_log_determinant = upper.diagonal().log().sum()
+    constant = 0.5 * targets.numel() * math.log(2 * math.pi)
+    return 0.5 * (targets * alpha).sum() + targets.shape[1] * half_log_determinant + constant
+
+
+class Factorised:
+    """One evaluation of the loss. It owns the buffer until the backward pass uses it up."""
+
+    def __init__(self, kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor, targets: Tensor) -> None:
+        self.kernel, self.leaves = kernel, len(features)
+        upper, self.jitter = factorise(kernel, features, diagonal)
+        self.upper: Tensor | None = upper
+        self.alpha = solve(upper, targets.detach())
+        # A network's weights reach the loss through the features, so only the leaves' own can enter a tile.
+        own = {id(tensor) for leaf in kernel._leaves() for tensor in leaf.parameters()}
+        self.names = [name for name, tensor in kernel.named_parameters() if id(tensor) in own]
+
+    def loss(self, features: Sequence[Tensor], diagonal: Tensor, targets: Tensor) -> Tensor:
+        parameters = dict(self.kernel.named_parameters())
+        return _Loss.apply(self, targets, diagonal, *features, *(parameters[name] for name in self.names))
+
+    def tiled_gradients(self, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+        _, diagonal, features, parameters = self._unpack(inputs)
+        upper = factorise(self.kernel, features, diagonal)[0] if self.upper is None else self.upper
+        self.upper = None
+        inverse, alpha, outputs = invert_in_place(upper), self.alpha, self.alpha.shape[1]
+        for_diagonal = 0.5 * (outputs * inverse.diagonal() - alpha.square().sum(1))
+        for_features = [torch.zeros_like(leaf) for leaf in features]
+        for_parameters = [torch.zeros_like(parameter) for parameter in parameters]
+
+        for tile in upper_tiles(diagonal):
+            # A cell above the diagonal stands for its mirror image too, which cancels the ½.
+            weights = inverse[tile.rows, tile.columns].addmm(
+                alpha[tile.rows], alpha[tile.columns].T, beta=outputs, alpha=-1
+            )
+            with torch.enable_grad():
+                a, b = tile.split(features)
+                gradients = pull_back(self.kernel._cross(a, b), tile.above_diagonal_(weights), [*a, *b, *parameters])
+            for_a, for_b = tile.split(for_features)
+            for total, gradient in zip([*for_a, *for_b, *for_parameters], gradients, strict=True):
+                if gradient is not None:
+                    total += gradient
+
+        return alpha, for_diagonal + self.jitter * for_diagonal.mean(), *for_features, *for_parameters
+
+    def dense_gradients(self, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+        """The same gradients with a graph of their own, for second derivatives."""
+        targets, diagonal, features, _ = self._unpack(inputs)
+        upper = dense_factor(self.kernel, features, diagonal, self.jitter)
+        loss = negative_log_density(upper, targets, solve(upper, targets))
+        return pull_back(loss, torch.ones_like(loss), inputs, create_graph=True)
+
+    def _unpack(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor, Sequence[Tensor], Sequence[Tensor]]:
+        return inputs[0], inputs[1], inputs[2 : 2 + self.leaves], inputs[2 + self.leaves :]
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, factorised: Factorised, *inputs: Tensor) -> Tensor:
+        assert factorised.upper is not None
+        ctx.factorised = factorised
+        ctx.save_for_backward(*inputs)
+        return negative_log_density(factorised.upper, inputs[0], factorised.alpha)
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        factorised: Factorised = ctx.factorised
+        # Stand-ins for the inputs make each gradient a partial one, though the features depend on the parameters.
+        if torch.is_grad_enabled():
+            inputs, differentiate = [saved.view_as(saved) for saved in ctx.saved_tensors], factorised.dense_gradients
+        else:
+            inputs = [saved.detach().requires_grad_(saved.requires_grad) for saved in ctx.saved_tensors]
+            differentiate = factorised.tiled_gradients
+        parameters = dict(zip(factorised.names, factorised._unpack(inputs)[3], strict=True))
+        gradients = call_with(factorised.kernel, parameters, lambda: differentiate(inputs))
+        return None, *(None if gradient is None else outer[0] * gradient for gradient in gradients)

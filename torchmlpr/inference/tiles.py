@@ -1,0 +1,58 @@
+"""Visiting the upper triangle of a kernel matrix in pieces that fit the processor's cache."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.linalg import guarded_cholesky
+from torchmlpr.kernels.base import Kernel
+
+_CPU_TILE = (128, 1024)
+_CUDA_TILE = (2048, 8192)
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: slice
+    columns: slice
+
+    def split(self, features: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return [leaf[self.rows] for leaf in features], [leaf[self.columns] for leaf in features]
+
+    def above_diagonal_(self, values: Tensor) -> Tensor:
+        """Zero the cells on and below the matrix's diagonal, so that each pair of rows counts once."""
+        if self.rows.start == self.columns.start:
+            values[:, : len(values)].triu_(1)
+        return values
+
+    def add_product_(self, total: Tensor, values: Tensor, right: Tensor) -> None:
+        """Add this tile's share of S @ right to `total`, where S is symmetric and `values` is above its diagonal."""
+        total[self.rows].addmm_(values, right[self.columns])
+        total[self.columns].addmm_(values.T, right[self.rows])
+
+
+def upper_tiles(like: Tensor) -> Iterator[Tile]:
+    """Tiles that cover the upper triangle of a matrix with as many rows as `like`."""
+    n, (height, width) = len(like), _CUDA_TILE if like.is_cuda else _CPU_TILE
+    for top in range(0, n, height):
+        for left in range(top, n, width):
+            yield Tile(slice(top, min(top + height, n)), slice(left, min(left + width, n)))
+
+
+@torch.no_grad()
+def factorise(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor) -> tuple[Tensor, float]:
+    """The upper Cholesky factor of the kernel matrix with the given diagonal, and the jitter it took."""
+
+    def fill(buffer: Tensor) -> None:
+        for tile in upper_tiles(diagonal):
+            buffer[tile.rows, tile.columns] = kernel._cross(*tile.split(features))
+
+    return guarded_cholesky(fill, diagonal)
+
+
+def dense_factor(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor, jitter: float) -> Tensor:
+    """What `factorise` gave, but with a graph that can be differentiated any number of times."""
+    matrix = kernel._cross(features, features).diagonal_scatter(diagonal + jitter * diagonal.mean())
+    return torch.linalg.cholesky(matrix).T  # type: ignore[no-any-return]

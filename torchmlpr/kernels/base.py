@@ -1,0 +1,190 @@
+"""The Kernel base class.
+
+Every kernel is evaluated in three stages, which is what lets inference work tile by tile:
+
+1. `_embed` maps the n rows to features, once, giving one tensor for each leaf of the kernel's tree.
+2. Each leaf's `_pairs` makes a table from two sets of its features: squared distances or dot products.
+3. `_combine` turns those tables into covariances, cell by cell.
+"""
+
+import numbers
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.checks import device_of
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.parameters import Parametrized
+from torchmlpr.data.columns import Columns, expand_categories
+from torchmlpr.kernels.start import Start
+
+Dims = int | str | Sequence[int | str] | None
+
+_DIAGONAL_BLOCK = 128
+
+
+class Kernel(Parametrized):
+    """A covariance function. `k(x1, x2)` is a dense (n, m) tensor, and `+` and `*` compose kernels.
+
+    `dims` picks the columns that it reads, by position or name; None means all. For a kernel of your own,
+    subclass `Stationary` and write `profile`, or subclass this and write `covariance`.
+    """
+
+    _like: Tensor
+
+    def __init__(self, *, dims: Dims = None, **hyperparameters: Any) -> None:
+        super().__init__()
+        self.dims = _as_dims(dims)
+        self._columns: Columns | None = None
+        self.register_buffer("_like", torch.zeros(0, dtype=torch.float64), persistent=False)
+        for name, value in hyperparameters.items():
+            if name not in self._records:
+                raise TypeError(f'{type(self).__name__} has no argument "{name}".')
+            setattr(self, name, value)
+
+    def covariance(self, x1: Tensor, x2: Tensor) -> Tensor:
+        """The (n, m) covariances between two sets of rows, given the chosen columns with categories one-hot."""
+        raise NotImplementedError(f"{type(self).__name__} must define covariance(x1, x2).")
+
+    def forward(self, x1: Any, x2: Any = None) -> Tensor:
+        """The covariances between the rows of `x1` and of `x2`, or among those of `x1`."""
+        columns = self._columns_for(x1)
+        a = columns.encode(x1, "x1").to(self._like)
+        if x2 is None:
+            return self._gram(self._embed(a, columns)).to(device_of(x1))
+        features = self._embed(torch.cat([a, columns.encode(x2, "x2").to(a)]), columns)
+        return self._cross(rows(features, 0, len(a)), rows(features, len(a), None)).to(device_of(x1))
+
+    def diag(self, x: Any) -> Tensor:
+        """The diagonal of `k(x)`, without forming the matrix."""
+        columns = self._columns_for(x)
+        return self._diagonal(self._embed(columns.encode(x).to(self._like), columns)).to(device_of(x))
+
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        return _compose("+", self, other)
+
+    def __radd__(self, other: float) -> "Kernel":
+        return self if other == 0 else _compose("+", other, self)  # the built-in `sum` starts from 0
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        return _compose("*", self, other)
+
+    def __rmul__(self, other: float) -> "Kernel":
+        return _compose("*", other, self)
+
+    def __format__(self, specification: str) -> str:
+        """The kernel's expression; `f"{k:.3g}"` rounds its numbers."""
+        from torchmlpr.kernels.expressions import write
+
+        return write(self, specification or ".14g")
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __repr__(self) -> str:
+        return format(self, ".4g")
+
+    def _leaves(self) -> list["Kernel"]:
+        return [self]
+
+    def _embed(self, x: Tensor, columns: Columns) -> list[Tensor]:
+        return [self._features(*self._select(x, columns))]
+
+    def _features(self, x: Tensor, levels: list[int]) -> Tensor:
+        """A leaf's features from its own columns; `levels` counts each one's categories, 0 for a number."""
+        return expand_categories(x, levels)[0]
+
+    def _pairs(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.covariance(a, b)
+
+    def _own_pairs(self, a: Tensor) -> Tensor:
+        """What `_pairs` gives for each row with itself, as (n,)."""
+        return torch.cat([self._pairs(block, block).diagonal() for block in a.split(_DIAGONAL_BLOCK)])
+
+    def _combine(self, tables: Iterator[Tensor]) -> Tensor:
+        return next(tables)
+
+    def _tables(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> list[Tensor]:
+        return [leaf._pairs(left, right) for leaf, left, right in zip(self._leaves(), a, b, strict=True)]
+
+    def _cross(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+        return self._combine(iter(self._tables(a, b)))
+
+    def _diagonal(self, a: Sequence[Tensor]) -> Tensor:
+        return self._combine(leaf._own_pairs(own) for leaf, own in zip(self._leaves(), a, strict=True))
+
+    def _gram(self, a: Sequence[Tensor]) -> Tensor:
+        return self._cross(a, a).diagonal_scatter(self._diagonal(a))
+
+    def _columns_for(self, x: Any) -> Columns:
+        """The columns of the data that the kernel was started on, if `x` can be read as those."""
+        known = self._columns
+        return known if known is not None and known.named else Columns.of(x)
+
+    def _positions(self, columns: Columns) -> list[int]:
+        return columns.positions(self.dims)
+
+    def _select(self, x: Tensor, columns: Columns) -> tuple[Tensor, list[int]]:
+        positions = self._positions(columns)
+        return x if self.dims is None else x[:, positions], [columns.levels[i] for i in positions]
+
+    def _start(self, start: Start) -> None:
+        """Size the hyperparameters for these data, and start those that were left None."""
+        self._columns = start.columns
+        typical = self._typical(start)
+        for hyperparameter in self._declared():
+            value = typical.get(hyperparameter.name, self._unscaled(hyperparameter.name))
+            hold = start.hold_variance and hyperparameter.name == self._amplitude
+            hyperparameter._start(self, torch.as_tensor(value, dtype=torch.float64), reset=start.reset, hold=hold)
+
+    _amplitude = "variance"  # the hyperparameter that a product holds in its later factors
+
+    def _typical(self, start: Start) -> dict[str, Tensor | float]:
+        """The value that the data suggest for each hyperparameter that has units."""
+        return {"variance": start.variance}
+
+    def _unscaled(self, name: str) -> Tensor:
+        given = self._records[name].given
+        return torch.ones(()) if given is None else torch.ones_like(torch.tensor(given))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {} if self.dims is None else {"dims": list(self.dims)}
+
+    def _entry_names(self, name: str) -> list[str]:
+        return [] if self._columns is None else [self._columns[i].name for i in self._positions(self._columns)]
+
+    def _learned(self) -> dict[str, Any]:
+        return {"columns": self._columns and self._columns.to_json()}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        self._columns = learned["columns"] and Columns.from_json(learned["columns"])
+
+
+def rows(features: Sequence[Tensor], start: int, stop: int | None) -> list[Tensor]:
+    """A range of rows of each leaf's features."""
+    return [leaf[start:stop] for leaf in features]
+
+
+def _as_dims(dims: Dims) -> tuple[int | str, ...] | None:
+    if dims is None:
+        return None
+    try:
+        chosen = [dims] if isinstance(dims, str | numbers.Integral) else list(dims)  # type: ignore[arg-type]
+        if any(isinstance(dim, bool) for dim in chosen):
+            raise TypeError
+        return tuple(str(dim) if isinstance(dim, str) else operator.index(dim) for dim in chosen)
+    except TypeError:
+        raise InputError(f"dims must be a list of column positions or names, not {dims!r}.") from None
+
+
+def _compose(sign: str, *operands: Kernel | float) -> Kernel:
+    from torchmlpr.kernels.composite import Product, Sum
+    from torchmlpr.kernels.dot_product import Constant
+
+    if not all(isinstance(operand, Kernel | numbers.Real) for operand in operands):
+        return NotImplemented  # type: ignore[no-any-return]
+    kernels = [operand if isinstance(operand, Kernel) else Constant(variance=operand) for operand in operands]
+    return Sum(kernels) if sign == "+" else Product(kernels)

@@ -1,0 +1,58 @@
+"""Squared distances that stay exact between close rows, with a gradient made of matrix products."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_MOST_COLUMNS_BY_DIFFERENCES = 12  # beyond this a matrix product and its repair are faster
+_CANCELLED = 1e-4  # where ‖a − b‖² is below this share of ‖a‖² + ‖b‖², the expansion has lost four digits
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """‖aᵢ − bⱼ‖² for rows (n, d) and (m, d), as (n, m). It is exactly 0 between equal rows."""
+    return _SquaredDistances.apply(a, b)
+
+
+def _by_differences(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[1] > 2 and not a.is_cuda:
+        return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").square_()
+    columns_a, columns_b = a.T.contiguous(), b.T.contiguous()
+    total = (columns_a[0, :, None] - columns_b[0]).square_()
+    for column_a, column_b in zip(columns_a[1:], columns_b[1:], strict=True):
+        difference = column_a[:, None] - column_b
+        total.addcmul_(difference, difference)
+    return total
+
+
+def _by_expansion(a: Tensor, b: Tensor) -> Tensor:
+    norms = a.square().sum(1)[:, None] + b.square().sum(1)
+    total = torch.addmm(norms, a, b.T, alpha=-2)
+    rows, columns = (total < norms.mul_(_CANCELLED)).nonzero(as_tuple=True)
+    if len(rows) * a.shape[1] > 4 * total.numel():  # too many close pairs to gather
+        return _by_differences(a, b)
+    total[rows, columns] = (a[rows] - b[columns]).square().sum(1)
+    return total
+
+
+class _SquaredDistances(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return (_by_differences if 0 < a.shape[1] <= _MOST_COLUMNS_BY_DIFFERENCES else _by_expansion)(a, b)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (weights,), (a, b) = gradients, ctx.saved_tensors
+        return (
+            2 * (weights.sum(1)[:, None] * a - weights @ b) if ctx.needs_input_grad[0] else None,
+            2 * (weights.sum(0)[:, None] * b - (a.T @ weights).T) if ctx.needs_input_grad[1] else None,
+        )
+
+
+def distances(squared: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 rather than infinity between rows that coincide."""
+    if not squared.requires_grad:
+        return squared.sqrt()
+    apart = squared > torch.finfo(squared.dtype).eps
+    return torch.where(apart, torch.where(apart, squared, 1.0).sqrt(), squared.detach().sqrt())

@@ -1,0 +1,112 @@
+"""What every model shares: the loss, the record of its fit, its summary and its file."""
+
+import copy
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError, Note, NumericalError, counted
+from torchmlpr.core.objective import Objective
+from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.training.state import FitResult
+
+
+class Model(Parametrized):
+    """A probabilistic model of the data that `fit` or `condition` gave it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fit_result: FitResult | None = None
+
+    def log_marginal_likelihood(self) -> Tensor:
+        """The log density of all rows at the current hyperparameters: in nats and data units, with no prior."""
+        raise NotImplementedError
+
+    def loss(self) -> Tensor:
+        """What the optimiser minimises: minus the log marginal likelihood, plus a wall at each limit."""
+        return self.objective().loss
+
+    def objective(self) -> Objective:
+        """`loss()` with its curvature, for `Newton`."""
+        inner, stiffness = self._objective(), self._wall_stiffness()
+        excess = {id(slot.parameter): slot.excess() for slot in slots(self) if slot.parameter.requires_grad}
+        loss = inner.loss + 0.5 * stiffness * sum(each.square().sum() for each in excess.values())
+
+        def curvature(parameters: Sequence[Tensor]) -> Tensor:
+            assert inner.curvature is not None
+            outside = torch.cat([(excess.get(id(p), torch.zeros_like(p)) != 0).reshape(-1) for p in parameters])
+            return inner.curvature(parameters) + stiffness * torch.diag(outside)
+
+        return Objective(loss, inner.curvature and curvature)
+
+    def _objective(self) -> Objective:
+        return Objective(-self.log_marginal_likelihood())
+
+    def _wall_stiffness(self) -> float:
+        """The likelihood pushes on a limit with a force that grows with the data, so the wall must too."""
+        return 1.0
+
+    def hyperparameters(self) -> dict[str, float]:
+        """Every entry of every hyperparameter in data units, under names like `kernel.lengthscale[age]`."""
+        return {name: value for name, value, _ in self._entries()}
+
+    def _entries(self) -> Iterator[tuple[str, float, bool]]:
+        for slot in slots(self):
+            if self._shows(slot.path):
+                for name, value in zip(slot.entries, slot.value.reshape(-1).tolist(), strict=True):
+                    yield name, value, not slot.parameter.requires_grad
+
+    def _shows(self, path: str) -> bool:
+        return True
+
+    def _headline(self) -> list[str]:
+        return [type(self).__name__]
+
+    def summary(self) -> str:
+        """The model, its hyperparameters, how the fit went and every note on it, as text."""
+        lines, entries, result = self._headline(), list(self._entries()), self.fit_result
+        width = max((len(name) for name, _, _ in entries), default=0)
+        lines += [f"  {name:<{width}}  {value:.6g}{'  (held)' * held}" for name, value, held in entries]
+        if result is not None and result.optimizer:
+            lines.append(
+                f"{result.optimizer} on {result.device}: {result.stop_reason.replace('_', ' ')} after "
+                f"{counted(result.steps, 'step')} in {counted(result.runs, 'run')}, {result.seconds:.2f} s"
+            )
+        lines += [f"{'Warning' if note.worrying else 'Note'}: {note.message}" for note in result.notes] if result else []
+        return "\n".join(lines)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and its data to one safetensors file, atomically. `torchmlpr.load` reads it."""
+        from torchmlpr.models.saving import save
+
+        save(self, path)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Leave the model as it was if the data turn out to be unusable."""
+        before = copy.deepcopy(self.state_dict())
+        try:
+            yield
+        except (InputError, NumericalError):
+            self.load_state_dict(before)
+            raise
+
+    def _note(self, notes: Sequence[Note]) -> None:
+        """Add notes to `fit_result`, in place of earlier ones of the same kinds."""
+        if self.fit_result is not None:
+            kept = [note for note in self.fit_result.notes if note.kind not in {new.kind for new in notes}]
+            self.fit_result = replace(self.fit_result, notes=(*kept, *notes))
+
+    def _learned(self) -> dict[str, Any]:
+        return {"fit_result": self.fit_result and asdict(self.fit_result)}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        stored = learned["fit_result"]
+        self.fit_result = stored and FitResult(
+            **stored | {"history": tuple(stored["history"]), "notes": tuple(Note(**n) for n in stored["notes"])}
+        )

@@ -1,0 +1,94 @@
+"""Mean functions. Their coefficients are ordinary hyperparameters, which start at least squares."""
+
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import unknown
+from torchmlpr.core.parameters import Fixed, Parametrized, Real
+from torchmlpr.core.scale import is_constant, spread
+from torchmlpr.data.columns import Columns, expand_categories
+
+
+class ZeroMean(Parametrized):
+    """m(x) = 0. Calling a mean gives a tensor that broadcasts to (n, p)."""
+
+    kind = "zero"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.new_zeros(len(x), 1)
+
+    def _start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
+        pass
+
+
+class ConstantMean(ZeroMean):
+    """m(x) = constant, one for each output."""
+
+    kind = "constant"
+    constant = Real()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.constant.reshape(1, -1).expand(len(x), -1)
+
+    def _start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
+        ConstantMean.constant._start_in_units(self, y.mean(0).squeeze(), spread(y).squeeze(), reset=reset)
+
+
+class LinearMean(ConstantMean):
+    """m(x) = constant + (x − the training mean of x) · slope, with a slope for each level of a category."""
+
+    kind = "linear"
+    slope = Real()
+    _centre: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("_centre", torch.zeros((), dtype=torch.float64))
+        self._columns: Columns | None = None
+
+    def _design(self, x: Tensor) -> Tensor:
+        return x if self._columns is None else expand_categories(x, self._columns.levels, spare=False)[0]
+
+    def forward(self, x: Tensor) -> Tensor:
+        design = self._design(x) - self._centre
+        slope = self.slope.expand(design.shape[1]) if self.slope.ndim == 0 else self.slope
+        return super().forward(x) + design @ slope.reshape(design.shape[1], -1)
+
+    def _start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
+        super()._start(x, columns, y, reset=reset)
+        if reset or self._columns is None or len(columns) != len(self._columns):
+            self._columns = columns
+            self._centre = self._design(x).mean(0)
+        design = self._design(x)
+        scales = spread(design)[:, None]
+        standardised = (design - design.mean(0)) * ~is_constant(design) / scales.T
+        slope = torch.linalg.pinv(standardised, rtol=torch.finfo(x.dtype).eps ** 0.5) @ (y - y.mean(0)) / scales
+        LinearMean.slope._start_in_units(self, slope.squeeze(1), (spread(y) / scales).squeeze(1), reset=reset)
+
+    def _entry_names(self, name: str) -> list[str]:
+        if name != "slope" or self._columns is None:
+            return []
+        return [label for c in self._columns for label in [f"{c.name}={level}" for level in c.levels] or [c.name]]
+
+    def _learned(self) -> dict[str, Any]:
+        return {"columns": self._columns and self._columns.to_json()}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        self._columns = learned["columns"] and Columns.from_json(learned["columns"])
+
+
+def make_mean(choice: Any) -> ZeroMean:
+    """A mean by name, or a constant one that starts at a number or is held at `fixed(number)`."""
+    if isinstance(choice, ZeroMean):
+        return choice
+    if isinstance(choice, numbers.Real | Fixed):
+        mean = ConstantMean()
+        mean.constant = choice
+        return mean
+    kinds = {kind.kind: kind for kind in (ZeroMean, ConstantMean, LinearMean)}
+    if not isinstance(choice, str) or choice not in kinds:
+        raise unknown("mean", choice, kinds)
+    return kinds[choice]()

@@ -1,0 +1,69 @@
+"""A model of y given x, which keeps its training rows and their columns."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError
+from torchmlpr.data.columns import Columns
+from torchmlpr.models.base import Model
+from torchmlpr.models.observations import Observations
+
+
+class Regressor(Model):
+    """`columns` describes the inputs and `targets` names the outputs, once there are data."""
+
+    _x: Tensor
+    _y: Tensor
+    _y_variance: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.columns: Columns | None = None
+        self.targets: tuple[str, ...] = ("y",)
+        self._flat, self._home = True, torch.device("cpu")
+        for name in ("_x", "_y", "_y_variance"):
+            self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
+
+    @property
+    def x(self) -> Any:
+        """A copy of the training inputs in use, which `predict` accepts: a DataFrame or an (n, d) tensor."""
+        columns = self._require_data()
+        plain = not columns.named and all(column.kind == "number" for column in columns)
+        return self._x.to(self._home, copy=True) if plain else columns.decode(self._x)
+
+    @property
+    def y(self) -> Tensor:
+        """A copy of the training targets in use."""
+        self._require_data()
+        return self._like_y(self._y, self._home).clone()
+
+    @property
+    def _data(self) -> Observations:
+        return Observations(self._require_data(), self._x, self._y, self._y_variance, self.targets, self._flat)
+
+    def _store(self, data: Observations, home: torch.device) -> None:
+        self.columns, self.targets, self._flat, self._home = data.columns, data.targets, data.flat, home
+        self._x, self._y, self._y_variance = (part.to(self._x) for part in (data.x, data.y, data.y_variance))
+
+    def _require_data(self) -> Columns:
+        if self.columns is None:
+            raise InputError(f"This {type(self).__name__} has no data yet. Call fit(x, y) or condition(x, y) first.")
+        return self.columns
+
+    def _encode(self, x: Any) -> Tensor:
+        return self._require_data().encode(x).to(self._x)
+
+    def _like_y(self, values: Tensor, device: torch.device) -> Tensor:
+        """(n, p) values in the shape that y came in."""
+        return (values[:, 0] if self._flat and values.shape[1] == 1 else values).to(device)
+
+    def _learned(self) -> dict[str, Any]:
+        columns = self.columns and self.columns.to_json()
+        return super()._learned() | {"columns": columns, "targets": self.targets, "flat": self._flat}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        super()._relearn(learned)
+        self.columns = learned["columns"] and Columns.from_json(learned["columns"])
+        self.targets, self._flat = tuple(learned["targets"]), learned["flat"]

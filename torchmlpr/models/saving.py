@@ -1,0 +1,124 @@
+"""The model file: safetensors, with the structure as JSON in its metadata. See docs/model-file.md."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import nn
+
+from torchmlpr import kernels
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.files import write_atomically
+from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_json
+from torchmlpr.kernels.expressions import NAMED
+from torchmlpr.models.base import Model
+from torchmlpr.models.gp import GPRegressor
+
+FORMAT_VERSION = 1
+_KEY = "torchmlpr"
+_EXTRA = "_extra_state"
+_DTYPES = {"float64": torch.float64, "float32": torch.float32}
+
+# Loading builds these classes and no others.
+_CLASSES: dict[str, type[Parametrized]] = {
+    known.__name__: known for known in (GPRegressor, kernels.Sum, kernels.Product, kernels.Deep, *NAMED.values())
+}
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    tensors = model.state_dict()
+    own = [name for name, module in model.named_modules(remove_duplicate=False) if isinstance(module, Parametrized)]
+    state = {name: tensor_to_json(tensors.pop(_joined(name, _EXTRA))) for name in own}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "structure": _describe(model, "", {}),
+        "state": state,
+    }
+    copies = {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    write_atomically(Path(path).expanduser(), safetensors.torch.save(copies, {_KEY: json.dumps(description)}))
+
+
+def _joined(path: str, name: object) -> str:
+    return f"{path}.{name}".lstrip(".")
+
+
+def _describe(value: Any, path: str, seen: dict[int, str]) -> Any:
+    if isinstance(value, list):
+        return [_describe(item, _joined(path, index), seen) for index, item in enumerate(value)]
+    if not isinstance(value, nn.Module):
+        return value
+    if seen.setdefault(id(value), path) != path:
+        return {"same_as": seen[id(value)]}
+    name = type(value).__name__
+    if not isinstance(value, Parametrized) or _CLASSES.get(name) is not type(value):
+        return {"own_class": name}
+    arguments = {key: _describe(item, _joined(path, key), seen) for key, item in value._arguments().items()}
+    return {"class": name, "arguments": arguments}
+
+
+def load(path: str | os.PathLike[str], *, modules: Mapping[str, nn.Module] | None = None) -> Any:
+    """Read a model that `save` wrote, onto the CPU. Nothing in the file is unpickled or run.
+
+    `modules` supplies an instance of each kernel or network of your own, by its path in the model (such as
+    "kernel.network") or its class name. The saved weights are loaded into it.
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        advice = " Name the model.safetensors inside it." if (file / "model.safetensors").is_file() else ""
+        raise InputError(f'"{file}" is a folder.{advice}' if file.is_dir() else f'There is no file "{file}".')
+    try:
+        with safe_open(file, framework="pt") as opened:
+            metadata, names = opened.metadata() or {}, opened.keys()
+            tensors = {name: opened.get_tensor(name) for name in names}
+    except (SafetensorError, OSError) as error:
+        raise InputError(f'"{file}" is cut short, damaged or not a safetensors file ({error}).') from None
+    if _KEY not in metadata:
+        raise InputError(f'"{file}" is a safetensors file, but another program wrote it: it holds no torchmlpr model.')
+    try:
+        description = json.loads(metadata[_KEY])
+        if description["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f'"{file}" has format version {description["format_version"]}, and this torchmlpr reads up to '
+                f"{FORMAT_VERSION}. Upgrade torchmlpr."
+            )
+        model = _build(description["structure"], "", modules or {}, {})
+        for module in model.modules():
+            if isinstance(module, Parametrized):  # a user's network keeps its own dtype
+                module._apply(lambda tensor: tensor.to(_DTYPES[description["dtype"]]), recurse=False)
+        tensors |= {_joined(name, _EXTRA): json_to_tensor(state) for name, state in description["state"].items()}
+        model.load_state_dict(tensors)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        cause = "does not fit the modules given" if modules else "is damaged"
+        raise InputError(f'The model in "{file}" {cause}: {" ".join(str(error).split())}') from None
+    return model
+
+
+def _build(node: Any, path: str, modules: Mapping[str, nn.Module], built: dict[str, nn.Module]) -> Any:
+    if isinstance(node, list):
+        return [_build(item, _joined(path, index), modules, built) for index, item in enumerate(node)]
+    if not isinstance(node, dict):
+        return node
+    if "same_as" in node:
+        return built[node["same_as"]]
+    if "own_class" in node:
+        supplied = modules.get(path, modules.get(node["own_class"]))
+        if supplied is None or any(supplied is earlier for earlier in built.values()):
+            raise InputError(
+                f"This model holds a {node['own_class']} of your own, whose code is not in the file. "
+                f'Pass an instance for it: load(path, modules={{"{path}": {node["own_class"]}(...)}}).'
+            )
+        built[path] = supplied
+    elif node["class"] in _CLASSES:
+        arguments = {key: _build(item, _joined(path, key), modules, built) for key, item in node["arguments"].items()}
+        built[path] = _CLASSES[node["class"]](**arguments)
+    else:
+        raise InputError(f'The model file holds a "{node["class"]}", which this torchmlpr does not know. Upgrade it.')
+    return built[path]

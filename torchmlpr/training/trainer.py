@@ -1,0 +1,89 @@
+"""The Trainer: the settings of a fit, and the device that it runs on."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+from torchmlpr.core.checks import whole_number
+from torchmlpr.core.errors import InputError, counted
+from torchmlpr.training import optimizers
+from torchmlpr.training.loop import Fit
+from torchmlpr.training.state import Callback, FitResult
+
+
+class Trainer:
+    """Minimises `model.loss()` for any `nn.Module`, and leaves it with the best parameters that it met.
+
+    Args:
+        optimizer: "auto", "newton", the name of any `torch.optim` optimiser, its class, or a function from
+            parameters to an optimiser. "auto" is Newton for a few hyperparameters, L-BFGS for many, and Adam
+            where there is a network or `lr` is given.
+        lr: the learning rate, for optimisers that have one.
+        max_steps: in each run. By default 200 for Newton, 1,000 for L-BFGS and 2,000 otherwise.
+        tolerance, patience: a run has converged when `patience` steps gain less than `tolerance` together,
+            in nats. `patience` is by default 2 for Newton, 10 for L-BFGS and 50 otherwise.
+        restarts: further runs, from starting values moved at random.
+        seed: for the restarts and for any randomness in the model. The global generator is left alone.
+        device: "auto" is CUDA where there is one. The model stays on the device that it was trained on.
+        callbacks: see `Callback`.
+        progress: whether to show a progress bar; by default, only on a terminal.
+    """
+
+    def __init__(
+        self,
+        optimizer: optimizers.OptimizerChoice = "auto",
+        *,
+        lr: float | None = None,
+        max_steps: int | None = None,
+        tolerance: float = 0.005,
+        patience: int | None = None,
+        restarts: int = 0,
+        seed: int = 0,
+        device: str | torch.device = "auto",
+        callbacks: Iterable[Callback] = (),
+        progress: bool | None = None,
+    ) -> None:
+        if not isinstance(optimizer, str) and not callable(optimizer):
+            raise InputError("optimizer must be a name, a class, or a function from parameters to an optimiser.")
+        if isinstance(optimizer, str) and optimizer != "auto":
+            optimizers.by_name(optimizer)
+        if lr is not None and not (isinstance(lr, int | float) and 0 < lr < math.inf):
+            raise InputError(f"lr must be a positive number, not {lr!r}.")
+        if not (isinstance(tolerance, int | float) and tolerance >= 0):
+            raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}.")
+        self.optimizer, self.lr, self.tolerance = optimizer, lr, tolerance
+        self.max_steps = None if max_steps is None else whole_number(max_steps, "max_steps")
+        self.patience = None if patience is None else whole_number(patience, "patience", least=1)
+        self.restarts, self.seed = whole_number(restarts, "restarts"), whole_number(seed, "seed")
+        self.device, self.callbacks, self.progress = device, list(callbacks), progress
+        resolve_device(device)
+
+    def fit(self, model: nn.Module) -> FitResult:
+        """Train a model that already has its data. Ctrl-C ends the fit early, and keeps the best so far."""
+        device = resolve_device(self.device, model)
+        model.to(device)
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+            torch.default_generator.manual_seed(self.seed)
+            if device.type == "cuda":
+                torch.cuda.default_generators[device.index].manual_seed(self.seed)
+            return Fit(self, model, device).run()
+
+
+def resolve_device(device: str | torch.device, model: nn.Module | None = None) -> torch.device:
+    """The device that a setting stands for. "auto" leaves a model on the GPU that it is already on."""
+    if device == "auto":
+        on_gpu = [p.device for p in model.parameters() if p.is_cuda] if model is not None else []
+        device = on_gpu[0] if on_gpu else "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        chosen = torch.device(device)
+    except (RuntimeError, TypeError):
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
+        raise InputError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
+    if chosen.type == "cpu":
+        return chosen
+    if (chosen.index or 0) >= torch.cuda.device_count():
+        raise InputError(f'device is "{device}", but PyTorch finds {counted(torch.cuda.device_count(), "GPU")}.')
+    return torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)
