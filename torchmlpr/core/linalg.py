@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note, NumericalError
 
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4)  # as shares of the mean diagonal, tried in turn
+_MOST_ROWS_IN_ONE_PANEL = 1500
 _SMALLEST_PIVOT = 50  # in units of rounding: a smaller pivot is noise that happened to be positive
 
 
@@ -16,11 +18,36 @@ def _panel_width(matrix: Tensor) -> int:
     return 1024 if matrix.is_cuda else min(max(len(matrix) // 512 * 32, 96), 384)
 
 
+def _square_buffer(like: Tensor) -> Tensor:
+    """An uninitialised n × n matrix. NumPy asks Linux for huge pages, which spares most of the page faults."""
+    n = len(like)
+    return like.new_empty(n, n) if like.is_cuda else torch.from_numpy(np.empty((n, n), like.detach().numpy().dtype))
+
+
 def _cholesky_in_place(matrix: Tensor) -> bool:
-    """Overwrite the upper triangle of a row-major matrix A with U, where A = UᵀU. False if it fails."""
-    failed = torch.empty((), dtype=torch.int32, device=matrix.device)
-    torch.linalg.cholesky_ex(matrix.T, out=(matrix.T, failed))
-    return not failed
+    """Overwrite the upper triangle of a row-major matrix A with U, where A = UᵀU. False if it fails.
+
+    On a large matrix, panels of matrix products beat the processor library's own routine.
+    """
+    n = len(matrix)
+    if matrix.is_cuda or n <= _MOST_ROWS_IN_ONE_PANEL:
+        failed = torch.empty((), dtype=torch.int32, device=matrix.device)
+        torch.linalg.cholesky_ex(matrix.T, out=(matrix.T, failed))
+        return not failed
+    for start in range(0, n, width := _panel_width(matrix)):
+        stop = min(start + width, n)
+        matrix[start:stop, start:].addmm_(matrix[:start, start:stop].T, matrix[:start, start:], alpha=-1)
+        corner, failed = torch.linalg.cholesky_ex(matrix[start:stop, start:stop].T)
+        if failed:
+            return False
+        matrix[start:stop, start:stop] = corner.T
+        matrix[start:stop, stop:] = _solve_rows(corner, matrix[start:stop, stop:], upper=False)
+    return True
+
+
+def _solve_rows(triangle: Tensor, values: Tensor, *, upper: bool) -> Tensor:
+    """triangle⁻¹ values for row-major values, posed so that they need not be transposed in memory."""
+    return torch.linalg.solve_triangular(triangle.T, values.T, upper=not upper, left=False).T
 
 
 def _has_sound_pivots(factor: Tensor, diagonal: Tensor) -> bool:
@@ -42,7 +69,7 @@ def guarded_cholesky(fill: Callable[[Tensor], None], diagonal: Tensor) -> tuple[
     """
     if not diagonal.sum().isfinite():
         raise NumericalError("The covariance matrix is not finite: a hyperparameter is too large or is NaN.")
-    buffer = diagonal.new_empty(len(diagonal), len(diagonal))
+    buffer = _square_buffer(diagonal)
     for jitter in _JITTERS:
         if 0 < jitter < torch.finfo(diagonal.dtype).eps:
             continue
@@ -72,10 +99,11 @@ def invert_factor_in_place(upper: Tensor) -> Tensor:
     for start in range(0, n, width):
         stop = min(start + width, n)
         corner, above, right = upper[start:stop, start:stop], upper[:start, start:stop], upper[start:stop, stop:]
-        above.copy_(torch.linalg.solve_triangular(corner, above, upper=True, left=False).neg_())
+        inverse = torch.linalg.solve_triangular(corner, identity[: stop - start, : stop - start], upper=True)
+        above.copy_((above @ inverse).neg_())
         upper[:start, stop:].addmm_(above, right)
-        right.copy_(torch.linalg.solve_triangular(corner, right, upper=True))
-        corner.copy_(torch.linalg.solve_triangular(corner, identity[: stop - start, : stop - start], upper=True))
+        right.copy_(inverse @ right)
+        corner.copy_(inverse)
     return upper
 
 

@@ -66,6 +66,10 @@ class Prediction(Distribution):
     def rsample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         raise NotImplementedError
 
+    def __getitem__(self, index: Any) -> "Prediction":
+        """Some of the cells, indexed as a tensor of this shape would be."""
+        raise NotImplementedError
+
     def _observed(self, value: Any) -> Tensor:
         tensor = as_tensor(value, "value").to(self.mean)
         return tensor if tensor.ndim == 0 else with_trailing_shape(tensor, self.batch_shape, "value")
@@ -100,6 +104,9 @@ class NormalPrediction(Prediction):
     @property
     def variance(self) -> Tensor:
         return self._variance
+
+    def __getitem__(self, index: Any) -> "NormalPrediction":
+        return NormalPrediction(self._mean[index], self._variance[index])
 
     @property
     def _width(self) -> Tensor:
@@ -146,6 +153,9 @@ class LogNormalPrediction(Prediction):
     @property
     def variance(self) -> Tensor:
         return self._logarithm.variance.expm1() * self.mean.square()
+
+    def __getitem__(self, index: Any) -> "LogNormalPrediction":
+        return LogNormalPrediction(self._logarithm[index])
 
     def _log(self, value: Any) -> Tensor:
         return self._observed(value).clamp_min(0).log()

@@ -146,3 +146,13 @@ def _dates(text: pd.Series, spelling: Spelling) -> pd.Series:
         for rows, dayfirst in ((first.isna(), False), (first.notna(), bool(spelling.dayfirst)))
     ]
     return pd.concat([part.dt.tz_localize(None).dt.as_unit("us") for part in parts]).reindex(text.index)
+
+
+def continues(first: pd.Series, rest: pd.DataFrame) -> bool:
+    """Whether a row of text has a number or a date above every column of numbers or dates, as no header has."""
+    agreements = []
+    for cell, (_, values) in zip(first, rest.items(), strict=True):
+        filled = values[~values.str.lower().isin(_MISSING)]
+        if len(filled) and cell.lower() not in _MISSING and (kind := _likely_kind(filled)) != "category":
+            agreements.append(_likely_kind(pd.Series([cell])) == kind)
+    return bool(agreements) and all(agreements)

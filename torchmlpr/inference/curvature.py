@@ -31,11 +31,14 @@ class _Columns:
     def __getitem__(self, parameter: Tensor) -> Tensor:
         return self._of[id(parameter)]
 
-    def gram(self, upper: Tensor) -> Tensor:
-        """The sum over outputs of XᵀC⁻¹X, with these tables as the columns of X."""
-        count, n, outputs = self.all.shape
-        whitened = whiten(upper, self.all.permute(1, 2, 0).reshape(n, -1)).reshape(n * outputs, count)
-        return whitened.T @ whitened
+
+def _information(upper: Tensor, v: Tensor, j: Tensor) -> Tensor:
+    """½ VᵀC⁻¹V + JᵀC⁻¹J, summed over outputs. Only the few columns of J that are not zero are solved for."""
+    used = j.flatten(1).any(1).nonzero()[:, 0]
+    both = torch.cat([v, j[used]])
+    whitened = whiten(upper, both.permute(1, 2, 0).flatten(1)).reshape(-1, len(both))
+    gram, count = whitened.T @ whitened, len(v)
+    return (0.5 * gram[:count, :count]).index_put_((used[:, None], used), gram[count:, count:], accumulate=True)
 
 
 @torch.enable_grad()
@@ -60,7 +63,7 @@ def average_information(
             v[parameter][entry] += 2 * tangent * (residual / scale).detach()
         for parameter, entry, tangent in tangents(residual, parameters):
             j[parameter][entry] += tangent / scale.detach()
-        blocks.append(0.5 * v.gram(group.upper) + j.gram(group.upper))
+        blocks.append(_information(group.upper, v.all, j.all))
     return torch.stack(blocks).sum(0)
 
 

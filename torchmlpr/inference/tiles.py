@@ -9,8 +9,9 @@ from torch import Tensor
 from torchmlpr.core.linalg import guarded_cholesky
 from torchmlpr.kernels.base import Kernel
 
-_CPU_TILE = (128, 1024)
+_CPU_TILE = (128, 2048)
 _CUDA_TILE = (2048, 8192)
+_SCRATCH_BYTES = 31 * 2**20
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,16 @@ class Tile:
 
     def add_product_(self, total: Tensor, values: Tensor, right: Tensor) -> None:
         """Add this tile's share of S @ right to `total`, where S is symmetric and `values` is above its diagonal."""
-        total[self.rows].addmm_(values, right[self.columns])
-        total[self.columns].addmm_(values.T, right[self.rows])
+        total[self.rows] += values @ right[self.columns]
+        total[self.columns] += (right[self.rows].T @ values).T
 
 
 def upper_tiles(like: Tensor) -> Iterator[Tile]:
     """Tiles that cover the upper triangle of a matrix with as many rows as `like`."""
     n, (height, width) = len(like), _CUDA_TILE if like.is_cuda else _CPU_TILE
+    # glibc hands freed memory back to the system, to be faulted in again for the next tile, until it has once
+    # seen a block this large come and go. The block is never touched, so it costs nothing.
+    torch.empty(_SCRATCH_BYTES, dtype=torch.uint8)
     for top in range(0, n, height):
         for left in range(top, n, width):
             yield Tile(slice(top, min(top + height, n)), slice(left, min(left + width, n)))

@@ -44,6 +44,14 @@ def parse(expression: str) -> Kernel:
         raise InputError("The kernel expression is nested too deeply.") from None
 
 
+def parse_value(text: str) -> Any:
+    """A hyperparameter's value as an expression writes it: a number, a list, a word or `fixed(...)`."""
+    try:
+        return _value(ast.parse(text.strip(), mode="eval").body)
+    except SyntaxError:
+        raise InputError(f'"{text}" is not a value. Use a number or fixed(number).') from None
+
+
 def _kernel(node: ast.expr) -> Kernel:
     match node:
         case ast.BinOp(left, ast.Add(), right):

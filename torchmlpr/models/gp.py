@@ -26,11 +26,12 @@ from torchmlpr.models.cache import Cache
 from torchmlpr.models.means import ZeroMean, make_mean
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.regressor import Regressor
-from torchmlpr.models.repeats import settle_repeats
+from torchmlpr.models.repeats import NoiseWatch, Repeats
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import resolve_device
 
 _INFERENCE: dict[str, Inference] = {"auto": Exact(), "exact": Exact()}
+_CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
 _NOISE_SHARE = 0.1  # of the target's variance, at the start
 _NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many digits
 
@@ -97,16 +98,20 @@ class GPRegressor(Regressor):
         """
         trainer = Trainer() if trainer is None else trainer
         data = self._read(x, y, y_variance, keep_columns=warm_start)
+        repeats, learns_noise = Repeats(data), self.get_parameter("log_noise_variance").requires_grad
+        doubtful = self.repeats == "auto" and learns_noise and repeats.look_like_copies()
         with self._all_or_nothing():
             self.to(resolve_device(trainer.device, self))
-            trial = self._noise_trial if self.get_parameter("log_noise_variance").requires_grad else None
-            data, notes = settle_repeats(data, self.repeats, trial)
-            self._adopt(data, device_of(x), reset=not warm_start)
+            self._adopt(repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start)
             self.fit_result, self._may_start_again = None, not warm_start
             try:
                 result = trainer.fit(self)
             finally:
                 self._may_start_again = False
+            notes = repeats.notes("dropped" if doubtful or self.repeats == "drop" else "kept")
+            if doubtful and not result.interrupted:
+                result, kept = self._try_with_copies(data, trainer, result)
+                notes = repeats.notes("kept" if kept else "collapsed")
             posterior = self._solved(quiet=True).posterior
             notes += (*diagnosis.limit_notes(self), *posterior.notes)
             if not result.interrupted:
@@ -118,12 +123,12 @@ class GPRegressor(Regressor):
 
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
         """Take these data, without optimising. Hyperparameters that have no value yet start from them."""
-        data, notes = settle_repeats(self._read(x, y, y_variance, keep_columns=True), self.repeats, None)
+        repeats = Repeats(data := self._read(x, y, y_variance, keep_columns=True))
+        notes = repeats.notes("dropped" if self.repeats == "drop" else "kept")
         with self._all_or_nothing():
-            self._adopt(data, device_of(x), reset=False)
-            posterior = self._solved(quiet=True).posterior
-        loss = -float(posterior.log_density + self._log_jacobian())
-        self.fit_result = FitResult(loss, device=str(self._x.device), notes=notes + posterior.notes)
+            self._adopt(repeats.distinct if self.repeats == "drop" else data, device_of(x), reset=False)
+            notes += self._solved(quiet=True).posterior.notes
+        self.fit_result = FitResult(-self._likelihood(), device=str(self._x.device), notes=notes)
         warn_of(self.fit_result.notes)
         return self
 
@@ -133,7 +138,7 @@ class GPRegressor(Regressor):
             return self.condition(x, y, y_variance=y_variance)
         more = Observations.read(self.columns.extended(x), x, y, y_variance, positive=self._is_log)
         data = self._data.followed_by(more)
-        data = settle_repeats(data, "drop", None)[0] if self.repeats == "drop" else data
+        data = Repeats(data).distinct if self.repeats == "drop" else data
         if len(data.x) > len(self._x):
             before = self._solved().posterior
             with self._all_or_nothing():
@@ -207,6 +212,10 @@ class GPRegressor(Regressor):
         objective, _ = _INFERENCE[self.inference].objective(self._problem(self.kernel, self.mean))
         return replace(objective, loss=objective.loss - self._log_jacobian())
 
+    def _likelihood(self) -> float:
+        """The log marginal likelihood as a number, from the factorisation that predictions use."""
+        return float(self._solved().posterior.log_density + self._log_jacobian())
+
     def _wall_stiffness(self) -> float:
         return float(self._y.numel())
 
@@ -264,13 +273,19 @@ class GPRegressor(Regressor):
             self._start(reset=True, shrink=shrink)
             yield
 
-    def _noise_trial(self, distinct: Observations, repeated: Observations) -> tuple[float, float]:
-        trial, noises = copy.deepcopy(self), []
-        for data in (distinct, repeated):
-            trial._adopt(data, self._home, reset=data is distinct)
-            Trainer(max_steps=20, tolerance=0.1, device=self._x.device, progress=False).fit(trial)
-            noises.append((trial.noise_variance * trial.output_scale.square()).log().mean().exp().item())
-        return noises[0], noises[1]
+    def _try_with_copies(self, data: Observations, trainer: Trainer, result: FitResult) -> tuple[FitResult, bool]:
+        """Go on fitting with the repeated rows put back, and undo that if the noise collapses."""
+        without = copy.deepcopy(self.state_dict())
+        watch = NoiseWatch(lambda: (self.noise_variance * self.output_scale.square()).log().mean().exp().item())
+        onward = copy.copy(trainer)
+        onward.restarts, onward.callbacks = 0, [watch]
+        self._adopt(data, self._home, reset=False)
+        further = onward.fit(self)
+        if watch.collapsed:
+            self.load_state_dict(without)
+            return result, False
+        totals = {name: getattr(result, name) + getattr(further, name) for name in _CUMULATIVE}
+        return replace(further, **totals), True
 
     def _parts(self, *, live: bool) -> tuple[Kernel, ZeroMean]:
         """The kernel and the mean, or copies of them that no gradient reaches and no training changes."""
@@ -317,11 +332,10 @@ class GPRegressor(Regressor):
     def _headline(self) -> list[str]:
         lines = [f"GPRegressor: {write(self.kernel, None)}, {self.mean.kind} mean, exact inference"]
         if self.columns is not None:
-            likelihood = float(self._solved().posterior.log_density + self._log_jacobian())
             targets = ", ".join(f"log({name})" if self._is_log else name for name in self.targets)
             dates = " (dates count in days)" * any(column.kind == "date" for column in self.columns)
             lines.append(f"{targets} from {counted(len(self.columns), 'column')}{dates}, {counted(len(self._x), 'row')}")
-            lines.append(f"Log marginal likelihood {likelihood:.3f}")
+            lines.append(f"Log marginal likelihood {self._likelihood():.3f}")
         return lines
 
     def _arguments(self) -> dict[str, Any]:

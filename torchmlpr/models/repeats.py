@@ -4,6 +4,7 @@ A copy looks like a second measurement that agreed perfectly, so copies can driv
 """
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,42 +12,54 @@ from torch import Tensor
 
 from torchmlpr.core.errors import Note, counted
 from torchmlpr.models.observations import Observations
+from torchmlpr.training import Callback, TrainingState
 
-_SUSPECT_SHARE = 2 / 3  # of repeated inputs whose targets all agree; the others are real replicates, which pin the noise
-_TRIAL_ROWS = 400
+_SUSPECT_SHARE = 2 / 3  # of repeated inputs whose targets all agree; the others are replicates, which pin the noise
 _COLLAPSE = 0.5  # the noise variance with the copies, as a share of that without
+_OUTCOMES = {
+    "kept": "kept.",
+    "dropped": "dropped.",
+    "collapsed": "dropped, because they would drive the learned noise towards zero. "
+    'If they are separate measurements, set repeats="keep".',
+}
 
-# Fits the first rows, goes on to the second, and returns the noise variance after each.
-NoiseTrial = Callable[[Observations, Observations], tuple[float, float]]
+
+class Repeats:
+    """The copies among some rows, and the `distinct` rows that are left without them."""
+
+    def __init__(self, data: Observations) -> None:
+        self._data, self._first = data, _groups(torch.cat([data.x, data.y, data.y_variance], dim=1))[1]
+        self.count = len(data.x) - len(self._first)
+        self.distinct = data.take(self._first) if self.count else data
+
+    def look_like_copies(self) -> bool:
+        """Whether rows with the same inputs agree in y more often than noisy measurements would."""
+        if not self.count:
+            return False
+        place = _groups(self._data.x)[0]
+        repeated, targets = place.bincount() > 1, place[self._first].bincount()
+        return bool((targets[repeated] == 1).double().mean() > _SUSPECT_SHARE)
+
+    def notes(self, outcome: Literal["kept", "dropped", "collapsed"]) -> tuple[Note, ...]:
+        found = f"{counted(self.count, 'row')} of {len(self._data.x):,} repeated an earlier one in both x and y"
+        return (Note("repeats", f"{found}; {_OUTCOMES[outcome]}", outcome == "collapsed"),) if self.count else ()
 
 
-def settle_repeats(data: Observations, policy: str, trial: NoiseTrial | None) -> tuple[Observations, tuple[Note, ...]]:
-    """The rows to use under a `repeats` policy. `trial` is None where the noise is not being learned."""
-    group, first = _groups(torch.cat([data.x, data.y, data.y_variance], dim=1))
-    if len(first) == len(group):
-        return data, ()
-    found = f"{counted(len(group) - len(first), 'row')} of {len(group):,} repeated an earlier one in both x and y"
-    if policy == "drop":
-        return data.take(first), (Note("repeats", f"{found}; dropped."),)
-    if policy == "auto" and trial is not None and _are_copies(data, first):
-        chosen = first[torch.linspace(0, len(first) - 1, min(len(first), _TRIAL_ROWS)).round().long()]
-        without, with_copies = trial(data.take(chosen), data.take(torch.isin(group, group[chosen])))
-        if with_copies < _COLLAPSE * without:
-            message = (
-                f"{found}; dropped, because they would drive the learned noise towards zero. "
-                'If they are separate measurements, set repeats="keep".'
-            )
-            return data.take(first), (Note("repeats", message, worrying=True),)
-    return data, (Note("repeats", f"{found}; kept."),)
+class NoiseWatch(Callback):
+    """Stops a fit as soon as its noise has collapsed from what it is now."""
+
+    def __init__(self, noise: Callable[[], float]) -> None:
+        self._noise, self._threshold = noise, _COLLAPSE * noise()
+
+    @property
+    def collapsed(self) -> bool:
+        return self._noise() < self._threshold
+
+    def on_step(self, state: TrainingState) -> None:
+        state.stop = self.collapsed
 
 
 def _groups(rows: Tensor) -> tuple[Tensor, Tensor]:
     """A label for each row that equal rows share, and the position of each label's first row, in order."""
     _, first, group = np.unique(rows.cpu().numpy(), axis=0, return_index=True, return_inverse=True)
     return torch.from_numpy(group.ravel()).to(rows.device), torch.from_numpy(np.sort(first)).to(rows.device)
-
-
-def _are_copies(data: Observations, first: Tensor) -> bool:
-    place = _groups(data.x)[0]
-    repeated, targets = place.bincount() > 1, place[first].bincount()
-    return bool((targets[repeated] == 1).double().mean() > _SUSPECT_SHARE)

@@ -120,6 +120,7 @@ class Fit:
         self.best_of_run, self.last = _Snapshot(self.parameters), None
         optimizer, failures, bests = self._optimizer(), 0, list[float]()
         while len(bests) < self.state.max_steps:
+            evaluations = len(self.losses)
             try:
                 self.state.loss = self._step(optimizer)
             except (NumericalError, torch.linalg.LinAlgError) as error:  # type: ignore[attr-defined]
@@ -134,7 +135,10 @@ class Fit:
             self._report_step()
             if self.state.stop:
                 return "callback"
-            if len(bests) > patience and bests[-1 - patience] - bests[-1] < self.trainer.tolerance:
+            # A Newton step that was taken at the first try shows by itself how little is left to gain.
+            decisive = isinstance(optimizer, Newton) and len(self.losses) == evaluations + 1
+            window = 1 if decisive and self.trainer.patience is None else patience
+            if len(bests) > window and bests[-1 - window] - bests[-1] < self.trainer.tolerance:
                 return "converged"
         try:  # a first-order optimiser has not yet seen where its last step led
             if not self.best_of_run.is_current():

@@ -15,6 +15,8 @@ from torchmlpr.core.objective import Objective
 
 Closure = Callable[[], Tensor | Objective]
 
+_LOCAL_STEP = 1.0  # a longer step says little about the curvature at its end
+_LEAST_CURVATURE = 0.2  # the share of H along a step that one correction leaves
 _MOST_TRIALS = 12  # per step, each at most half as long as the last
 
 
@@ -25,6 +27,7 @@ class _Point:
     objective: Objective | None  # with its graph, until the derivatives are taken
     gradient: Tensor | None = None
     curvature: Tensor | None = None
+    previous: tuple[Tensor, Tensor] | None = None  # the position and gradient that the step here began with
 
 
 class Newton(Optimizer):
@@ -70,6 +73,8 @@ class Newton(Optimizer):
 
     def _advance(self, here: _Point, closure: Closure) -> _Point:
         gradient, curvature = self._derivatives(here, closure)
+        if here.previous is not None:
+            curvature = _corrected(curvature, here.position - here.previous[0], gradient - here.previous[1])
         rounding = torch.finfo(self._free()[0].dtype).eps * max(abs(here.loss), 1.0)
         for _ in range(_MOST_TRIALS):
             step = _damped_step(gradient, curvature, self._radius)
@@ -88,6 +93,7 @@ class Newton(Optimizer):
             elif gained > 0.5 * promised:
                 self._radius = min(max(self._radius, 2 * length), self.param_groups[0]["max_step"])
             if gained > 0:
+                trial.previous = here.position, gradient
                 return trial
             del trial  # its buffer must be gone before the next is made
         return here
@@ -156,6 +162,20 @@ class Newton(Optimizer):
 
 def _flat(tensors: Iterable[Tensor]) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).double().cpu()
+
+
+def _corrected(curvature: Tensor, step: Tensor, change: Tensor) -> Tensor:
+    """H, bent to match how the gradient really changed over the last step (a BFGS update, damped as Powell's).
+
+    A stand-in for the Hessian can overstate it along a valley, and the steps would then creep.
+    """
+    expected = curvature @ step
+    modelled, seen = float(step @ expected), float(step @ change)
+    if not modelled > 0 or step.abs().max() >= _LOCAL_STEP:
+        return curvature
+    if seen < _LEAST_CURVATURE * modelled:
+        change = torch.lerp(expected, change, (1 - _LEAST_CURVATURE) * modelled / (modelled - seen))
+    return curvature - expected.outer(expected) / modelled + change.outer(change) / (step @ change)
 
 
 def _damped_step(gradient: Tensor, curvature: Tensor, radius: float) -> Tensor:

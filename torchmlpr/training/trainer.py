@@ -23,7 +23,7 @@ class Trainer:
         lr: the learning rate, for optimisers that have one.
         max_steps: in each run. By default 200 for Newton, 1,000 for L-BFGS and 2,000 otherwise.
         tolerance, patience: a run has converged when `patience` steps gain less than `tolerance` together,
-            in nats. `patience` is by default 2 for Newton, 10 for L-BFGS and 50 otherwise.
+            in nats. `patience` is by default 1 or 2 for Newton, 10 for L-BFGS and 50 otherwise.
         restarts: further runs, from starting values moved at random.
         seed: for the restarts and for any randomness in the model. The global generator is left alone.
         device: "auto" is CUDA where there is one. The model stays on the device that it was trained on.
@@ -37,7 +37,7 @@ class Trainer:
         *,
         lr: float | None = None,
         max_steps: int | None = None,
-        tolerance: float = 0.005,
+        tolerance: float = 0.01,
         patience: int | None = None,
         restarts: int = 0,
         seed: int = 0,

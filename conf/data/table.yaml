@@ -1,0 +1,15 @@
+path: null  # a CSV or similar file
+name: null  # or a built-in set
+target: null  # one column or a list; by default the last
+features: null  # by default all other columns but identifiers
+ignore: []
+categories: []  # columns to treat as categories although they hold numbers
+y_variance: null  # a column with each row's known variance
+
+# Left null, these are found from the file.
+sep: null
+header: null
+encoding: null
+decimal: null  # point or comma
+dayfirst: null
+missing: []  # further marks of an empty cell

@@ -1,0 +1,30 @@
+defaults:
+  - _self_
+  - override hydra/job_logging: none
+
+run: null  # a folder that train wrote, or a model file
+data:
+  path: null  # the rows to predict; the options below default to how train read its own file
+  sep: null
+  header: null
+  encoding: null
+  decimal: null
+  dayfirst: null
+  missing: []
+  y_variance: null  # a column with each new row's known variance
+level: 0.95  # of the interval between _lower and _upper
+latent: false  # true leaves out the noise
+
+out: runs/${new_run:predict}
+seed: 0
+device: auto
+
+hydra:
+  run:
+    dir: ${out}
+  sweep:
+    dir: ${out}
+  help:
+    app_name: torchmlpr predict
+    header: Predict each row of a table with a fitted model, and write predictions.csv.
+    footer: Override any of these as key=value.

@@ -1,0 +1,22 @@
+defaults:
+  - _self_
+  - data: table
+  - model: gp
+  - split: random
+  - trainer: default
+  - experiment: null
+  - override hydra/job_logging: none
+
+out: runs/${new_run:train}
+seed: 0
+device: auto  # cpu, cuda or cuda:N
+
+hydra:
+  run:
+    dir: ${out}
+  sweep:
+    dir: ${out}
+  help:
+    app_name: torchmlpr train
+    header: Fit a model to a table, score it on held-out rows, and write a run folder.
+    footer: Override any of these as key=value; -m sweeps over comma-separated values.

@@ -1,0 +1,130 @@
+"""The `torchmlpr` command. Each subcommand is a Hydra application over a plain function."""
+
+import difflib
+import importlib
+import os
+import secrets
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from torchmlpr import __version__
+
+COMMANDS = ("train", "predict")
+INTERRUPTED = 130  # the status with which shells report Ctrl-C
+
+_USAGE = """\
+usage: torchmlpr COMMAND [key=value ...]
+
+commands:
+  train     fit a model to a table, score it, and write a run folder with a report
+  predict   predict each row of a table with a fitted model
+
+examples:
+  torchmlpr train experiment=co2
+  torchmlpr train data.path=beams.csv data.target=strength
+  torchmlpr train -m data=diabetes model.kernel=rbf,matern,linear
+  torchmlpr predict run=runs/FOLDER data.path=new.csv
+
+`torchmlpr COMMAND --help` lists a command's settings."""
+
+
+def main() -> None:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"torchmlpr {__version__}" if command == "--version" else _USAGE)
+    elif command in COMMANDS:
+        run(command, arguments)
+    else:
+        _fail(f'There is no command "{command}".{_nearest(command, COMMANDS)}')
+
+
+def config_folder() -> Path:
+    """`conf` is inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    """Run a command as a Hydra application, and exit with a short message if its input is bad."""
+    import hydra
+    from hydra.errors import HydraException
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    from torchmlpr.app import overrides
+
+    sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    protected = [overrides.protect(argument, sweep=sweep) for argument in arguments]
+    for out in (Path(overrides.plain("out", a.partition("=")[2])) for a in arguments if a.lstrip("+").startswith("out=")):
+        protected = _spare_earlier_run(command, out, sweep) + protected
+    stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{{}}_{secrets.token_hex(2)}"
+    OmegaConf.register_new_resolver("new_run", stamp.format, replace=True)
+    failures: list[int] = []
+
+    @hydra.main(version_base="1.3", config_path=str(config_folder()), config_name=command)
+    def application(config: Any) -> None:
+        if not _job(command, config):
+            failures.append(1)  # the rest of a sweep still runs
+
+    sys.argv = [f"torchmlpr {command}", *protected]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them at length
+    try:
+        application()
+    except (HydraException, OmegaConfBaseException) as error:
+        _fail(_explain(error))
+    except OSError as error:
+        _fail(f'"{error.filename}" cannot be used: {error.strerror}.' if error.filename else str(error))
+    except KeyboardInterrupt:
+        _fail("Interrupted.", INTERRUPTED)
+    if failures:
+        sys.exit(1)
+
+
+def _spare_earlier_run(command: str, out: Path, sweep: bool) -> list[str]:
+    """Hydra writes into `out` before the job starts, so an earlier run there must be noticed before Hydra."""
+    if not any(out.glob("*/model.safetensors" if sweep else "model.safetensors")):
+        return []
+    if command == "train":
+        _fail(f'"{out}" already holds a fitted model. Choose another out=, or leave it out for a new folder.')
+    return [f"hydra.output_subdir=.hydra/{command}"]
+
+
+def _job(command: str, config: Any) -> bool:
+    from hydra.core.hydra_config import HydraConfig
+    from omegaconf import OmegaConf
+
+    from torchmlpr.core.errors import InputError, NumericalError
+
+    function = getattr(importlib.import_module(f"torchmlpr.app.{command}"), command)
+    try:
+        function(OmegaConf.to_container(config, resolve=True), Path(HydraConfig.get().runtime.output_dir))
+    except (InputError, NumericalError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return False
+    return True
+
+
+def _explain(error: Exception) -> str:
+    """Hydra's complaint in a line, with the nearest known name."""
+    cause: Any = error.__cause__ or error
+    if missing := getattr(error, "missing_cfg_file", None):
+        group, _, name = missing.rpartition("/")
+        return f'There is no {group or "config"} "{name}".{_nearest(name, getattr(error, "options", None) or [])}'
+    if getattr(cause, "full_key", None) and "is not in struct" in str(cause):
+        return f'There is no setting "{cause.full_key}".{_nearest(str(cause.key), list(cause.parent_node))}'
+    if override := getattr(error, "override", None):
+        return f'"{override}" cannot be read. Settings are written key=value, with no spaces around the sign.'
+    return " ".join(str(error).splitlines()[:2])
+
+
+def _nearest(name: str, known: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    return f' Did you mean "{close[0]}"?' if close else f" Choose from {', '.join(known)}." if known else ""
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"Error: {message}" if status == 1 else message, file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,56 @@
+"""Quoting text values before Hydra sees them, so that the shell's quoting is all a user needs.
+
+Hydra's grammar would reject or retype `CO2 (ppm)`, `Größe`, `2020` or `(rbf+linear)*periodic`, and OmegaConf
+would interpolate `${...}`.
+"""
+
+import re
+from pathlib import Path
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+_PATHS = {"out", "run", "data.path"}
+_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "data.missing"}
+_TEXTS = _PATHS | _LISTS | {"data.y_variance", "data.sep", "data.decimal", "data.encoding", "split.column"}
+_TEXTS |= {"model.kernel", "model.noise_variance", "model.mean"}
+
+
+def protect(argument: str, *, sweep: bool) -> str:
+    """One command-line argument as Hydra should get it. In a sweep, commas outside brackets part the choices."""
+    key, equals, value = argument.partition("=")
+    name = key.lstrip("+")
+    if not equals or name not in _TEXTS:
+        return argument
+    choices = _split(value) if sweep and value != "," else [value]
+    return f"{key}={','.join(_value(name, choice) for choice in choices)}"
+
+
+def plain(name: str, value: str) -> str:
+    """The text that a value stands for: without quotes that were meant for Hydra, and with `~` expanded."""
+    text = value[1:-1] if re.fullmatch(r"""'[^']*'|"[^"]*\"""", value) else value
+    return str(Path(text).expanduser()) if name in _PATHS and text.startswith("~/") else text
+
+
+def _value(name: str, value: str) -> str:
+    if value == "null":
+        return value
+    if name in _LISTS and value.startswith("[") and value.endswith("]"):
+        return f"[{','.join(_quoted(plain(name, item.strip())) for item in _split(value[1:-1]) if item.strip())}]"
+    return _quoted(plain(name, value))
+
+
+def _quoted(text: str) -> str:
+    inert = re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", text)
+    return QuotedString(inert, Quote.single).with_quotes()
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas that are outside brackets and quotes."""
+    parts, depth = [""], 0
+    for token in re.findall(r"""(?<!\w)'[^']*'|"[^"]*"|.""", text, flags=re.DOTALL):
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token == "," and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts

@@ -1,0 +1,89 @@
+"""The figures of a run, and the self-contained page that shows them."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from torchmlpr import __version__, plots
+from torchmlpr.app.inputs import Inputs
+from torchmlpr.app.validation import METRICS, Check
+from torchmlpr.core.errors import Note
+from torchmlpr.core.files import write_atomically
+from torchmlpr.kernels import Sum
+from torchmlpr.models import GPRegressor
+
+_DPI = 130
+_MOST_TARGETS = 6  # that get figures
+
+# By figure: its heading, and how to read it.
+_TEXTS = {
+    "fit": ("The fit", "The saved model. New observations should fall inside the band 95 times in 100."),
+    "validation": ("Held-out rows", "The model as fitted without the orange rows. It earned the scores above on them."),
+    "components": ("Each term of the kernel", "Together with the mean function, the terms add up to the fit."),
+    "predicted": ("Predicted against observed", "The scored rows. Most intervals should cross the dashed line."),
+    "relevance": ("Which columns matter", "This is what the model uses, not what causes the target."),
+    "effects": (
+        "Each column's effect",
+        "One column moves while the others stay at their median or commonest level. The band is the 95% "
+        "uncertainty of the function, without noise, and the ticks show where the data lie.",
+    ),
+    "residuals": ("Residuals", "The scored rows. A funnel, a curve or a long tail is something that the model misses."),
+    "calibration": ("Calibration", "Below the diagonal the error bars are too narrow; above it they are too wide."),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    inputs: Inputs
+    model: GPRegressor
+    validated: GPRegressor  # as it was fitted without the held-out rows
+    held_out: dict[str, Any] | None
+    checks: list[Check]
+    heading: str  # what the scores are of
+    notes: tuple[Note, ...]
+
+
+def write(out: Path, run: Run) -> None:
+    figures = []
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks, and of notes already shown
+        for output, each in enumerate(run.checks[:_MOST_TARGETS]):
+            for name, figure in _figures(run, each, output):
+                several, picture = len(run.checks) > 1, io.BytesIO()
+                figure.savefig(picture, format="png", dpi=_DPI)
+                write_atomically(out / "figures" / f"{name}{f'_{output + 1}' * several}.png", picture.getvalue())
+                figures.append(
+                    {
+                        "title": _TEXTS[name][0] + f": {each.target}" * several,
+                        "caption": _TEXTS[name][1],
+                        "width": round(figure.get_figwidth() * 96),
+                        "png": base64.b64encode(picture.getvalue()).decode(),
+                    }
+                )
+        summary = run.model.summary()
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    page = pages.get_template("report.html").render(
+        run=run, figures=figures, metrics=METRICS, summary=summary, version=__version__
+    )
+    write_atomically(out / "report.html", page.encode())
+
+
+def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:
+    if run.inputs.x.shape[1] == 1:
+        if run.held_out is not None:
+            yield "validation", plots.fit(run.validated, held_out=(run.held_out["x"], run.held_out["y"]), output=output)
+        yield "fit", plots.fit(run.model, output=output)
+        if isinstance(run.model.kernel, Sum):
+            yield "components", plots.components(run.model, output=output)
+    else:
+        yield "predicted", plots.predicted_against_observed(check.prediction, check.observed, name=check.target)
+        yield "relevance", plots.relevance(run.model, output=output)
+        yield "effects", plots.effects(run.model, output=output)
+    yield "residuals", plots.residuals(check.prediction, check.observed, name=check.target)
+    yield "calibration", plots.calibration(check.prediction, check.observed)

@@ -1,0 +1,6 @@
+"""Things that watch a fit: pass them in `Trainer(callbacks=[...])`."""
+
+from torchmlpr.callbacks.tensorboard import TensorBoard
+from torchmlpr.training import Callback, TrainingState
+
+__all__ = ["Callback", "TensorBoard", "TrainingState"]

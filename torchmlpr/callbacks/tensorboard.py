@@ -1,0 +1,95 @@
+"""Logging a fit to TensorBoard."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from torch.utils.tensorboard import SummaryWriter
+
+from torchmlpr import plots
+from torchmlpr.core.errors import FitWarning
+from torchmlpr.models import GPRegressor, Model
+from torchmlpr.training import Callback, TrainingState
+
+
+class TensorBoard(Callback):
+    """Writes the loss, the gradient norm, each hyperparameter in data units, and pictures of the fit.
+
+    Pictures are drawn at steps 0, 1, 2, 4, 8, ... and at the end, so their cost stays small beside the fit's.
+    `prefix` goes before every tag. A failure to log is a warning, and never ends the fit.
+    """
+
+    def __init__(self, log_dir: str | os.PathLike[str], *, pictures: bool = True, prefix: str = "") -> None:
+        self.log_dir, self.pictures, self.prefix = os.fspath(log_dir), pictures, prefix
+        self._writer: SummaryWriter | None = None
+        self._broken = False
+
+    def on_fit_start(self, state: TrainingState) -> None:
+        with self._logging():
+            self._log_model(state, picture=True)
+
+    def on_step(self, state: TrainingState) -> None:
+        with self._logging():
+            self._log_scalars({"fit/loss": state.loss, "fit/gradient_norm": state.gradient_norm}, state.step)
+            self._log_model(state, picture=state.step.bit_count() == 1)
+
+    def on_fit_end(self, state: TrainingState) -> None:
+        """One further step shows the parameters that were kept, which need not be the last ones tried."""
+        with self._logging():
+            self._log_scalars({"fit/loss": state.loss}, state.step + 1)
+            self._log_model(state, picture=not (state.result and state.result.interrupted), step=state.step + 1)
+        self._close()
+
+    def log_hparams(self, settings: Mapping[str, Any], metrics: Mapping[str, float]) -> None:
+        """Give the run a row in the HParams tab, where runs can be compared."""
+        flat = {key: value if isinstance(value, int | float | str) else str(value) for key, value in settings.items()}
+        with self._logging():
+            self._open().add_hparams(flat, dict(metrics), run_name=".")
+        self._close()
+
+    def _log_model(self, state: TrainingState, *, picture: bool, step: int | None = None) -> None:
+        model, step = state.model, state.step if step is None else step
+        if isinstance(model, Model):
+            self._log_scalars({f"hyperparameters/{k}": value for k, value in model.hyperparameters().items()}, step)
+        if picture and self.pictures and not self._broken and isinstance(model, GPRegressor):
+            with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
+                self._open().add_image(f"{self.prefix}fit/picture", _picture(model), step, dataformats="HWC")
+
+    def _log_scalars(self, values: Mapping[str, float], step: int) -> None:
+        for tag, value in values.items():
+            self._open().add_scalar(self.prefix + tag, value, step)
+
+    def _open(self) -> SummaryWriter:
+        self._writer = self._writer or SummaryWriter(self.log_dir, flush_secs=5)
+        return self._writer
+
+    def _close(self) -> None:
+        writer, self._writer = self._writer, None
+        with self._logging():
+            if writer is not None:
+                writer.close()
+
+    @contextmanager
+    def _logging(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._broken:
+                warnings.warn(f"Logging to {self.log_dir} failed, and the fit goes on: {error}", FitWarning, stacklevel=1)
+            self._broken = True
+
+
+def _picture(model: GPRegressor) -> Any:
+    if model.columns is not None and len(model.columns) == 1:
+        figure = plots.fit(model)
+    else:
+        loo, y = model.loo(), model.y
+        loo, y = (loo, y) if y.ndim == 1 else (loo[:, 0], y[:, 0])
+        figure = plots.predicted_against_observed(loo, y, name=f"{model.targets[0]} (leave-one-out)")
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]

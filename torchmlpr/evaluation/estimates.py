@@ -1,0 +1,55 @@
+"""Means of per-row losses, with standard errors that allow for dependence between rows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchmlpr.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its standard error, which is NaN where there are too few rows or groups to tell."""
+
+    value: float
+    standard_error: float
+
+    def __str__(self) -> str:
+        """Both numbers, to the second significant digit of the error."""
+        if not 0 < self.standard_error < math.inf:
+            return f"{self.value:.4g}" + " ± 0" * (self.standard_error == 0)
+        places = 1 - math.floor(math.log10(self.standard_error))
+        if not -6 <= places <= 8 or abs(self.value) > 1e12:
+            return f"{self.value:.3e} ± {self.standard_error:.1e}"
+        return " ± ".join(f"{round(x, places):,.{max(places, 0)}f}" for x in (self.value, self.standard_error))
+
+
+def mean_of(values: NDArray[np.float64], *, groups: Any = None, ordered: bool = False) -> Estimate:
+    """The mean of n values. Those in one of `groups` may be related, and so may neighbours if `ordered`."""
+    n, mean = len(values), float(values.mean())
+    if not math.isfinite(mean):
+        return Estimate(mean, math.nan)
+    deviations = values - mean
+    if groups is not None:
+        if len(groups) != n:
+            raise InputError(f"groups has {len(groups):,} labels for {n:,} rows.")
+        deviations = np.bincount(np.unique(np.asarray(groups), return_inverse=True)[1], deviations)
+    count = len(deviations)
+    if count < 2:
+        return Estimate(mean, math.nan)
+    inflation = _correlation_time(deviations) if ordered and groups is None else 1.0
+    return Estimate(mean, math.sqrt(inflation * count / (count - 1) * float(deviations @ deviations)) / n)
+
+
+def _correlation_time(deviations: NDArray[np.float64]) -> float:
+    """How many rows are worth one independent row: 1 + 2 Σ autocorrelations, while pairs of them stay positive."""
+    if not deviations.any():
+        return 1.0
+    n = len(deviations)
+    covariances = np.fft.irfft(np.abs(np.fft.rfft(deviations, 2 * n)) ** 2)[: n - n % 2]
+    pairs = covariances.reshape(-1, 2).sum(1) / covariances[0]
+    time = max(2 * float(pairs[np.cumprod(pairs > 0) > 0].sum()) - 1, 1.0)
+    return time / max(1 - (time - 1) / n, 0.5)  # subtracting the sample mean hid this share of the variance
