@@ -22,7 +22,7 @@ def torchmlpr_step(x: Array, y: Array, device: str = "cpu") -> Step:
 
     def step() -> float:
         model.zero_grad()
-        loss = model.loss()
+        loss = -model.log_marginal_likelihood()
         loss.backward()
         return loss.item() + 0 * model.log_noise_variance.grad.item()  # reading it waits for a GPU
 
@@ -41,7 +41,11 @@ def gpytorch_step(x: Array, y: Array, device: str = "cpu") -> Step:
     model = Model(inputs, targets, gpytorch.likelihoods.GaussianLikelihood())
     model.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.MaternKernel(2.5, ard_num_dims=x.shape[1]))
     model.double().to(device)
-    for name, value in {"kernel.outputscale": 1.0, "kernel.base_kernel.lengthscale": 1.0, "likelihood.noise": 0.1}.items():
+    for name, value in {
+        "kernel.outputscale": 1.0,
+        "kernel.base_kernel.lengthscale": 1.0,
+        "likelihood.noise": 0.1,
+    }.items():
         model.initialize(**{name: torch.tensor(value, dtype=torch.float64, device=device)})
     likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
 
@@ -80,11 +84,14 @@ def scikit_learn_step(x: Array, y: Array) -> Step:
 
 
 def torchmlpr_fit(x: Array, y: Array) -> float:
+    import torch
+
     from torchmlpr import GPRegressor
 
     model = GPRegressor().fit(x, y)
     assert len(model.y) == len(y), "likelihoods of different rows cannot be compared"
-    return -model.fit_result.loss
+    with torch.no_grad():
+        return model.log_marginal_likelihood().item()
 
 
 def _in_data_units(likelihood: float, y: Array) -> float:

@@ -58,7 +58,9 @@ def run(command: str, arguments: Sequence[str]) -> None:
 
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     protected = [overrides.protect(argument, sweep=sweep) for argument in arguments]
-    for out in (Path(overrides.plain("out", a.partition("=")[2])) for a in arguments if a.lstrip("+").startswith("out=")):
+    for out in (
+        Path(overrides.plain("out", a.partition("=")[2])) for a in arguments if a.lstrip("+").startswith("out=")
+    ):
         protected = _spare_earlier_run(command, out, sweep) + protected
     stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{{}}_{secrets.token_hex(2)}"
     OmegaConf.register_new_resolver("new_run", stamp.format, replace=True)

@@ -55,7 +55,9 @@ def read_inputs(data: Settings, split: Settings) -> Inputs:
     if both := set(chosen) & set(targets):
         raise InputError(f"Column {listing(both)} is the target, so it cannot be in data.features too.")
     reasons = dict.fromkeys(split_by if split["name"] == "group" and not chosen else (), "it groups the rows")
-    reasons |= dict.fromkeys(variance, "it holds known variances") | dict.fromkeys(_named(raw, data["ignore"]), "ignored")
+    reasons |= dict.fromkeys(variance, "it holds known variances") | dict.fromkeys(
+        _named(raw, data["ignore"]), "ignored"
+    )
     features = [name for name in chosen or raw.columns if name not in targets and name not in reasons]
     kinds: dict[str, Kind] = dict.fromkeys(_named(raw, data["categories"]), "category")
     if split["name"] == "group":
@@ -65,7 +67,7 @@ def read_inputs(data: Settings, split: Settings) -> Inputs:
     for name in targets + variance:
         if kind_of(table[name]) != "number":
             raise InputError(
-                f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but a regression needs '
+                f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but a model needs '
                 "numbers. Choose the column to predict with data.target=NAME."
             )
     used = table.dropna(subset=targets)
@@ -81,9 +83,11 @@ def read_inputs(data: Settings, split: Settings) -> Inputs:
     account = [
         f"Read {source}: {counted(len(used), 'row')} used"
         + f", {without_target:,} left out for lack of a target" * bool(without_target)
-        + f", {len(table) - without_target - len(used):,} for lack of any input" * (len(table) > without_target + len(used))
+        + f", {len(table) - without_target - len(used):,} for lack of any input"
+        * (len(table) > without_target + len(used))
         + ".",
-        f"Target: {', '.join(targets)}" + " (the last column; set data.target for another)" * (not data["target"] and not credit),
+        f"Target: {', '.join(targets)}"
+        + " (the last column; set data.target for another)" * (not data["target"] and not credit),
         f"Inputs: {', '.join(_described(used[name]) for name in features)}",
         *filter(None, [_left_out(reasons), describe_gaps(used[features])]),
     ]
@@ -123,7 +127,9 @@ def require_usable(table: pd.DataFrame, complete: list[str]) -> None:
     """Refuse infinite cells, and empty ones in the `complete` columns, by their row in the file."""
     for name, values in table.items():
         if kind_of(values) == "number" and (infinite := np.isinf(values.astype(float))).any():
-            raise InputError(f'Column "{name}", row {values.index[infinite][0]} is infinite. Correct or empty the cell.')
+            raise InputError(
+                f'Column "{name}", row {values.index[infinite][0]} is infinite. Correct or empty the cell.'
+            )
         if name in complete and values.isna().any():
             raise InputError(f'Column "{name}", row {values.index[values.isna()][0]} is empty, but needs a value.')
 

@@ -37,7 +37,9 @@ def predict(config: Settings, out: Path) -> None:
         prediction = model.predict(fill_gaps(x, columns.decode(model._x)), latent=latent, y_variance=known)
     parts = prediction.mean, prediction.stddev, *prediction.interval(config["level"])
     added = {
-        f"{f'log_{target}' if latent and model._is_log else target}_{suffix}": values.reshape(len(x), -1)[:, output].numpy()
+        f"{f'log_{target}' if latent and model._is_log else target}_{suffix}": values.reshape(len(x), -1)[
+            :, output
+        ].numpy()
         for output, target in enumerate(model.targets)
         for suffix, values in zip(("mean", "std", "lower", "upper"), parts, strict=True)
     }
@@ -54,7 +56,7 @@ def predict(config: Settings, out: Path) -> None:
 def _read(
     data: Settings, columns: Columns, trained: Spelling, header: bool | None
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
-    """The file's cells as written, the model's inputs, and any known variances."""
+    """The file's cells as text, the model's inputs, and any known variances."""
     text, spelling = read_file({**data, "header": header if data["header"] is None else data["header"]})
     spelling = Spelling(
         spelling.decimal or trained.decimal,
@@ -62,7 +64,9 @@ def _read(
         spelling.missing + trained.missing,
     )
     if not columns.named and text.shape[1] != len(columns):
-        raise InputError(f"The model has {counted(len(columns), 'unnamed input')}, and the file {text.shape[1]} columns.")
+        raise InputError(
+            f"The model has {counted(len(columns), 'unnamed input')}, and the file {text.shape[1]} columns."
+        )
     try:
         found = [tables.find_column(text, name) for name in columns.names] if columns.named else list(text.columns)
     except InputError as error:
@@ -72,4 +76,6 @@ def _read(
     kinds |= dict.fromkeys(variance, "number")
     table = tables.convert(text[list(kinds)], spelling, kinds)
     require_usable(table, complete=variance)
+    for name in (name for name, kind in kinds.items() if kind != "category"):  # shows how each cell was read
+        text[name] = table[name].astype(str).str.removesuffix(".0").where(table[name].notna(), "")
     return text, table[found].set_axis(columns.names, axis=1), table[variance[0]] if variance else None

@@ -55,7 +55,9 @@ def train(config: Settings, out: Path) -> None:
         print(f"{'Warning' if note.worrying else 'Note'}: {note.message}")
     _write_metrics(out, config, model, checks, notes, held_out=split is not None)
     try:
-        report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, (*model.fit_result.notes, *notes)))
+        report.write(
+            out, report.Run(inputs, model, validated, held_out, checks, heading, (*model.fit_result.notes, *notes))
+        )
     except Exception as error:
         print(f"Warning: the model is saved, but its report could not be made: {error}", file=sys.stderr)
     print(f"\nRun folder: {out}\nOpen report.html there, or run: torchmlpr predict run={out} data.path=NEW.csv")
@@ -87,7 +89,9 @@ def _require_valid_targets(inputs: Inputs, model: GPRegressor) -> None:
         rules.append((inputs.y_variance, inputs.y_variance < 0, "a variance cannot be negative"))
     for values, broken, rule in rules:
         if broken.any():
-            raise InputError(f'Column "{values.name}", row {broken.idxmax()} is {values[broken].iloc[0]:g}, but {rule}.')
+            raise InputError(
+                f'Column "{values.name}", row {broken.idxmax()} is {values[broken].iloc[0]:g}, but {rule}.'
+            )
 
 
 def _rows(inputs: Inputs, rows: Rows, training: Rows | None = None) -> dict[str, Any]:
@@ -111,7 +115,9 @@ def _checks(
 ) -> tuple[list[Check], str]:
     baseline = MeanBaseline().fit(model.x, model.y)
     if split is None or held_out is None:
-        heading = f"No rows were held out ({how}). These leave-one-out scores are optimistic, since all rows were fitted:"
+        heading = (
+            f"No rows were held out ({how}). These leave-one-out scores are optimistic, since all rows were fitted:"
+        )
         observed = pd.DataFrame(model.y.cpu().numpy(), columns=inputs.y.columns)
         return check(name, model.loo(), baseline.predict(observed), observed), heading
     prediction = model.predict(held_out["x"], y_variance=held_out["y_variance"])
@@ -132,7 +138,9 @@ def _write_metrics(
     assert result is not None
     likelihood = model._likelihood()
     scores = {
-        each.target: {name: {metric: asdict(value) for metric, value in row.items()} for name, row in each.scores.items()}
+        each.target: {
+            name: {metric: asdict(value) for metric, value in row.items()} for name, row in each.scores.items()
+        }
         for each in checks
     }
     content = {
@@ -146,7 +154,9 @@ def _write_metrics(
     }
     run_folder.write_json(out / run_folder.METRICS, content)
 
-    settings = {f"{group}.{key}": value for group in ("model", "trainer", "split") for key, value in config[group].items()}
+    settings = {
+        f"{group}.{key}": value for group in ("model", "trainer", "split") for key, value in config[group].items()
+    }
     settings |= {"data": config["data"]["path"] or config["data"]["name"], "target": ", ".join(model.targets)}
     metrics = {
         f"{section}/{metric}" + f"[{each.target}]" * (len(checks) > 1): estimate.value

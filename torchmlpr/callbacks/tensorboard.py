@@ -79,7 +79,9 @@ class TensorBoard(Callback):
             yield
         except Exception as error:
             if not self._broken:
-                warnings.warn(f"Logging to {self.log_dir} failed, and the fit goes on: {error}", FitWarning, stacklevel=1)
+                warnings.warn(
+                    f"Logging to {self.log_dir} failed, and the fit goes on: {error}", FitWarning, stacklevel=1
+                )
             self._broken = True
 
 

@@ -133,16 +133,22 @@ class Positive(Hyperparameter):
     """A positive hyperparameter, stored as its logarithm in `log_<name>`.
 
     Fitting keeps it within `limits`, which are multiples of the value that the data suggest. `may_be_zero`
-    admits 0, which is then held. A restart moves its logarithm by about `restart_spread`.
+    admits 0, which is then held. A restart moves its logarithm by about `restart_spread`. `lift` is a weak prior:
+    the nats that it costs the value to fall by each factor of e, below the one that the data suggest.
     """
 
     _prefix = "log_"
     _default = 1.0
 
     def __init__(
-        self, *, limits: tuple[float, float] = (1e-5, 1e5), may_be_zero: bool = False, restart_spread: float = 1.0
+        self,
+        *,
+        limits: tuple[float, float] = (1e-5, 1e5),
+        may_be_zero: bool = False,
+        restart_spread: float = 1.0,
+        lift: float = 0.0,
     ) -> None:
-        self.limits, self.may_be_zero, self.restart_spread = limits, may_be_zero, restart_spread
+        self.limits, self.may_be_zero, self.restart_spread, self.lift = limits, may_be_zero, restart_spread, lift
 
     def _check(self, value: Tensor) -> None:
         if not (value > 0).all() and not (self.may_be_zero and (value == 0).all()):
@@ -323,6 +329,16 @@ class Slot:
         if not isinstance(self.declared, Positive) or not self.parameter.requires_grad:
             return torch.zeros_like(self.parameter)
         return self.parameter - self.parameter.detach().clamp(*self.declared._log_limits(self.module))
+
+    def penalty(self, stiffness: float) -> tuple[Tensor, Tensor]:
+        """The wall at the limits plus any weak prior, in nats, and each entry's second derivative of it."""
+        excess = self.excess()
+        penalty, curvature = 0.5 * stiffness * excess.square(), stiffness * (excess != 0).to(excess.dtype)
+        if isinstance(self.declared, Positive) and self.declared.lift:
+            below = getattr(self.module, self.declared.typical).log() - self.parameter
+            penalty = penalty + self.declared.lift * nn.functional.softplus(below, threshold=50)
+            curvature = curvature + self.declared.lift * (below.sigmoid() * (-below).sigmoid()).detach()
+        return penalty.sum(), curvature
 
 
 def slots(root: nn.Module) -> Iterator[Slot]:

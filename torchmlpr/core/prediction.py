@@ -35,7 +35,7 @@ class Prediction(Distribution):
     for joint draws use the model's `posterior`.
     """
 
-    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     has_rsample = True
 
     @property

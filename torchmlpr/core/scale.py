@@ -23,6 +23,8 @@ def is_constant(values: Tensor) -> Tensor:
 
 def spread(values: Tensor) -> Tensor:
     """A robust standard deviation of each column of (n, d). A constant column gets its magnitude, or 1."""
+    if not values.numel():
+        return values.new_ones(values.shape[1])
     magnitude = values.abs().amax(dim=0)
     stand_in = torch.where(magnitude > 0, magnitude, 1.0)
     return torch.where(is_constant(values), stand_in, without_outliers(values).std(dim=0, correction=0))

@@ -50,7 +50,7 @@ def typed(values: pd.Series, *, kind: Kind | None = None, spelling: Spelling | N
     if types.is_datetime64_any_dtype(values):
         return pd.to_datetime(values, utc=True).dt.tz_localize(None)
     if types.is_timedelta64_dtype(values):
-        return values / pd.Timedelta(days=1)
+        return values.dt.total_seconds() / 86_400
     if types.is_complex_dtype(values):
         raise InputError(f'Column "{values.name}" holds complex numbers; only real ones can be used.')
     if types.is_numeric_dtype(values):
@@ -133,9 +133,9 @@ def _dates(text: pd.Series, spelling: Spelling) -> pd.Series:
     first, second = year_last[0], year_last[1]
     if spelling.dayfirst is None and (first.notna() & (first != second)).any():
         if (first > 12).any() == (second > 12).any():
-            row = (first.notna() & (first != second)).idxmax()
+            unclear = text[first.notna() & (first != second)]
             raise InputError(
-                f'Column "{text.name}", row {row}: "{text[row]}" may have the day or the month first. '
+                f'Column "{text.name}", row {unclear.index[0]}: "{unclear.iloc[0]}" may have the day or the month first. '
                 "Say which with data.dayfirst=true or false (in a DataFrame: convert it with pandas.to_datetime)."
             )
         spelling.dayfirst = bool((first > 12).any())

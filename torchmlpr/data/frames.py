@@ -90,7 +90,7 @@ def _encode(values: pd.Series, column: Column) -> NDArray[np.float64]:
         raise InputError(f'Column "{column.name}" held {column.kind}s in training, but now holds {values.dtype}.')
     if column.origin is not None:
         values = (values - pd.Timestamp(column.origin)) / _DAY
-    return values.to_numpy(dtype=np.float64, na_value=np.nan)
+    return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan), dtype=np.float64)
 
 
 def decode(matrix: NDArray[np.float64], columns: Sequence[Column]) -> pd.DataFrame:

@@ -69,7 +69,12 @@ def read_cells(
     except (pd.errors.ParserError, csv.Error) as error:
         raise InputError(f'"{file}" is not a regular table: {str(error).split("error: ")[-1].strip()}.') from None
     grid = grid.fillna("").set_axis(grid.index + top + 1).apply(lambda column: column.str.strip())
-    grid = grid.loc[(grid != "").any(axis=1), (grid != "").any(axis=0)]
+    filled, width = grid != "", max(len(rows[top]), _usual_width(rows))
+    if (too_long := filled.iloc[:, width:].any(axis=1)).any():
+        raise InputError(
+            f'Row {too_long.idxmax()} of "{file}" has more cells than the header. Quote any that hold "{sep}".'
+        )
+    grid = grid.loc[filled.any(axis=1), filled.any(axis=0)]
     return _named(grid, file, header)
 
 
@@ -84,7 +89,9 @@ def _decode(file: Path, encoding: str | None) -> str:
         raise InputError(f'"{file}" cannot be read as {encoding}: {error}.') from None
     match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if match is None:
-        raise InputError(f'"{file}" is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, or set data.encoding.')
+        raise InputError(
+            f'"{file}" is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, or set data.encoding.'
+        )
     return str(match)
 
 
@@ -94,7 +101,7 @@ def _fields(line: str, sep: str) -> list[str]:
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
-    widths = Counter(len(row) for row in reversed(rows) if any(row))
+    widths = Counter(len(row) for row in reversed(rows) if any(row))  # a tie goes to the body, not a title
     return widths.most_common(1)[0][0] if widths else 0
 
 
@@ -103,10 +110,14 @@ def _separator(lines: Sequence[str]) -> str:
     for sep in _SEPARATORS:
         rows = [row for line in lines if any(row := _fields(line, sep))]
         width = _usual_width(rows)
-        # In one column of "1,5" or "2020-01-01 12:00", only the header would go unsplit.
-        if width > 1 and not (width == 2 and len(rows[0]) == 1 and _all_data(rows[1:])):
+        # In one column of "1,5" or "New York", only the header would go unsplit.
+        if width > 1 and not (len(rows[0]) == 1 and width <= 3 and (_all_data(rows[1:]) or _is_prose(rows, sep))):
             return sep
     return "\t"
+
+
+def _is_prose(rows: Sequence[Sequence[str]], sep: str) -> bool:
+    return sep == " " and not any(_all_data([[cell]]) for row in rows for cell in row)
 
 
 def _all_data(rows: Sequence[Sequence[str]]) -> bool:
@@ -127,7 +138,7 @@ def _first_row(rows: Sequence[Sequence[str]], file: Path) -> int:
 def _named(grid: pd.DataFrame, file: Path, header: bool | None) -> pd.DataFrame:
     if header is None and len(grid) > 1 and cells.continues(grid.iloc[0], grid.iloc[1 : 1 + _LINES_INSPECTED]):
         raise InputError(
-            f'Row {grid.index[0]} of "{file}" looks like data rather than column names: {listing(grid.iloc[0], most=4)}. '
+            f'Row {grid.index[0]} of "{file}" looks like data, not column names: {listing(grid.iloc[0], most=4)}. '
             "Set data.header=false if it is data, or data.header=true if these are the names."
         )
     given = [""] * grid.shape[1] if header is False else [" ".join(name.split()) for name in grid.iloc[0]]
@@ -160,5 +171,7 @@ def spelling_of(text: pd.DataFrame, decimal: str | None, dayfirst: bool | None, 
 
 def convert(text: pd.DataFrame, spelling: Spelling, kinds: Mapping[str, Kind]) -> pd.DataFrame:
     """Each column as what `kinds` says it holds, or else as what it appears to."""
-    columns = {str(name): cells.typed(values, kind=kinds.get(str(name)), spelling=spelling) for name, values in text.items()}
+    columns = {
+        str(name): cells.typed(values, kind=kinds.get(str(name)), spelling=spelling) for name, values in text.items()
+    }
     return pd.DataFrame(columns).astype({name: "category" for name in columns if kinds.get(name) == "category"})

@@ -36,7 +36,7 @@ def mean_of(values: NDArray[np.float64], *, groups: Any = None, ordered: bool = 
     if groups is not None:
         if len(groups) != n:
             raise InputError(f"groups has {len(groups):,} labels for {n:,} rows.")
-        deviations = np.bincount(np.unique(np.asarray(groups), return_inverse=True)[1], deviations)
+        deviations = np.bincount(np.unique(np.asarray(groups), return_inverse=True)[1], deviations).astype(np.float64)
     count = len(deviations)
     if count < 2:
         return Estimate(mean, math.nan)

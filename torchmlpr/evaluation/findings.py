@@ -19,7 +19,7 @@ _OUTLYING = 4.0  # standard deviations
 
 def standardised_residuals(prediction: Prediction, y: Tensor) -> Tensor:
     """Each observation's place in its predictive distribution, as a standard normal value would have it."""
-    return torch.special.ndtri(prediction.cdf(y).double().clamp(1e-15, 1 - 1e-15))  # type: ignore[no-any-return]
+    return torch.special.ndtri(prediction.cdf(y).double().clamp(1e-15, 1 - 1e-15))
 
 
 def findings(
@@ -45,7 +45,9 @@ def findings(
         yield Note("overconfident", message, True)
     half, error = mean(np.abs(z) <= 0.674490)
     if half > 0.7 and half - 0.5 > _CLEAR * max(math.sqrt(0.25 / len(z)), error):
-        yield Note("underconfident", f"Most error bars are wider than needed: the 50% intervals hold {half:.0%} of the rows.")
+        yield Note(
+            "underconfident", f"Most error bars are wider than needed: the 50% intervals hold {half:.0%} of the rows."
+        )
 
     bias, error = mean(z)
     if abs(bias) > max(_CLEAR * error, 0.3):

@@ -99,7 +99,9 @@ def _add_off_diagonal(
 
     for position, leaf in scaled.items():
         z = features[position].detach().T[:, :, None]
-        plain, linear, square = products[position].view(len(alpha), -1, alpha.shape[1]).transpose(0, 1).split([1, len(z), len(z)])
+        plain, linear, square = (
+            products[position].view(len(alpha), -1, alpha.shape[1]).transpose(0, 1).split([1, len(z), len(z)])
+        )
         owners = torch.tensor(leaf._lengthscale_owners(), device=alpha.device)
         v[leaf.log_lengthscale].index_add_(0, owners, z.square() * plain - 2 * z * linear + square, alpha=-2)
 

@@ -59,4 +59,4 @@ def factorise(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor) -> t
 def dense_factor(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor, jitter: float) -> Tensor:
     """What `factorise` gave, but with a graph that can be differentiated any number of times."""
     matrix = kernel._cross(features, features).diagonal_scatter(diagonal + jitter * diagonal.mean())
-    return torch.linalg.cholesky(matrix).T  # type: ignore[no-any-return]
+    return torch.linalg.cholesky(matrix).T

@@ -185,6 +185,6 @@ def _compose(sign: str, *operands: Kernel | float) -> Kernel:
     from torchmlpr.kernels.dot_product import Constant
 
     if not all(isinstance(operand, Kernel | numbers.Real) for operand in operands):
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     kernels = [operand if isinstance(operand, Kernel) else Constant(variance=operand) for operand in operands]
     return Sum(kernels) if sign == "+" else Product(kernels)

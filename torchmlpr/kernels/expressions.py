@@ -77,7 +77,7 @@ def _build(name: str, positional: list[Any], named: dict[str, Any]) -> Kernel:
         if argument not in accepted:
             raise unknown(f"{name} argument", argument, accepted)
     try:
-        return build(*positional, **named)  # type: ignore[no-any-return]
+        return build(*positional, **named)
     except TypeError:
         raise InputError(f"Give the arguments of {name} by name, once each: {', '.join(accepted)}.") from None
 

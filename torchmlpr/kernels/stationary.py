@@ -39,6 +39,7 @@ class Stationary(Kernel):
 
     lengthscale = Positive()
     variance = Positive(limits=VARIANCE_LIMITS, may_be_zero=True)
+    log_lengthscale: Tensor
     _origin: Tensor
 
     def __init__(

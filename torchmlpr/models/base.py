@@ -28,21 +28,26 @@ class Model(Parametrized):
         raise NotImplementedError
 
     def loss(self) -> Tensor:
-        """What the optimiser minimises: minus the log marginal likelihood, plus a wall at each limit."""
+        """What the optimiser minimises: minus the log marginal likelihood, plus weak priors and walls at the limits."""
         return self.objective().loss
 
     def objective(self) -> Objective:
         """`loss()` with its curvature, for `Newton`."""
         inner, stiffness = self._objective(), self._wall_stiffness()
-        excess = {id(slot.parameter): slot.excess() for slot in slots(self) if slot.parameter.requires_grad}
-        loss = inner.loss + 0.5 * stiffness * sum(each.square().sum() for each in excess.values())
+        terms = {id(slot.parameter): slot.penalty(stiffness) for slot in slots(self) if slot.parameter.requires_grad}
+        loss = inner.loss + sum(penalty for penalty, _ in terms.values())
 
         def curvature(parameters: Sequence[Tensor]) -> Tensor:
             assert inner.curvature is not None
-            outside = torch.cat([(excess.get(id(p), torch.zeros_like(p)) != 0).reshape(-1) for p in parameters])
-            return inner.curvature(parameters) + stiffness * torch.diag(outside)
+            own = [terms[id(p)][1] if id(p) in terms else torch.zeros_like(p) for p in parameters]
+            return inner.curvature(parameters) + torch.cat([each.reshape(-1) for each in own]).diag()
 
         return Objective(loss, inner.curvature and curvature)
+
+    def _penalty(self) -> float:
+        """What `loss()` adds to minus the log marginal likelihood."""
+        free = [slot for slot in slots(self) if slot.parameter.requires_grad]
+        return sum(slot.penalty(self._wall_stiffness())[0].item() for slot in free)
 
     def _objective(self) -> Objective:
         return Objective(-self.log_marginal_likelihood())
@@ -77,7 +82,9 @@ class Model(Parametrized):
                 f"{result.optimizer} on {result.device}: {result.stop_reason.replace('_', ' ')} after "
                 f"{counted(result.steps, 'step')} in {counted(result.runs, 'run')}, {result.seconds:.2f} s"
             )
-        lines += [f"{'Warning' if note.worrying else 'Note'}: {note.message}" for note in result.notes] if result else []
+        lines += (
+            [f"{'Warning' if note.worrying else 'Note'}: {note.message}" for note in result.notes] if result else []
+        )
         return "\n".join(lines)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -14,6 +14,7 @@ from torchmlpr.kernels.distance import squared_distances
 
 _SURPRISING = 4.0  # standard errors, so that chance alone rarely triggers a second attempt
 _FEWEST_VALUES = 20
+_NEGLIGIBLE = 1e-3  # as a share of the target's variation: residuals this small are an interpolation's
 _MOST_NEIGHBOUR_QUERIES = 1024
 _SPACINGS = 4.0  # a second attempt starts with lengthscales of this many gaps between neighbours
 
@@ -23,7 +24,9 @@ def limit_notes(model: nn.Module) -> Iterator[Note]:
         for name, excess in zip(slot.entries, slot.excess().reshape(-1).tolist(), strict=True):
             if excess:
                 meaning, worrying = _meaning_of_limit(slot, high=excess > 0)
-                yield Note("at_limit", f"{name} is at its {'upper' if excess > 0 else 'lower'} limit: {meaning}", worrying)
+                yield Note(
+                    "at_limit", f"{name} is at its {'upper' if excess > 0 else 'lower'} limit: {meaning}", worrying
+                )
 
 
 def _meaning_of_limit(slot: Slot, *, high: bool) -> tuple[str, bool]:
@@ -67,7 +70,8 @@ def missed_scales(posterior: Posterior) -> Tensor | None:
     """
     problem = posterior.problem
     x, residual = problem.x, posterior.weights[:, 0]  # the weights are the residuals over their noise
-    if len(x) < _FEWEST_VALUES or not residual.any():
+    unexplained = (problem.noise[:, 0] * residual * problem.scale[0]).norm()
+    if len(x) < _FEWEST_VALUES or unexplained <= _NEGLIGIBLE * problem.residual[:, 0].norm():
         return None
     numeric = x.new_tensor(problem.columns.levels) == 0
     shrink = x.new_ones(x.shape[1])

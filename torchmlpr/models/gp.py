@@ -33,6 +33,9 @@ from torchmlpr.training.trainer import resolve_device
 _INFERENCE: dict[str, Inference] = {"auto": Exact(), "exact": Exact()}
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
 _NOISE_SHARE = 0.1  # of the target's variance, at the start
+# Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
+# the prior p(log σ) ∝ σ, levelled off above the starting value.
+_NOISE_LIFT = 0.5
 _NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many digits
 
 
@@ -58,8 +61,9 @@ class GPRegressor(Regressor):
     Several outputs share the kernel and the noise, which output j has times `output_scale[j]` squared.
     """
 
-    noise_variance = Positive(limits=_NOISE_LIMITS, may_be_zero=True)
+    noise_variance = Positive(limits=_NOISE_LIMITS, may_be_zero=True, lift=_NOISE_LIFT)
     output_scale = Positive()
+    log_noise_variance: Tensor
     kernel: Kernel
     mean: ZeroMean
 
@@ -90,7 +94,9 @@ class GPRegressor(Regressor):
             getattr(self, name).to(self._x)
             self._start(reset=False)
 
-    def fit(self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
+    def fit(
+        self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
+    ) -> Self:
         """Learn the hyperparameters by maximising the marginal likelihood, and condition on the data.
 
         `y_variance` is each row's known variance, which adds to the learned noise. The fit starts from the
@@ -98,11 +104,13 @@ class GPRegressor(Regressor):
         """
         trainer = Trainer() if trainer is None else trainer
         data = self._read(x, y, y_variance, keep_columns=warm_start)
-        repeats, learns_noise = Repeats(data), self.get_parameter("log_noise_variance").requires_grad
+        repeats, learns_noise = Repeats(data), self.log_noise_variance.requires_grad
         doubtful = self.repeats == "auto" and learns_noise and repeats.look_like_copies()
         with self._all_or_nothing():
             self.to(resolve_device(trainer.device, self))
-            self._adopt(repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start)
+            self._adopt(
+                repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start
+            )
             self.fit_result, self._may_start_again = None, not warm_start
             try:
                 result = trainer.fit(self)
@@ -128,7 +136,7 @@ class GPRegressor(Regressor):
         with self._all_or_nothing():
             self._adopt(repeats.distinct if self.repeats == "drop" else data, device_of(x), reset=False)
             notes += self._solved(quiet=True).posterior.notes
-        self.fit_result = FitResult(-self._likelihood(), device=str(self._x.device), notes=notes)
+        self.fit_result = FitResult(self._penalty() - self._likelihood(), device=str(self._x.device), notes=notes)
         warn_of(self.fit_result.notes)
         return self
 
@@ -146,7 +154,9 @@ class GPRegressor(Regressor):
                 self._solved(extending=before if torch.equal(data.x[: len(before.weights)], before.problem.x) else None)
         return self
 
-    def predict(self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False) -> Prediction:
+    def predict(
+        self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
+    ) -> Prediction:
         """The distribution of a new observation at each row of x, with `y_variance` added to its noise.
 
         `latent=True` gives f with its mean instead, before noise and any target transform. Gradients reach x
@@ -202,6 +212,8 @@ class GPRegressor(Regressor):
         return self._observations(solved.mean(self._x) + scale * mean, scale.square() * variance, self._home)
 
     def log_marginal_likelihood(self) -> Tensor:
+        if not torch.is_grad_enabled() and (cached := self._cache.get(self)):
+            return cached.posterior.log_density + self._log_jacobian()
         objective, notes = _INFERENCE[self.inference].objective(self._problem(self.kernel, self.mean))
         self._note(notes)
         warn_of(notes)
@@ -298,7 +310,9 @@ class GPRegressor(Regressor):
         noise = self.noise_variance + (known / scale.square() if known.any() else known[:, :1])
         return Problem(kernel, columns, self._x, y - mean(self._x), scale, noise)
 
-    def _solved(self, *, differentiable: bool = False, extending: Posterior | None = None, quiet: bool = False) -> _Solved:
+    def _solved(
+        self, *, differentiable: bool = False, extending: Posterior | None = None, quiet: bool = False
+    ) -> _Solved:
         if not differentiable and (cached := self._cache.get(self)):
             return cached
         # What is cached must serve later calls, whichever mode they are made in.
@@ -334,7 +348,9 @@ class GPRegressor(Regressor):
         if self.columns is not None:
             targets = ", ".join(f"log({name})" if self._is_log else name for name in self.targets)
             dates = " (dates count in days)" * any(column.kind == "date" for column in self.columns)
-            lines.append(f"{targets} from {counted(len(self.columns), 'column')}{dates}, {counted(len(self._x), 'row')}")
+            lines.append(
+                f"{targets} from {counted(len(self.columns), 'column')}{dates}, {counted(len(self._x), 'row')}"
+            )
             lines.append(f"Log marginal likelihood {self._likelihood():.3f}")
         return lines
 

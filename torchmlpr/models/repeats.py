@@ -29,7 +29,7 @@ class Repeats:
 
     def __init__(self, data: Observations) -> None:
         self._data, self._first = data, _groups(torch.cat([data.x, data.y, data.y_variance], dim=1))[1]
-        self.count = len(data.x) - len(self._first)
+        self._total, self.count = len(data.x), len(data.x) - len(self._first)
         self.distinct = data.take(self._first) if self.count else data
 
     def look_like_copies(self) -> bool:
@@ -41,7 +41,7 @@ class Repeats:
         return bool((targets[repeated] == 1).double().mean() > _SUSPECT_SHARE)
 
     def notes(self, outcome: Literal["kept", "dropped", "collapsed"]) -> tuple[Note, ...]:
-        found = f"{counted(self.count, 'row')} of {len(self._data.x):,} repeated an earlier one in both x and y"
+        found = f"{counted(self.count, 'row')} of {self._total:,} repeated an earlier one in both x and y"
         return (Note("repeats", f"{found}; {_OUTCOMES[outcome]}", outcome == "collapsed"),) if self.count else ()
 
 

@@ -40,7 +40,9 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "structure": _describe(model, "", {}),
         "state": state,
     }
-    copies = {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    copies = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
+    }
     write_atomically(Path(path).expanduser(), safetensors.torch.save(copies, {_KEY: json.dumps(description)}))
 
 

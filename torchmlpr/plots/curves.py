@@ -74,7 +74,9 @@ def effects(model: GPRegressor, *, output: int = 0) -> Figure:
         inputs = typical.repeat(len(grid), 1)
         inputs[:, position] = grid
         latent = _of_output(model.predict(columns.decode(inputs), latent=True), output)
-        curves = [values.exp() if model.target_transform else values for values in (latent.mean, *latent.interval(0.95))]
+        curves = [
+            values.exp() if model.target_transform else values for values in (latent.mean, *latent.interval(0.95))
+        ]
         axes.sharey(all_axes[0])
         _band(axes, columns[position], grid, *curves, ticks=4)
         if columns[position].kind != "category":

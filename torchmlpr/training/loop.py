@@ -53,7 +53,9 @@ class Fit:
         self.failures: list[str] = []
         self.state = TrainingState(model, max_steps=0)
         on_terminal = sys.stderr is not None and sys.stderr.isatty()
-        self.callbacks = trainer.callbacks + [Progress()] * (on_terminal if trainer.progress is None else trainer.progress)
+        self.callbacks = trainer.callbacks + [Progress()] * (
+            on_terminal if trainer.progress is None else trainer.progress
+        )
 
     def run(self) -> FitResult:
         if not self.parameters:
@@ -90,7 +92,8 @@ class Fit:
     def _all_runs(self, patience: int) -> StopReason:
         """Why the run that found the best loss ended."""
         reason: StopReason = "failed"
-        for self.state.run, _ in enumerate(self._starts()):
+        for run, _ in enumerate(self._starts()):
+            self.state.run = run
             ending = self._one_run(patience)
             if self.state.stop:
                 return "callback"
@@ -107,7 +110,9 @@ class Fit:
                     yield
                 self.best.restore()
         generator = torch.Generator().manual_seed(self.trainer.seed)
-        spreads = {id(s.parameter): s.declared.restart_spread for s in slots(self.model) if isinstance(s.declared, Positive)}
+        spreads = {
+            id(s.parameter): s.declared.restart_spread for s in slots(self.model) if isinstance(s.declared, Positive)
+        }
         for _ in range(self.trainer.restarts):
             self.first.restore()
             for parameter in self.parameters:
@@ -123,7 +128,7 @@ class Fit:
             evaluations = len(self.losses)
             try:
                 self.state.loss = self._step(optimizer)
-            except (NumericalError, torch.linalg.LinAlgError) as error:  # type: ignore[attr-defined]
+            except (NumericalError, torch.linalg.LinAlgError) as error:
                 self.failures.append(str(error))
                 failures += 1
                 if failures > _MOST_FAILURES or not math.isfinite(self.best_of_run.loss):
@@ -204,7 +209,7 @@ class Fit:
     def _notes(self, result: FitResult) -> Iterator[Note]:
         kept = "The best parameters so far are kept."
         early = {
-            "max_steps": f"The fit used all {counted(self.state.max_steps, 'step')} without converging. Raise max_steps.",
+            "max_steps": f"The fit did not converge in {counted(self.state.max_steps, 'step')}. Raise max_steps.",
             "interrupted": f"The fit was interrupted after {counted(result.steps, 'step')}. {kept}",
             "failed": f"The fit stopped after its steps kept failing. {kept} Try restarts, or a smaller lr.",
             "callback": f"A callback stopped the fit after {counted(result.steps, 'step')}. {kept}",

@@ -122,7 +122,7 @@ class Newton(Optimizer):
             columns.append((gradient - point.gradient) / nudge[index])  # type: ignore[operator]
         hessian = torch.stack(columns).nan_to_num()
         values, vectors = torch.linalg.eigh((hessian + hessian.T) / 2)
-        return vectors * values.abs() @ vectors.T  # type: ignore[no-any-return]
+        return vectors * values.abs() @ vectors.T
 
     def _evaluate(self, closure: Closure) -> _Point:
         earlier = [parameter.grad for parameter in self._free()]
@@ -184,4 +184,4 @@ def _damped_step(gradient: Tensor, curvature: Tensor, radius: float) -> Tensor:
     enough = max(float(gradient.norm()) / radius, 1e-300)
     dampings = enough * torch.logspace(-10, 0, 201, dtype=torch.float64) + 1e-14 * values[-1].abs()
     steps = -(vectors.T @ gradient / (values.clamp_min(0) + dampings[:, None])) @ vectors.T
-    return steps[int((steps.abs().amax(dim=1) <= radius * (1 + 1e-9)).int().argmax())]  # type: ignore[no-any-return]
+    return steps[int((steps.abs().amax(dim=1) <= radius * (1 + 1e-9)).int().argmax())]

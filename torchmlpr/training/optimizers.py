@@ -44,7 +44,7 @@ def by_name(name: str) -> Callable[..., Optimizer]:
     }
     if name.lower() not in known:
         raise unknown("optimizer", name, ["auto", *known])
-    return known[name.lower()]  # type: ignore[no-any-return]
+    return known[name.lower()]
 
 
 def build(choice: OptimizerChoice, model: nn.Module, parameters: Sequence[Tensor], lr: float | None) -> Optimizer:

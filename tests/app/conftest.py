@@ -1,0 +1,39 @@
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from torchmlpr.app import cli
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys, table):
+    """Runs `torchmlpr ...` in a folder that holds table.csv."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+    table.to_csv("table.csv", index=False)
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["torchmlpr", *arguments])
+        try:
+            cli.main()
+        except SystemExit as exit_:
+            return Outcome(exit_.code or 0, *capsys.readouterr())
+        return Outcome(0, *capsys.readouterr())
+
+    return command
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a small run's time."""
+    monkeypatch.setattr("torchmlpr.app.report._figures", lambda *_: [])
+    monkeypatch.setattr("torchmlpr.callbacks.tensorboard._picture", lambda _: np.zeros((1, 1, 3)))
