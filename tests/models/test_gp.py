@@ -141,6 +141,12 @@ def test_no_cache_outlives_a_change(change, wave):
     assert_close(model.predict(wave[0]).mean, copy.deepcopy(model).eval().predict(wave[0]).mean)
 
 
+def test_predicting_reuses_the_fits_own_factorisation(wave, monkeypatch):
+    model = GPRegressor().fit(*wave)
+    monkeypatch.setattr("torchmlpr.inference.tiles.guarded_cholesky", None)
+    assert model.eval().predict([2.0]).mean.item() == pytest.approx(math.sin(2), abs=0.1)
+
+
 def test_a_row_is_predicted_alike_alone_and_in_a_batch(wave):
     model, x = GPRegressor().fit(*wave), np.linspace(0, 10, 10_000)
     assert_close(model.predict(x)[-1:].variance, model.predict(x[-1:]).variance)
@@ -255,13 +261,13 @@ class TestHardData:
 
     def test_copies_are_dropped_only_where_they_collapse_the_noise(self, rng):
         x = rng.standard_normal((120, 6))
-        y, rows = x[:, 0] + 0.5 * rng.standard_normal(120), np.r_[:120, :40]
+        y, rows = np.sin(x).sum(1) + 0.5 * rng.standard_normal(120), np.r_[:120, :40]
         with pytest.warns(FitWarning, match="40 rows of 160"):
             dropped = GPRegressor().fit(x[rows], y[rows])
         assert dropped.hyperparameters() == pytest.approx(GPRegressor().fit(x, y).hyperparameters())
         assert len(GPRegressor().condition(x[rows], y[rows]).y) == 160
         assert len(GPRegressor(repeats="drop").condition(x[rows], y[rows]).y) == 120
-        harmless = GPRegressor().fit(x[rows[:122], 0], y[rows[:122]])
+        harmless = GPRegressor().fit(x[rows[:122], 0], (y + 3 * x[:, 0])[rows[:122]])
         assert (len(harmless.y), kinds(harmless)) == (122, ["repeats"])
 
     @pytest.mark.parametrize(

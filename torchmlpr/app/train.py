@@ -98,7 +98,8 @@ def _rows(inputs: Inputs, rows: Rows, training: Rows | None = None) -> dict[str,
     """The arguments of `fit` for these rows, with empty cells filled from the training rows alone."""
     x = fill_gaps(inputs.x.iloc[rows], inputs.x.iloc[rows if training is None else training])
     known = None if inputs.y_variance is None else inputs.y_variance.iloc[rows]
-    return {"x": x, "y": inputs.y.iloc[rows], "y_variance": known}
+    y = inputs.y.iloc[rows, 0] if inputs.y.shape[1] == 1 else inputs.y.iloc[rows]
+    return {"x": x, "y": y, "y_variance": known}
 
 
 def _refit(model: GPRegressor, everything: dict[str, Any], trainer: Trainer) -> None:
@@ -123,7 +124,7 @@ def _checks(
     prediction = model.predict(held_out["x"], y_variance=held_out["y_variance"])
     heading = f"Validation on {counted(len(split.held_out), 'held-out row')}, {how}, ± one standard error:"
     dependence = {"groups": split.groups, "ordered": split.ordered}
-    return check(name, prediction, baseline.predict(held_out["x"]), held_out["y"], **dependence), heading
+    return check(name, prediction, baseline.predict(held_out["x"]), pd.DataFrame(held_out["y"]), **dependence), heading
 
 
 def _notes(checks: list[Check]) -> list[Note]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core.checks import as_tensor, one_of
 from torchmlpr.core.errors import InputError, Note, counted
-from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.data.cells import kind_of
 from torchmlpr.evaluation import Estimate, score, splits
 from torchmlpr.evaluation.findings import findings
@@ -67,7 +67,7 @@ def check(name: str, prediction: Prediction, baseline: Prediction, y: pd.DataFra
     """A `Check` for each column of y."""
     checks = []
     for output, (target, values) in enumerate(y.items()):
-        ours, theirs, observed = prediction[:, output], baseline[:, output], as_tensor(values, "y")
+        ours, theirs, observed = of_output(prediction, output), of_output(baseline, output), as_tensor(values, "y")
         scores = {name: score(ours, observed, **dependence), "mean baseline": score(theirs, observed, **dependence)}
         checks.append(Check(str(target), ours, observed, scores, tuple(findings(ours, theirs, observed, **dependence))))
     return checks

@@ -12,6 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from torchmlpr import plots
 from torchmlpr.core.errors import FitWarning
+from torchmlpr.core.prediction import of_output
 from torchmlpr.models import GPRegressor, Model
 from torchmlpr.training import Callback, TrainingState
 
@@ -89,8 +90,7 @@ def _picture(model: GPRegressor) -> Any:
     if model.columns is not None and len(model.columns) == 1:
         figure = plots.fit(model)
     else:
-        loo, y = model.loo(), model.y
-        loo, y = (loo, y) if y.ndim == 1 else (loo[:, 0], y[:, 0])
+        loo, y = of_output(model.loo(), 0), model._y[:, 0]
         figure = plots.predicted_against_observed(loo, y, name=f"{model.targets[0]} (leave-one-out)")
     canvas = FigureCanvasAgg(figure)
     canvas.draw()

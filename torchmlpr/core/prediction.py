@@ -78,6 +78,11 @@ class Prediction(Distribution):
         return f"Prediction(mean={self.mean}, stddev={self.stddev})"
 
 
+def of_output(prediction: Prediction, output: int) -> Prediction:
+    """One output's predictions as (n,), whether they came as (n,) or (n, p)."""
+    return prediction if len(prediction.batch_shape) == 1 else prediction[:, output]
+
+
 def standard_normal(shape: Any, like: Tensor, generator: torch.Generator | None) -> Tensor:
     """Standard normal draws on the device of `like`, from a generator that may be on another."""
     device = like.device if generator is None else generator.device

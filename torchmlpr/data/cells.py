@@ -135,7 +135,7 @@ def _dates(text: pd.Series, spelling: Spelling) -> pd.Series:
         if (first > 12).any() == (second > 12).any():
             unclear = text[first.notna() & (first != second)]
             raise InputError(
-                f'Column "{text.name}", row {unclear.index[0]}: "{unclear.iloc[0]}" may have the day or the month first. '
+                f'Column "{text.name}", row {unclear.index[0]}: "{unclear.iloc[0]}" may be day or month first. '
                 "Say which with data.dayfirst=true or false (in a DataFrame: convert it with pandas.to_datetime)."
             )
         spelling.dayfirst = bool((first > 12).any())

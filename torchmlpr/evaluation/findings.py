@@ -55,7 +55,7 @@ def findings(
         message = f"The predictions run {side}, by {abs(bias):.1f} of their standard deviations on average."
         yield Note("biased", message, True)
 
-    if (outliers := int((np.abs(z) > _OUTLYING).sum())) > 0.002 * len(z):
+    if (outliers := int((np.abs(z - np.median(z)) > _OUTLYING).sum())) > 0.002 * len(z) and not ordered:
         message = (
             f"{outliers:,} of {len(z):,} rows missed by more than {_OUTLYING:g} standard deviations, which normal "
             "noise almost never does. Look for wrong entries, or a cause that no column records."

@@ -9,6 +9,8 @@ from torchmlpr.core.parameters import Parametrized
 
 Value = TypeVar("Value")
 
+_INERT = ("training", "fit_result")  # in our own modules these change no result
+
 
 class Cache(Generic[Value]):
     """Holds one value, with a copy of everything in the module that it may depend on.
@@ -47,7 +49,7 @@ def _contents(root: nn.Module) -> tuple[list[Any], list[Tensor]]:
             if isinstance(value, Tensor):
                 settings.append((name, value.dtype, value.device))
                 tensors.append(value)
-            elif name == "training" and isinstance(module, Parametrized | nn.ModuleList):
+            elif isinstance(module, Parametrized | nn.ModuleList) and (name in _INERT or name.startswith("_")):
                 continue
             elif isinstance(value, int | float | str | tuple | list | None):
                 settings.append((name, repr(value)))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.prediction import of_output
 from torchmlpr.data.columns import Column, Columns
 from torchmlpr.models.gp import GPRegressor
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, concise_dates, dot_size, literal, panels, wrapped
@@ -30,23 +30,26 @@ def fit(model: GPRegressor, *, held_out: tuple[Any, Any] | None = None, output: 
         size = dot_size(len(model._x))
         axes.scatter(_positions(columns[0], x[:, 0]), array(y[:, output]), size, colour, linewidths=0, label=label)
     grid = _grid(columns[0], torch.cat([x[:, 0].double() for x, *_ in rows]), _CURVE_POINTS)
-    prediction = _of_output(model.predict(columns.decode(grid[:, None])), output)
+    prediction = of_output(model.predict(columns.decode(grid[:, None])), output)
     _band(axes, columns[0], grid, prediction.mean, *prediction.interval(0.95), ticks=10)
     axes.set_ylabel(literal(model.targets[output], 45))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, markerscale=(20 / size) ** 0.5)
     return figure
 
 
 def components(model: GPRegressor, *, output: int = 0) -> Figure:
-    """For one input: what each term of the kernel's sum adds to the mean, with its 95% band."""
+    """For one input: what each term of the kernel's sum adds to the mean.
+
+    There are no bands: terms can trade a constant freely, and that uncertainty would hide their shapes.
+    """
     columns = _one_input(model)
     grid = _grid(columns[0], model._x[:, 0].cpu(), _CURVE_POINTS)
     terms = model.components(columns.decode(grid[:, None]))
     figure, all_axes = panels(len(terms), size=(9, 2.2))
     target = model.targets[output] if model.target_transform is None else f"log {model.targets[output]}"
     for axes, (name, term) in zip(all_axes, terms.items(), strict=True):
-        part = _of_output(term, output)
-        _band(axes, columns[0], grid, part.mean, *part.interval(0.95), ticks=10)
+        mean = of_output(term, output).mean
+        _band(axes, columns[0], grid, mean, mean, mean, ticks=10)
         axes.set_title(literal(name, 90), loc="left", fontsize="medium")
         axes.set_ylabel(wrapped(target, 20))
     return figure
@@ -73,7 +76,7 @@ def effects(model: GPRegressor, *, output: int = 0) -> Figure:
         grid = _grid(columns[position], x[:, position], 100)
         inputs = typical.repeat(len(grid), 1)
         inputs[:, position] = grid
-        latent = _of_output(model.predict(columns.decode(inputs), latent=True), output)
+        latent = of_output(model.predict(columns.decode(inputs), latent=True), output)
         curves = [
             values.exp() if model.target_transform else values for values in (latent.mean, *latent.interval(0.95))
         ]
@@ -93,17 +96,13 @@ def _one_input(model: GPRegressor) -> Columns:
     return columns
 
 
-def _of_output(prediction: Prediction, output: int) -> Prediction:
-    return prediction if len(prediction.batch_shape) == 1 else prediction[:, output]
-
-
 def _sensitivities(model: GPRegressor, output: int) -> Any:
     columns, generator = model._require_data(), torch.Generator().manual_seed(0)
     x = model._x.cpu()[torch.randperm(len(model._x), generator=generator)[:_SHUFFLED_ROWS]]
     variants = x.repeat(len(columns) + 1, 1, 1)
     for position in range(len(columns)):
         variants[position + 1, :, position] = x[:, position].roll(1)
-    means = _of_output(model.predict(columns.decode(variants.flatten(0, 1))), output).mean.view(-1, len(x))
+    means = of_output(model.predict(columns.decode(variants.flatten(0, 1))), output).mean.view(-1, len(x))
     return array((means[1:] - means[0]).square().mean(1).sqrt())
 
 
