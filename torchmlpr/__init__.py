@@ -4,14 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchmlpr import callbacks, data, evaluation, kernels, plots
+    from torchmlpr import callbacks, data, evaluation, kernels, models, plots
     from torchmlpr.core import FitWarning, Gaussian, InputError, NumericalError, Prediction, fixed
-    from torchmlpr.models import GPRegressor, load
+    from torchmlpr.models import BayesLinear, GPRegressor, load
     from torchmlpr.training import Callback, FitResult, Newton, Trainer
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BayesLinear",
     "Callback",
     "FitResult",
     "FitWarning",
@@ -28,6 +29,7 @@ __all__ = [
     "fixed",
     "kernels",
     "load",
+    "models",
     "plots",
 ]
 

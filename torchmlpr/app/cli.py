@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from torchmlpr import __version__
 
-COMMANDS = ("train", "predict")
+COMMANDS = ("train", "predict", "compare", "test", "study")
 INTERRUPTED = 130  # the status with which shells report Ctrl-C
 
 _USAGE = """\
@@ -21,12 +21,17 @@ usage: torchmlpr COMMAND [key=value ...]
 commands:
   train     fit a model to a table, score it, and write a run folder with a report
   predict   predict each row of a table with a fitted model
+  compare   say which of several models predicts a table best, if the data can tell
+  test      score a run on the rows that split.test sealed
+  study     run a worked study of one idea
 
 examples:
   torchmlpr train experiment=co2
   torchmlpr train data.path=beams.csv data.target=strength
   torchmlpr train -m data=diabetes model.kernel=rbf,matern,linear
   torchmlpr predict run=runs/FOLDER data.path=new.csv
+  torchmlpr compare data.path=beams.csv data.target=strength models=[linear,gp]
+  torchmlpr study study=linear-posterior
 
 `torchmlpr COMMAND --help` lists a command's settings."""
 

@@ -14,6 +14,7 @@ from torchmlpr.data import tables
 from torchmlpr.data.builtin import load_dataset
 from torchmlpr.data.cells import Spelling, kind_of
 from torchmlpr.data.columns import Kind
+from torchmlpr.data.gaps import count_gaps
 
 Settings = Mapping[str, Any]
 
@@ -134,20 +135,6 @@ def require_usable(table: pd.DataFrame, complete: list[str]) -> None:
             raise InputError(f'Column "{name}", row {values.index[values.isna()][0]} is empty, but needs a value.')
 
 
-def _gaps(x: pd.DataFrame) -> dict[str, int]:
-    """How many cells need filling in each column. In a category an empty cell is a level of its own."""
-    counts = {str(name): int(values.isna().sum()) for name, values in x.items() if kind_of(values) != "category"}
-    return {name: count for name, count in counts.items() if count}
-
-
 def describe_gaps(x: pd.DataFrame) -> str:
-    gaps = ", ".join(f"{count:,} in {name}" for name, count in _gaps(x).items())
+    gaps = ", ".join(f"{count:,} in {name}" for name, count in count_gaps(x).items())
     return gaps and f"Empty cells filled with the training median, without widening the error bars: {gaps}"
-
-
-def fill_gaps(x: pd.DataFrame, training: pd.DataFrame) -> pd.DataFrame:
-    """`x` with each empty number or date replaced by its column's median in `training`."""
-    for name in _gaps(x):
-        if training[name].isna().all():
-            raise InputError(f'Column "{name}" is empty in all training rows. Leave it out with data.ignore.')
-    return x.fillna({name: training[name].median() for name in _gaps(x)})

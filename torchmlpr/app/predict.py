@@ -6,14 +6,16 @@ from pathlib import Path
 import pandas as pd
 
 from torchmlpr.app import run_folder
-from torchmlpr.app.inputs import Settings, describe_gaps, fill_gaps, read_file, require_usable
+from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usable
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import FitWarning, InputError, counted
 from torchmlpr.core.files import write_atomically
 from torchmlpr.data import tables
 from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Columns, Kind
-from torchmlpr.models import GPRegressor, load
+from torchmlpr.data.gaps import fill_gaps
+from torchmlpr.models import load
+from torchmlpr.models.regressor import Regressor
 from torchmlpr.training.trainer import resolve_device
 
 _FORMULA = r"^(?![-+]?[\d.,]*(?:[eE][-+]?\d+)?$)(?=[-+=@\t\r])"  # what a spreadsheet would run; numbers are not
@@ -27,7 +29,7 @@ def predict(config: Settings, out: Path) -> None:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {config['level']!r}.")
     if result.exists() and result.samefile(config["data"]["path"]):
         raise InputError(f'"{result}" is the input, and would be overwritten. Choose another out=.')
-    model: GPRegressor = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
+    model: Regressor = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
     columns = model._require_data()
     text, x, known = _read(config["data"], columns, *run_folder.read_reading(run if run.is_dir() else run.parent))
 

@@ -13,7 +13,8 @@ from torch.utils.tensorboard import SummaryWriter
 from torchmlpr import plots
 from torchmlpr.core.errors import FitWarning
 from torchmlpr.core.prediction import of_output
-from torchmlpr.models import GPRegressor, Model
+from torchmlpr.models import Model
+from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Callback, TrainingState
 
 
@@ -56,7 +57,7 @@ class TensorBoard(Callback):
         model, step = state.model, state.step if step is None else step
         if isinstance(model, Model):
             self._log_scalars({f"hyperparameters/{k}": value for k, value in model.hyperparameters().items()}, step)
-        if picture and self.pictures and not self._broken and isinstance(model, GPRegressor):
+        if picture and self.pictures and not self._broken and isinstance(model, Regressor) and len(model._x):
             with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
                 self._open().add_image(f"{self.prefix}fit/picture", _picture(model), step, dataformats="HWC")
 
@@ -86,7 +87,7 @@ class TensorBoard(Callback):
             self._broken = True
 
 
-def _picture(model: GPRegressor) -> Any:
+def _picture(model: Regressor) -> Any:
     if model.columns is not None and len(model.columns) == 1:
         figure = plots.fit(model)
     else:

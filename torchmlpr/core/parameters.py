@@ -257,6 +257,9 @@ class Parametrized(nn.Module):
         """The constructor's arguments that rebuild this module's structure: JSON values, modules or lists."""
         return {}
 
+    def _has_weak_priors(self) -> bool:
+        return True
+
     def _entry_names(self, name: str) -> list[str]:
         """What the entries of a hyperparameter stand for, such as columns; empty if that is not known."""
         return []
@@ -334,7 +337,7 @@ class Slot:
         """The wall at the limits plus any weak prior, in nats, and each entry's second derivative of it."""
         excess = self.excess()
         penalty, curvature = 0.5 * stiffness * excess.square(), stiffness * (excess != 0).to(excess.dtype)
-        if isinstance(self.declared, Positive) and self.declared.lift:
+        if isinstance(self.declared, Positive) and self.declared.lift and self.module._has_weak_priors():
             below = getattr(self.module, self.declared.typical).log() - self.parameter
             penalty = penalty + self.declared.lift * nn.functional.softplus(below, threshold=50)
             curvature = curvature + self.declared.lift * (below.sigmoid() * (-below).sigmoid()).detach()

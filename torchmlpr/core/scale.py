@@ -15,10 +15,15 @@ def without_outliers(values: Tensor) -> Tensor:
     return torch.where(high > low, values.clamp(low, high), values)
 
 
+def varies(variation: Tensor, size: Tensor) -> Tensor:
+    """Whether a variation is more than the rounding of numbers of this size."""
+    return variation > _ROUNDING * torch.finfo(variation.dtype).eps * size
+
+
 def is_constant(values: Tensor) -> Tensor:
     """Which columns of (n, d) vary by no more than rounding."""
     low, high = values.aminmax(dim=0)
-    return high - low <= _ROUNDING * torch.finfo(values.dtype).eps * torch.maximum(low.abs(), high.abs())
+    return ~varies(high - low, torch.maximum(low.abs(), high.abs()))
 
 
 def spread(values: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class Columns:
     def of(cls, x: Any) -> "Columns":
         """Describe the columns of a table, array, tensor or list."""
         if not _is_frame_like(x):
-            return cls.numbered((x if isinstance(x, Tensor) and x.ndim == 2 else as_matrix(x, "x")).shape[1])
+            return cls.numbered((x if getattr(x, "ndim", None) == 2 else as_matrix(x, "x")).shape[1])
         from torchmlpr.data import frames
 
         return cls(frames.describe(frames.as_frame(x)), named=hasattr(x, "columns"))

@@ -16,6 +16,7 @@ class Estimate:
 
     value: float
     standard_error: float
+    degrees_of_freedom: float = math.inf  # about how many independent values the error was measured from
 
     def __str__(self) -> str:
         """Both numbers, to the second significant digit of the error."""
@@ -27,21 +28,25 @@ class Estimate:
         return " ± ".join(f"{round(x, places):,.{max(places, 0)}f}" for x in (self.value, self.standard_error))
 
 
-def mean_of(values: NDArray[np.float64], *, groups: Any = None, ordered: bool = False) -> Estimate:
+def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estimate:
     """The mean of n values. Those in one of `groups` may be related, and so may neighbours if `ordered`."""
+    values = np.asarray(values, dtype=np.float64).ravel()
     n, mean = len(values), float(values.mean())
     if not math.isfinite(mean):
-        return Estimate(mean, math.nan)
-    deviations = values - mean
+        return Estimate(mean, math.nan, 0)
+    deviations, sizes = values - mean, np.ones(n)
     if groups is not None:
         if len(groups) != n:
             raise InputError(f"groups has {len(groups):,} labels for {n:,} rows.")
-        deviations = np.bincount(np.unique(np.asarray(groups), return_inverse=True)[1], deviations).astype(np.float64)
-    count = len(deviations)
-    if count < 2:
-        return Estimate(mean, math.nan)
-    inflation = _correlation_time(deviations) if ordered and groups is None else 1.0
-    return Estimate(mean, math.sqrt(inflation * count / (count - 1) * float(deviations @ deviations)) / n)
+        _, first, label = np.unique(np.asarray(groups), return_index=True, return_inverse=True)
+        deviations, sizes = (np.bincount(label, weights)[np.argsort(first)] for weights in (deviations, sizes))
+    if len(deviations) < 2:
+        return Estimate(mean, math.nan, 0)
+    # A group pulls the mean towards itself, the more the larger it is, and so hides part of its own deviation.
+    variance = float(np.sum(deviations**2 / (1 - sizes / n))) / n**2
+    inflation = _correlation_time(deviations) if ordered else 1.0
+    independent = n**2 / float(sizes @ sizes) / (2 * inflation - 1)
+    return Estimate(mean, math.sqrt(inflation * variance), max(independent - 1, 1))
 
 
 def _correlation_time(deviations: NDArray[np.float64]) -> float:

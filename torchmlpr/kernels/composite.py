@@ -107,6 +107,13 @@ class Product(Composite):
             factor._start(replace(start, variance=1.0, hold_variance=True) if index else start)
 
 
+def run_network(network: nn.Module, x: Tensor) -> Tensor:
+    """A user's features as (n, m) in the dtype of x, computed in the network's own."""
+    dtype = next((weight.dtype for weight in network.parameters()), x.dtype)
+    features = network(x.to(dtype)).to(x.dtype)
+    return features[:, None] if features.ndim == 1 else features.flatten(1)
+
+
 class Deep(Kernel):
     """kernel(network(x), network(x')): a kernel, by default an RBF, over the features of any `nn.Module`.
 
@@ -125,10 +132,7 @@ class Deep(Kernel):
         return self.kernel._leaves()
 
     def _features(self, x: Tensor, levels: list[int]) -> Tensor:
-        inputs = expand_categories(x, levels, spare=False)[0]
-        dtype = next((weight.dtype for weight in self.network.parameters()), x.dtype)
-        features = self.network(inputs.to(dtype)).to(x.dtype)
-        return features[:, None] if features.ndim == 1 else features.flatten(1)
+        return run_network(self.network, expand_categories(x, levels, spare=False)[0])
 
     def _embed(self, x: Tensor, columns: Columns) -> list[Tensor]:
         # The network's width is set, so it goes on reading the levels that it first met.

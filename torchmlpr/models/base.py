@@ -44,6 +44,10 @@ class Model(Parametrized):
 
         return Objective(loss, inner.curvature and curvature)
 
+    @torch.no_grad()
+    def _likelihood(self) -> float:
+        return self.log_marginal_likelihood().item()
+
     def _penalty(self) -> float:
         """What `loss()` adds to minus the log marginal likelihood."""
         free = [slot for slot in slots(self) if slot.parameter.requires_grad]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.errors import InputError, counted, warn_of
+from torchmlpr.core.errors import InputError, Note, counted, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive, slots
@@ -25,7 +25,7 @@ from torchmlpr.models import diagnosis
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.means import ZeroMean, make_mean
 from torchmlpr.models.observations import Observations, read_variance
-from torchmlpr.models.regressor import Regressor
+from torchmlpr.models.regressor import NOISE_LIFT, Regressor
 from torchmlpr.models.repeats import NoiseWatch, Repeats
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import resolve_device
@@ -33,9 +33,6 @@ from torchmlpr.training.trainer import resolve_device
 _INFERENCE: dict[str, Inference] = {"auto": Exact(), "exact": Exact()}
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
 _NOISE_SHARE = 0.1  # of the target's variance, at the start
-# Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
-# the prior p(log σ) ∝ σ, levelled off above the starting value.
-_NOISE_LIFT = 0.5
 _NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many digits
 
 
@@ -61,7 +58,7 @@ class GPRegressor(Regressor):
     Several outputs share the kernel and the noise, which output j has times `output_scale[j]` squared.
     """
 
-    noise_variance = Positive(limits=_NOISE_LIMITS, may_be_zero=True, lift=_NOISE_LIFT)
+    noise_variance = Positive(limits=_NOISE_LIMITS, may_be_zero=True, lift=NOISE_LIFT)
     output_scale = Positive()
     log_noise_variance: Tensor
     kernel: Kernel
@@ -214,26 +211,24 @@ class GPRegressor(Regressor):
     def log_marginal_likelihood(self) -> Tensor:
         if not torch.is_grad_enabled() and (cached := self._cache.get(self)):
             return cached.posterior.log_density + self._log_jacobian()
-        objective, notes = _INFERENCE[self.inference].objective(self._problem(self.kernel, self.mean))
+        objective, notes = self._evaluate()
         self._note(notes)
         warn_of(notes)
-        return self._log_jacobian() - objective.loss
+        return -objective.loss
 
     def _objective(self) -> Objective:
+        return self._evaluate()[0]
+
+    def _evaluate(self) -> tuple[Objective, tuple[Note, ...]]:
         self._cache.clear()  # training is about to outdate it, and it is as large as the loss's own buffer
-        objective, _ = _INFERENCE[self.inference].objective(self._problem(self.kernel, self.mean))
-        return replace(objective, loss=objective.loss - self._log_jacobian())
+        objective, notes = _INFERENCE[self.inference].objective(self._problem(self.kernel, self.mean))
+        return replace(objective, loss=objective.loss - self._log_jacobian()), notes
 
     def _likelihood(self) -> float:
-        """The log marginal likelihood as a number, from the factorisation that predictions use."""
         return float(self._solved().posterior.log_density + self._log_jacobian())
 
     def _wall_stiffness(self) -> float:
         return float(self._y.numel())
-
-    @property
-    def _is_log(self) -> bool:
-        return self.target_transform == "log"
 
     def _modelled(self) -> tuple[Tensor, Tensor]:
         """The targets and their known variances after the transform, the variances to first order."""
@@ -243,14 +238,6 @@ class GPRegressor(Regressor):
 
     def _log_jacobian(self) -> Tensor | float:
         return -self._y.log().sum() if self._is_log else 0.0
-
-    def _read(self, x: Any, y: Any, y_variance: Any, *, keep_columns: bool) -> Observations:
-        known = self.columns if keep_columns else None
-        columns = known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
-        data = Observations.read(columns, x, y, y_variance, positive=self._is_log)
-        if not len(data.x):
-            raise InputError("x has no rows.")
-        return data
 
     def _adopt(self, data: Observations, home: torch.device, *, reset: bool) -> None:
         groups = len(data.targets) if data.y_variance.any() else 1
@@ -335,7 +322,9 @@ class GPRegressor(Regressor):
         return LogNormalPrediction(normal) if self._is_log else normal
 
     def _joint(self, mean: Tensor, scale: Tensor, covariance: Tensor, device: torch.device) -> Gaussian:
-        return ColumnGaussian(self._like_y(mean, device), (scale.square()[:, None, None] * covariance).to(device))
+        return ColumnGaussian(
+            self._like_y(mean, device), covariances=(scale.square()[:, None, None] * covariance).to(device)
+        )
 
     def _shows(self, path: str) -> bool:
         return path != "output_scale" or len(self.targets) > 1

@@ -40,7 +40,7 @@ class Observations:
         known = read_variance(y_variance, *outputs.shape).to(inputs.device)
         return cls(columns, inputs, outputs, known, targets, values.ndim == 1)
 
-    def take(self, rows: Tensor) -> "Observations":
+    def take(self, rows: Tensor | slice) -> "Observations":
         return replace(self, x=self.x[rows], y=self.y[rows], y_variance=self.y_variance[rows])
 
     def followed_by(self, more: "Observations") -> "Observations":

@@ -1,14 +1,20 @@
 """A model of y given x, which keeps its training rows and their columns."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.data.columns import Columns
 from torchmlpr.models.base import Model
 from torchmlpr.models.observations import Observations
+from torchmlpr.training import Trainer
+
+# Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
+# the prior p(log σ) ∝ σ, levelled off above the starting value.
+NOISE_LIFT = 0.5
 
 
 class Regressor(Model):
@@ -17,6 +23,7 @@ class Regressor(Model):
     _x: Tensor
     _y: Tensor
     _y_variance: Tensor
+    target_transform: str | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -26,22 +33,50 @@ class Regressor(Model):
         for name in ("_x", "_y", "_y_variance"):
             self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
 
+    def fit(
+        self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
+    ) -> Self:
+        raise NotImplementedError
+
+    def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
+        raise NotImplementedError
+
+    def predict(
+        self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
+    ) -> Prediction:
+        raise NotImplementedError
+
+    def loo(self) -> Prediction:
+        raise NotImplementedError
+
     @property
     def x(self) -> Any:
         """A copy of the training inputs in use, which `predict` accepts: a DataFrame or an (n, d) tensor."""
-        columns = self._require_data()
+        columns = self._require_rows()
         plain = not columns.named and all(column.kind == "number" for column in columns)
         return self._x.to(self._home, copy=True) if plain else columns.decode(self._x)
 
     @property
     def y(self) -> Tensor:
         """A copy of the training targets in use."""
-        self._require_data()
+        self._require_rows()
         return self._like_y(self._y, self._home).clone()
 
     @property
     def _data(self) -> Observations:
         return Observations(self._require_data(), self._x, self._y, self._y_variance, self.targets, self._flat)
+
+    @property
+    def _is_log(self) -> bool:
+        return self.target_transform == "log"
+
+    def _read(self, x: Any, y: Any, y_variance: Any, *, keep_columns: bool) -> Observations:
+        known = self.columns if keep_columns else None
+        columns = known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
+        data = Observations.read(columns, x, y, y_variance, positive=self._is_log)
+        if not len(data.x):
+            raise InputError("x has no rows.")
+        return data
 
     def _store(self, data: Observations, home: torch.device) -> None:
         self.columns, self.targets, self._flat, self._home = data.columns, data.targets, data.flat, home
@@ -51,6 +86,11 @@ class Regressor(Model):
         if self.columns is None:
             raise InputError(f"This {type(self).__name__} has no data yet. Call fit(x, y) or condition(x, y) first.")
         return self.columns
+
+    def _require_rows(self) -> Columns:
+        if self.columns is not None and not len(self._x):
+            raise InputError("This needs the training rows, which keep_data=False has let go.")
+        return self._require_data()
 
     def _encode(self, x: Any) -> Tensor:
         return self._require_data().encode(x).to(self._x)

@@ -18,6 +18,8 @@ from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_js
 from torchmlpr.kernels.expressions import NAMED
 from torchmlpr.models.base import Model
 from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.linear import bases
+from torchmlpr.models.linear.regression import BayesLinear
 
 FORMAT_VERSION = 1
 _KEY = "torchmlpr"
@@ -26,7 +28,16 @@ _DTYPES = {"float64": torch.float64, "float32": torch.float32}
 
 # Loading builds these classes and no others.
 _CLASSES: dict[str, type[Parametrized]] = {
-    known.__name__: known for known in (GPRegressor, kernels.Sum, kernels.Product, kernels.Deep, *NAMED.values())
+    known.__name__: known
+    for known in (
+        GPRegressor,
+        BayesLinear,
+        kernels.Sum,
+        kernels.Product,
+        kernels.Deep,
+        *NAMED.values(),
+        *bases.NAMED.values(),
+    )
 }
 
 

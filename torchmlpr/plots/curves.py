@@ -13,6 +13,7 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import of_output
 from torchmlpr.data.columns import Column, Columns
 from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.regressor import Regressor
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, concise_dates, dot_size, literal, panels, wrapped
 
 _CURVE_POINTS = 800
@@ -20,7 +21,7 @@ _SHUFFLED_ROWS = 200
 _MOST_BARS, _MOST_PANELS, _MOST_LEVELS = 25, 12, 20
 
 
-def fit(model: GPRegressor, *, held_out: tuple[Any, Any] | None = None, output: int = 0) -> Figure:
+def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: int = 0) -> Figure:
     """For one input: the training rows, the mean, and the 95% band of new observations. `held_out` is (x, y)."""
     columns, (figure, (axes,)) = _one_input(model), panels(size=(9, 4.2))
     rows = [(model._x.cpu(), model._y, DATA, "training rows")]
@@ -55,9 +56,9 @@ def components(model: GPRegressor, *, output: int = 0) -> Figure:
     return figure
 
 
-def relevance(model: GPRegressor, *, output: int = 0) -> Figure:
+def relevance(model: Regressor, *, output: int = 0) -> Figure:
     """How far the predictions move, in the target's units, when one column is shuffled among the rows."""
-    moves, names = _sensitivities(model, output), model._require_data().names
+    moves, names = _sensitivities(model, output), model._require_rows().names
     order = np.argsort(-moves, kind="stable")[:_MOST_BARS][::-1]
     figure, (axes,) = panels(size=(7, 1.0 + 0.3 * len(order)))
     axes.barh(range(len(order)), moves[order], color=MODEL, tick_label=[literal(names[i], 36) for i in order])
@@ -66,9 +67,9 @@ def relevance(model: GPRegressor, *, output: int = 0) -> Figure:
     return figure
 
 
-def effects(model: GPRegressor, *, output: int = 0) -> Figure:
+def effects(model: Regressor, *, output: int = 0) -> Figure:
     """The fitted function and its 95% band along each of the most relevant columns, the others at typical values."""
-    columns, x = model._require_data(), model._x.cpu()
+    columns, x = model._require_rows(), model._x.cpu()
     typical = torch.where(torch.tensor(columns.levels) > 0, x.mode(0).values, x.median(0).values)
     order = np.argsort(-_sensitivities(model, output), kind="stable")[:_MOST_PANELS].tolist()
     figure, all_axes = panels(len(order), across=2 if len(order) == 4 else 3, size=(3.2, 2.5))
@@ -89,15 +90,15 @@ def effects(model: GPRegressor, *, output: int = 0) -> Figure:
     return figure
 
 
-def _one_input(model: GPRegressor) -> Columns:
-    columns = model._require_data()
+def _one_input(model: Regressor) -> Columns:
+    columns = model._require_rows()
     if len(columns) != 1:
         raise InputError(f"This figure needs one input, and the model has {len(columns)}. Use effects() instead.")
     return columns
 
 
-def _sensitivities(model: GPRegressor, output: int) -> Any:
-    columns, generator = model._require_data(), torch.Generator().manual_seed(0)
+def _sensitivities(model: Regressor, output: int) -> Any:
+    columns, generator = model._require_rows(), torch.Generator().manual_seed(0)
     x = model._x.cpu()[torch.randperm(len(model._x), generator=generator)[:_SHUFFLED_ROWS]]
     variants = x.repeat(len(columns) + 1, 1, 1)
     for position in range(len(columns)):

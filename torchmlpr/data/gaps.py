@@ -1,0 +1,20 @@
+"""Filling empty input cells from the training rows."""
+
+import pandas as pd
+
+from torchmlpr.core.errors import InputError
+from torchmlpr.data.cells import kind_of
+
+
+def count_gaps(x: pd.DataFrame) -> dict[str, int]:
+    """How many cells need filling in each column. In a category an empty cell is a level of its own."""
+    counts = {str(name): int(values.isna().sum()) for name, values in x.items() if kind_of(values) != "category"}
+    return {name: count for name, count in counts.items() if count}
+
+
+def fill_gaps(x: pd.DataFrame, training: pd.DataFrame) -> pd.DataFrame:
+    """`x` with each empty number or date replaced by its column's median in `training`."""
+    for name in count_gaps(x):
+        if training[name].isna().all():
+            raise InputError(f'Column "{name}" is empty in all training rows. Leave it out.')
+    return x.fillna({name: training[name].median() for name in count_gaps(x)})

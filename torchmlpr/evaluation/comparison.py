@@ -1,0 +1,226 @@
+"""Which of several models predicts best, and whether the data can tell."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
+from torchmlpr.evaluation import paired
+from torchmlpr.evaluation.estimates import Estimate
+from torchmlpr.evaluation.fitting import baselines_for, forecast, require_model
+from torchmlpr.evaluation.metrics import LABELS, loss_metric, row_losses, summarise, value_of
+from torchmlpr.evaluation.paired import Paired
+from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.splits import Plan, Split, plan
+from torchmlpr.training import Trainer
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` found. Printing it gives the ranked table and the verdict."""
+
+    metric: str  # by which the models are ranked
+    losses: Mapping[str, pd.DataFrame] = field(repr=False)  # each held-out row's; "rmse" is the squared error
+    _plan: Plan = field(repr=False)
+    failures: Mapping[str, str] = field(default_factory=dict)  # why a model has no losses
+    notes: tuple[Note, ...] = ()  # what the fits warned of
+
+    @property
+    def splits(self) -> list[Split]:
+        return self._plan.splits
+
+    def ranking(self, metric: str | None = None) -> list[str]:
+        """The models that did not fail, best first."""
+        metric = loss_metric(metric or self.metric)
+        return sorted(self.losses, key=lambda name: _round_off(value_of(self.losses[name][metric], metric)))
+
+    def scores(self, name: str) -> dict[str, Estimate]:
+        return summarise(self._losses_of(name), **self._plan.dependence)
+
+    def paired(self, first: str, second: str, *, metric: str | None = None) -> Paired:
+        """The first model's score less the second's, row by row."""
+        self._losses_of(first), self._losses_of(second)
+        if first == second:
+            raise InputError(f'"{first}" cannot be compared with itself.')
+        return self._all_pairs(loss_metric(metric or self.metric))[first, second]
+
+    def against_best(self, metric: str | None = None) -> list[Paired]:
+        """Each other model less the best one, in order of rank."""
+        (best, *others), pairs = self.ranking(metric), self._all_pairs(loss_metric(metric or self.metric))
+        return [pairs[name, best] for name in others]
+
+    def table(self, metric: str | None = None) -> pd.DataFrame:
+        """A row for each model, best first: every metric with its `_se`, and the paired gap to the best.
+
+        `p_value` is adjusted for the number of pairs. A model that failed comes last, with its `failure`.
+        """
+        gaps = {pair.first: pair for pair in self.against_best(metric)}
+        rows: dict[str, dict[str, Any]] = {}
+        for name in self.ranking(metric):
+            rows[name] = {}
+            for key, estimate in self.scores(name).items():
+                rows[name] |= {key: estimate.value, f"{key}_se": estimate.standard_error}
+            gap = gaps.get(name)
+            numbers = (gap.difference, gap.standard_error, gap.adjusted_p_value) if gap else (0.0, np.nan, np.nan)
+            rows[name] |= dict(zip(("difference", "difference_se", "p_value"), numbers, strict=True))
+        rows |= {name: {"failure": reason} for name, reason in self.failures.items()}
+        return pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="model"))
+
+    @property
+    def verdict(self) -> str:
+        """One sentence on which model to believe."""
+        best, gaps, label = self.ranking()[0], self.against_best(), LABELS[self.metric]
+        close = [gap.first for gap in gaps if not gap.better]
+        if not gaps:
+            return f"{best} is the only model with scores, so there is nothing to compare it with."
+        if not close:
+            gap = Estimate(gaps[0].difference, gaps[0].standard_error)
+            return (
+                f"{best} predicts best: it is clearly ahead of every other, and of {gaps[0].first} by {gap} in {label}."
+            )
+        rest = f"; {best} is clearly ahead of the rest" * (len(close) < len(gaps))
+        return f"{best} has the lowest {label}, with {' and '.join(close)} within chance of it: these data cannot tell them apart{rest}."
+
+    def __str__(self) -> str:
+        failed = [f"{name} failed {reason}" for name, reason in self.failures.items()]
+        return "\n".join([aligned(self.cells()), *failed, self.verdict])
+
+    def cells(self) -> list[list[str]]:
+        """The ranked table as text, with its header first."""
+        gaps = {gap.first: gap for gap in self.against_best()}
+        rows = [["model", *LABELS.values(), f"{LABELS[self.metric]} behind best", "p"]]
+        for name in self.ranking():
+            gap = gaps.get(name)
+            behind = [str(Estimate(gap.difference, gap.standard_error)), _chance(gap)] if gap else ["", ""]
+            rows.append([name, *map(str, self.scores(name).values()), *behind])
+        return rows
+
+    def _losses_of(self, name: str) -> pd.DataFrame:
+        if name in self.failures:
+            raise InputError(f'"{name}" has no scores: it failed {self.failures[name]}')
+        if name not in self.losses:
+            raise unknown("model", name, self.losses)
+        return self.losses[name]
+
+    def _all_pairs(self, metric: str) -> dict[tuple[str, str], Paired]:
+        columns = {name: losses[metric].to_numpy() for name, losses in self.losses.items()}
+        gaps = {
+            (a, b): paired.difference(columns[a], columns[b], metric, self._plan)
+            for a, b in itertools.combinations(columns, 2)
+        }
+        chances, pairs = [paired.p_value(gap) for gap in gaps.values()], {}
+        for ((a, b), gap), chance, adjusted in zip(gaps.items(), chances, paired.holm(chances), strict=True):
+            shared = gap.standard_error, gap.degrees_of_freedom, chance, adjusted
+            pairs[a, b], pairs[b, a] = (
+                Paired(a, b, metric, gap.value, *shared),
+                Paired(b, a, metric, 0 - gap.value, *shared),
+            )
+        return pairs
+
+
+def _round_off(value: float) -> float:
+    """So that models which differ only by rounding keep the order that they were given in."""
+    return float(f"{value:.10g}")
+
+
+def _chance(gap: Paired) -> str:
+    return "<0.001" if gap.adjusted_p_value < 0.001 else f"{gap.adjusted_p_value:.2g}"
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def compare(
+    models: Mapping[str, Any],
+    x: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    time: Any = None,
+    y_variance: Any = None,
+    metric: str = "nlpd",
+    baselines: bool = True,
+    fill_gaps: bool = False,
+    seed: int = 0,
+    trainer: Trainer | None = None,
+) -> Comparison:
+    """Score models on the same held-out rows, and test each pair's difference.
+
+    Each split fits a fresh copy, so all that a model learns, preprocessing included, comes from training rows.
+    A model that fails in some split is reported and left out; the others are kept.
+
+    Args:
+        models: by name: models of this library, scikit-learn regressors, or functions that return either.
+        cv, groups, time, seed: see `split`.
+        y_variance: known variances, which follow their rows. Only this library's models use them.
+        metric: "nlpd", "crps", "rmse" or "mae", to rank by. All are computed.
+        baselines: whether to add the mean, the linear and, with `time`, the last-value baseline.
+        fill_gaps: whether to fill empty inputs with each training part's medians, instead of refusing them.
+        trainer: for this library's models; by default `Trainer(seed=seed)`.
+    """
+    sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps)
+    trainer = Trainer(seed=seed) if trainer is None else trainer
+    result = run(models, sample, plan(sample, cv, seed), metric, trainer, baselines=baselines)
+    warn_of([*result.notes, *(Note("failed", f'"{name}" failed {why}', True) for name, why in result.failures.items())])
+    return result
+
+
+def run(
+    models: Mapping[str, Any],
+    sample: Sample,
+    layout: Plan,
+    metric: str,
+    trainer: Trainer,
+    *,
+    baselines: bool = True,
+    on_model: Callable[[str], None] = lambda name: None,
+) -> Comparison:
+    metric = loss_metric(metric)
+    if not isinstance(models, Mapping) or not models:
+        raise InputError('models must be a dict of names to models, such as {"gp": GPRegressor()}.')
+    named = {str(name): model for name, model in models.items()}
+    for name, model in named.items():
+        require_model(model, name)
+    named |= {name: model for name, model in baselines_for(sample).items() if baselines and name not in named}
+    losses, failures, notes = {}, {}, list[Note]()
+    for name, model in named.items():
+        on_model(name)
+        parts, said = [], dict[str, list[int]]()
+        for number, (train, held_out) in enumerate(layout.splits, start=1):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", FitWarning)
+                try:
+                    parts.append(_split_losses(model, sample, Split(train, held_out), trainer))
+                except Exception as error:
+                    failures[name] = f"in split {number} of {len(layout.splits)}: {_one_line(error)}"
+                    break
+            for message in dict.fromkeys(_one_line(warning.message) for warning in caught):
+                said.setdefault(message, []).append(number)
+        else:
+            losses[name] = pd.concat(parts).groupby(level=0).mean().loc[layout.scored]
+        for message, numbers in list(said.items())[:3] if name in models else ():
+            where = f"in {len(numbers)} of {len(layout.splits)} splits"
+            notes.append(Note("fit_warning", f'"{name}", {where}: {message}', worrying=True))
+    if not losses:
+        raise InputError("Every model failed. " + " ".join(f'"{name}" {why}' for name, why in failures.items()))
+    return Comparison(metric, losses, layout, failures, tuple(notes))
+
+
+def _split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
+    new = sample.take(split.held_out)
+    losses = row_losses(forecast(model, sample.take(split.train), new, trainer), new.targets)
+    if losses.isna().to_numpy().any():
+        raise InputError("Its predictions are not finite.")
+    return losses.set_axis(pd.Index(split.held_out, name="row"))
+
+
+def _one_line(problem: object) -> str:
+    return str(problem).strip().partition("\n")[0] or type(problem).__name__

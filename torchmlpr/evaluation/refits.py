@@ -1,0 +1,58 @@
+"""How much of a score is the luck of one fit."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from torchmlpr.core.checks import whole_number
+from torchmlpr.core.errors import warn_of
+from torchmlpr.evaluation.comparison import run
+from torchmlpr.evaluation.metrics import LABELS
+from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.splits import plan
+from torchmlpr.training import Trainer
+
+
+@dataclass(frozen=True)
+class RefitSpread:
+    scores: pd.DataFrame  # a row for each seed, a column for each metric
+
+    @property
+    def mean(self) -> pd.Series:
+        return self.scores.mean()
+
+    @property
+    def stddev(self) -> pd.Series:
+        """How far one refit typically lies from the mean. More refits do not shrink it."""
+        return self.scores.std()
+
+
+def refit_spread(
+    model: Any,
+    x: Any,
+    y: Any,
+    *,
+    refits: int = 5,
+    cv: Any = 0.2,
+    groups: Any = None,
+    time: Any = None,
+    y_variance: Any = None,
+    seed: int = 0,
+    trainer: Trainer | None = None,
+) -> RefitSpread:
+    """Score one model on the same split several times, fitted with the seeds `seed`, `seed + 1`, ...
+
+    A seed drives the Trainer's restarts, a scikit-learn `random_state` that was left None, and torch's generator
+    while `model`, if it is a function, builds a network. A fit with nothing random in it has no spread.
+    The other arguments are those of `compare`.
+    """
+    sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time)
+    layout, trainer, scores = plan(sample, cv, seed), Trainer() if trainer is None else copy.copy(trainer), {}
+    for each in range(seed, seed + whole_number(refits, "refits", least=2)):
+        trainer.seed, name = each, f"seed {each}"
+        result = run({name: model}, sample, layout, "nlpd", trainer, baselines=False)
+        warn_of(result.notes)
+        scores[each] = [estimate.value for estimate in result.scores(name).values()]
+    return RefitSpread(pd.DataFrame(list(scores.values()), pd.Index(list(scores), name="seed"), list(LABELS)))

@@ -1,0 +1,106 @@
+"""The rows to evaluate on, with everything that must follow them into a split."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
+from torchmlpr.core.errors import InputError, counted, unknown
+from torchmlpr.data import cells, frames
+from torchmlpr.data.columns import Columns
+from torchmlpr.data.gaps import fill_gaps
+from torchmlpr.models.observations import read_variance
+
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Sample:
+    x: Any  # a DataFrame, or an (n, d) array
+    y: Any  # a pandas object or an array, (n,) or (n, p)
+    y_variance: NDArray[np.float64] | None = None
+    groups: Rows | None = None
+    times: NDArray[np.float64] | None = None
+
+    @classmethod
+    def of(
+        cls, x: Any, y: Any, *, y_variance: Any = None, groups: Any = None, time: Any = None, gaps: bool = False
+    ) -> "Sample":
+        """Check the rows once, so that an error names a row of the whole rather than of some fold.
+
+        A column that `groups` names is no input. With `gaps`, x may have empty cells.
+        """
+        if gaps or hasattr(x, "iloc") or Columns.of(x) != Columns.numbered(len(Columns.of(x))):
+            x = frames.as_frame(_on_cpu(x))
+            x = pd.DataFrame({name: cells.typed(values) for name, values in x.items()})
+        else:
+            x = as_matrix(x, "x").detach().cpu().numpy()
+        targets = as_matrix(y, "y")
+        if len(x) != len(targets) or not len(x):
+            raise InputError(f"x has {counted(len(x), 'row')}, and y has {len(targets):,}.")
+        require_finite(targets, "y")
+        labels = None if groups is None else pd.factorize(_per_row(groups, "groups", x))[0]
+        times = None if time is None or time is False else _times(time, x)
+        x = x.drop(columns=groups) if isinstance(groups, str) else x
+        complete = fill_gaps(x, x) if gaps else x
+        Columns.of(complete).encode(complete)
+        known = None if y_variance is None else read_variance(y_variance, *targets.shape).cpu().numpy()
+        return cls(x, y if hasattr(y, "iloc") else as_tensor(y, "y").detach().cpu().numpy(), known, labels, times)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def targets(self) -> Tensor:
+        """y as (n, p)."""
+        return as_matrix(self.y, "y")
+
+    def take(self, rows: Rows | slice) -> "Sample":
+        def pick(values: Any) -> Any:
+            return None if values is None else getattr(values, "iloc", values)[rows]
+
+        return Sample(*map(pick, (self.x, self.y, self.y_variance, self.groups, self.times)))
+
+    def filled(self, training: "Sample | None" = None) -> "Sample":
+        """With empty input cells filled from the training rows alone; by default these are the training rows."""
+        reference = self if training is None else training
+        return replace(self, x=fill_gaps(self.x, reference.x)) if hasattr(self.x, "iloc") else self
+
+    def copies(self) -> Rows:
+        """A label that rows share if they are identical in x and y.
+
+        Where most rows have twins, the data are just coarse. Holding out all twins together would then bias a
+        score, so each row gets its own label.
+        """
+        both = pd.concat([pd.DataFrame(self.x).reset_index(drop=True), pd.DataFrame(self.targets.numpy())], axis=1)
+        labels = pd.factorize(pd.util.hash_pandas_object(both, index=False))[0]
+        return np.arange(len(self)) if labels.max() + 1 < len(self) / 3 else labels
+
+
+def _on_cpu(values: Any) -> Any:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+
+
+def _per_row(values: Any, name: str, x: Any) -> pd.Series:
+    if isinstance(values, str):
+        if values not in getattr(x, "columns", ()):
+            raise unknown("column", values, getattr(x, "columns", ()))
+        values = x[values]
+    if np.ndim(_on_cpu(values)) != 1 or len(values) != len(x):
+        raise InputError(f"{name} must be a column's name, or have one value for each of the {len(x):,} rows.")
+    series = pd.Series(_on_cpu(values), name=name).reset_index(drop=True)
+    if series.isna().any():
+        raise InputError(f"{name}, row {series.isna().idxmax()} is empty.")
+    return series
+
+
+def _times(time: Any, x: Any) -> NDArray[np.float64]:
+    values = _per_row(np.arange(len(x)) if time is True else time, "time", x)
+    columns = Columns.of(values)
+    if any(columns.levels):
+        raise InputError("time must hold numbers or dates, not text.")
+    return columns.encode(values, "time")[:, 0].numpy()

@@ -1,0 +1,3 @@
+"""Bayesian linear regression and its parts."""
+
+__all__: list[str] = []

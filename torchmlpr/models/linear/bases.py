@@ -1,0 +1,201 @@
+"""Fixed features of the inputs, for `BayesLinear`. A basis reads numbers and dates; categories pass it by."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.checks import as_matrix, as_tensor, whole_number
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.scale import spread
+from torchmlpr.kernels.distance import squared_distances
+
+_MOST_FEATURES = 5000
+_MOST_ROWS_FOR_CENTRES = 5000
+_LLOYD_ROUNDS = 10
+
+
+class Basis(Parametrized):
+    """The columns themselves. Calling a basis maps (n, d) to (n, m)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def _start(self, x: Tensor, *, centre: bool) -> None:
+        """Take from the data whatever was left None."""
+
+    def _names(self, columns: list[str]) -> list[str]:
+        return columns
+
+    def _working(self, x: Tensor) -> Tensor:
+        """Features that span the same functions, given an intercept, but may be better conditioned."""
+        return self(x)
+
+    def _change(self, *, to_working: bool) -> Tensor | None:
+        """The matrix that takes weights to working ones or back, the intercept last; None if they are the same."""
+        return None
+
+
+def _positive(value: Any, name: str) -> Any:
+    if value is None:
+        return None
+    tensor = as_tensor(value, name)
+    if tensor.ndim > 1 or not (tensor.isfinite() & (tensor > 0)).all():
+        raise InputError(f"{name} must be a positive number, or one for each column, not {value!r}.")
+    return tensor.tolist()
+
+
+def _per_column(value: Any, x: Tensor, name: str) -> Tensor:
+    values = x.new_tensor(value).reshape(-1)
+    if len(values) not in (1, x.shape[1]):
+        raise InputError(f"{name} has {len(values)} values, but there are {x.shape[1]} columns of numbers.")
+    return values.expand(x.shape[1]).clone()
+
+
+class PolynomialBasis(Basis):
+    """Every product of columns up to `degree`, lowest degree first; `interactions=False` keeps only powers."""
+
+    _centre: Tensor
+
+    def __init__(self, degree: int = 2, *, interactions: bool = True) -> None:
+        super().__init__()
+        self.degree, self.interactions = whole_number(degree, "degree", least=1), bool(interactions)
+        self.register_buffer("_centre", torch.zeros(0, dtype=torch.float64))
+
+    def _terms(self, width: int) -> list[tuple[int, ...]]:
+        """The columns that are multiplied in each feature."""
+        count = math.comb(width + self.degree, width) - 1 if self.interactions else width * self.degree
+        if count > _MOST_FEATURES:
+            raise InputError(
+                f"A polynomial of degree {self.degree} in {width} columns has {count:,} terms, and at most "
+                f"{_MOST_FEATURES:,} are allowed. Lower the degree, or set interactions=False."
+            )
+        degrees = range(1, self.degree + 1)
+        if not self.interactions:
+            return [(column,) * degree for degree in degrees for column in range(width)]
+        return [term for k in degrees for term in itertools.combinations_with_replacement(range(width), k)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        products = {(): x.new_ones(len(x))} | dict[tuple[int, ...], Tensor]()
+        for term in self._terms(x.shape[1]):
+            products[term] = products[term[:-1]] * x[:, term[-1]]
+        return torch.stack(list(products.values()), dim=1)[:, 1:]
+
+    def _start(self, x: Tensor, *, centre: bool) -> None:
+        self._centre = x.mean(0) * centre
+
+    def _working(self, x: Tensor) -> Tensor:
+        return self(x - self._centre)
+
+    def _change(self, *, to_working: bool) -> Tensor:
+        """By the binomial theorem, xᵃ = Σ_b C(a, b) cᵃ⁻ᵇ (x − c)ᵇ in each column."""
+        terms = [*self._terms(len(self._centre)), ()]
+        change = self._centre.new_ones(len(terms), len(terms))
+        for column, centre in enumerate((self._centre if to_working else -self._centre).tolist()):
+            powers, orders = [term.count(column) for term in terms], range(self.degree + 1)
+            table = [[math.comb(a, b) * centre ** max(a - b, 0) for a in orders] for b in orders]
+            change *= change.new_tensor(table)[powers][:, powers]
+        return change
+
+    def _names(self, columns: list[str]) -> list[str]:
+        return [
+            "*".join(columns[i] + f"^{term.count(i)}" * (term.count(i) > 1) for i in dict.fromkeys(term))
+            for term in self._terms(len(columns))
+        ]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"degree": self.degree, "interactions": self.interactions}
+
+
+class RadialBasis(Basis):
+    """Gaussian bumps exp(−‖(x − centre) / width‖² / 2).
+
+    Left None, `centers` are up to `count` k-means centres of the rows, and `width` is their usual spacing.
+    """
+
+    _centres: Tensor
+    _width: Tensor
+
+    def __init__(self, count: int = 20, *, centers: Any = None, width: Any = None) -> None:
+        super().__init__()
+        self.count, self._given_width = whole_number(count, "count", least=1), _positive(width, "width")
+        self._given_centres = None if centers is None else as_matrix(centers, "centers").tolist()
+        self.register_buffer("_centres", torch.zeros(0, 0, dtype=torch.float64))
+        self.register_buffer("_width", torch.zeros(0, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not len(self._centres):
+            self._start(x.detach(), centre=False)
+        origin = self._centres[0]
+        return (-0.5 * squared_distances((x - origin) / self._width, (self._centres - origin) / self._width)).exp()
+
+    def _start(self, x: Tensor, *, centre: bool) -> None:
+        mean, scale = x.mean(0), spread(x)
+        if self._given_centres is None:
+            rows = ((x - mean) / scale)[:: math.ceil(len(x) / _MOST_ROWS_FOR_CENTRES)]
+            self._centres = mean + scale * _k_means(rows, self.count)
+        elif len(self._given_centres[0]) == x.shape[1]:
+            self._centres = x.new_tensor(self._given_centres)
+        else:
+            raise InputError(f"centers has {len(self._given_centres[0])} columns, but x has {x.shape[1]} of numbers.")
+        scaled = (self._centres - mean) / scale
+        gaps = squared_distances(scaled, scaled).fill_diagonal_(math.inf).amin(1).sqrt().mean()
+        spacing = scale * (gaps if 0 < gaps < math.inf else 1.0)
+        self._width = spacing if self._given_width is None else _per_column(self._given_width, x, "width")
+
+    def _names(self, columns: list[str]) -> list[str]:
+        return [f"bump {index + 1}" for index in range(len(self._centres))]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"count": self.count, "centers": self._given_centres, "width": self._given_width}
+
+
+def _k_means(rows: Tensor, count: int) -> Tensor:
+    """Lloyd's rounds from rows that lie far apart. Nothing is random, and rounding does not break ties."""
+    centres = rows.mean(0, keepdim=True)
+    gaps = squared_distances(rows, centres)[:, 0]
+    while len(centres) < count and gaps.max() > 1e-12:
+        centres = torch.cat([centres, rows[gaps.round(decimals=6).argmax(), None]])
+        gaps = gaps.minimum(squared_distances(rows, centres[-1:])[:, 0])
+    for _ in range(_LLOYD_ROUNDS):
+        nearest = squared_distances(rows, centres).round(decimals=6).argmin(1)
+        sizes = nearest.bincount(minlength=len(centres))[:, None]
+        centres = (torch.zeros_like(centres).index_add_(0, nearest, rows) / sizes)[sizes[:, 0] > 0]
+    return centres
+
+
+class FourierBasis(Basis):
+    """cos and sin of 2πkx / period for k = 1, ..., `harmonics`, column by column.
+
+    Left None, the period is twice the column's range, so that the curve need not repeat within the data.
+    """
+
+    _period: Tensor
+
+    def __init__(self, harmonics: int = 5, *, period: Any = None) -> None:
+        super().__init__()
+        self.harmonics, self._given_period = whole_number(harmonics, "harmonics", least=1), _positive(period, "period")
+        self.register_buffer("_period", torch.zeros(0, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not len(self._period):
+            self._start(x.detach(), centre=False)
+        angle = 2 * math.pi * (x / self._period)[:, :, None] * torch.arange(1, self.harmonics + 1).to(x)
+        return torch.stack([angle.cos(), angle.sin()], dim=3).flatten(1)
+
+    def _start(self, x: Tensor, *, centre: bool) -> None:
+        twice = 2 * torch.maximum(x.amax(0) - x.amin(0), spread(x))
+        self._period = twice if self._given_period is None else _per_column(self._given_period, x, "period")
+
+    def _names(self, columns: list[str]) -> list[str]:
+        harmonics = range(1, self.harmonics + 1)
+        return [f"{wave} {k} of {column}" for column in columns for k in harmonics for wave in ("cos", "sin")]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"harmonics": self.harmonics, "period": self._given_period}
+
+
+NAMED: dict[str, type[Basis]] = {"polynomial": PolynomialBasis, "radial": RadialBasis, "fourier": FourierBasis}
