@@ -8,6 +8,7 @@ defaults:
   - override hydra/job_logging: none
 
 out: runs/${new_run:train}
+ledger: null  # the folder that counts looks at test sets; by default test-ledger, beside out
 seed: 0
 device: auto  # cpu, cuda or cuda:N
 

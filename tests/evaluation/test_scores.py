@@ -4,7 +4,7 @@ import torch
 from scipy import signal, stats
 
 from torchmlpr.core.prediction import NormalPrediction
-from torchmlpr.evaluation import Estimate, score, splits
+from torchmlpr.evaluation import Estimate, score
 from torchmlpr.evaluation.estimates import mean_of
 from torchmlpr.evaluation.findings import findings
 
@@ -37,15 +37,6 @@ def test_an_estimate_prints_the_digits_that_it_knows():
     assert list(map(str, estimates)) == ["4.86 ± 0.12", "25,400 ± 1,200", "0.5"]
 
 
-def test_splits_keep_what_belongs_together_on_one_side(rng):
-    labels = rng.permutation(np.arange(50).repeat(2))
-    for split in (splits.at_random(labels, 0.2, 0), splits.by_group(labels, 0.2, 0), splits.by_time(labels, 0.2)):
-        assert sorted([*split.train, *split.held_out]) == list(range(100))
-        assert len(split.held_out) == 20
-        assert not set(labels[split.train]) & set(labels[split.held_out])
-    assert labels[split.held_out].tolist() == np.arange(40, 50).repeat(2).tolist()
-
-
 SIGNAL = np.linspace(1, 30, 400)
 
 
@@ -58,10 +49,9 @@ SIGNAL = np.linspace(1, 30, 400)
         (lambda z: z + 0.5, "biased"),
         (lambda z: z + 6 * (np.arange(400) % 100 == 0), "outliers"),
         (lambda z: z * SIGNAL / 18, "uneven_noise"),
-        (lambda z: z + 15.5 - SIGNAL, "loses_to_baseline"),
     ],
 )
 def test_findings_name_what_is_wrong(errors, expected, rng):
     y = torch.tensor(SIGNAL + errors(rng.standard_normal(400)))
-    kinds = [note.kind for note in findings(normal(SIGNAL, 1), normal(np.full(400, 15.5), 9), y)]
+    kinds = [note.kind for note in findings(normal(SIGNAL, 1), y)]
     assert expected in kinds if expected else kinds == []

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchmlpr import GPRegressor, Trainer, load, plots
+from torchmlpr import BayesLinear, GPRegressor, Trainer, load, plots
 from torchmlpr.kernels import Deep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -41,3 +41,28 @@ def test_results_return_on_the_inputs_device(wave):
         x = torch.tensor(wave[0], device=device)
         results = model.predict(x).mean, model.posterior(x).sample(generator=torch.Generator()), model.kernel(x)
         assert {result.device.type for result in results} == {device}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"basis": "polynomial(2)"},
+        {"basis": "radial(9)", "weight_prior": "ard"},
+        {"basis": "fourier(2)", "estimate": "ml"},
+    ]
+    + [{"weight_prior": "laplace", "estimate": "map"}, {"prior_variance": 4}],
+    ids=str,
+)
+def test_a_linear_model_on_the_gpu_is_the_one_on_the_cpu(settings, table):
+    x, y = table.drop(columns="growth"), table.growth
+    gpu, cpu = (
+        BayesLinear(**settings).fit(x, y, trainer=Trainer(device=device)).update(x[:5], y[:5], forgetting=0.9)
+        for device in ("cuda", "cpu")
+    )
+    for result in (
+        lambda m: m.predict(x).stddev,
+        lambda m: m.loo().mean,
+        lambda m: m.weights.mean,
+        lambda m: m.posterior(x).mean,
+    ):
+        assert_close(result(gpu), result(cpu), rtol=1e-5, atol=1e-7)

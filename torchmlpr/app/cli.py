@@ -94,7 +94,7 @@ def _spare_earlier_run(command: str, out: Path, sweep: bool) -> list[str]:
     """Hydra writes into `out` before the job starts, so an earlier run there must be noticed before Hydra."""
     if not any(out.glob("*/model.safetensors" if sweep else "model.safetensors")):
         return []
-    if command == "train":
+    if command not in ("predict", "test"):  # these add a file of their own, and replace none
         _fail(f'"{out}" already holds a fitted model. Choose another out=, or leave it out for a new folder.')
     return [f"hydra.output_subdir=.hydra/{command}"]
 

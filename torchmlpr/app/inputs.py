@@ -32,6 +32,7 @@ class Inputs:
     y: pd.DataFrame
     y_variance: pd.Series | None
     split_by: pd.Series | None
+    whole: pd.DataFrame  # the same rows with all the file's columns, as they are spelt
     spelling: Spelling
     account: list[str]
 
@@ -80,6 +81,8 @@ def read_inputs(data: Settings, split: Settings) -> Inputs:
         raise InputError(f"No column is left to predict {listing(targets)} from. {_left_out(reasons)}".strip())
     without_target, used = len(table) - len(used), used.dropna(subset=features, how="all")
     require_usable(used, complete=variance + split_by)
+    if variance and (negative := used[variance[0]] < 0).any():
+        raise InputError(f'Column "{variance[0]}", row {negative.idxmax()} is negative, which no variance can be.')
 
     account = [
         f"Read {source}: {counted(len(used), 'row')} used"
@@ -93,7 +96,17 @@ def read_inputs(data: Settings, split: Settings) -> Inputs:
         *filter(None, [_left_out(reasons), describe_gaps(used[features])]),
     ]
     extras = (used[names[0]] if names else None for names in (variance, split_by))
-    return Inputs(source, credit, used[features], used[targets], next(extras), next(extras), spelling, account)
+    return Inputs(
+        source,
+        credit,
+        used[features],
+        used[targets],
+        next(extras),
+        next(extras),
+        raw.loc[used.index],
+        spelling,
+        account,
+    )
 
 
 def _named(table: pd.DataFrame, setting: Any) -> list[str]:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-_PATHS = {"out", "run", "data.path"}
-_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "data.missing"}
+_PATHS = {"out", "run", "ledger", "data.path"}
+_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "data.missing", "models"}
 _TEXTS = _PATHS | _LISTS | {"data.y_variance", "data.sep", "data.decimal", "data.encoding", "split.column"}
-_TEXTS |= {"model.kernel", "model.noise_variance", "model.mean"}
+_TEXTS |= {"model.kernel", "model.noise_variance", "model.mean", "model.basis"}
 
 
 def protect(argument: str, *, sweep: bool) -> str:
@@ -32,7 +32,7 @@ def plain(name: str, value: str) -> str:
 
 
 def _value(name: str, value: str) -> str:
-    if value == "null":
+    if value == "null" or (name == "models" and value.startswith("{")):
         return value
     if name in _LISTS and value.startswith("[") and value.endswith("]"):
         return f"[{','.join(_quoted(plain(name, item.strip())) for item in _split(value[1:-1]) if item.strip())}]"

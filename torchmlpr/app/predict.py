@@ -11,7 +11,7 @@ from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import FitWarning, InputError, counted
 from torchmlpr.core.files import write_atomically
 from torchmlpr.data import tables
-from torchmlpr.data.cells import Spelling
+from torchmlpr.data.cells import Spelling, as_text
 from torchmlpr.data.columns import Columns, Kind
 from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.models import load
@@ -79,5 +79,5 @@ def _read(
     table = tables.convert(text[list(kinds)], spelling, kinds)
     require_usable(table, complete=variance)
     for name in (name for name, kind in kinds.items() if kind != "category"):  # shows how each cell was read
-        text[name] = table[name].astype(str).str.removesuffix(".0").where(table[name].notna(), "")
+        text[name] = as_text(table[name])
     return text, table[found].set_axis(columns.names, axis=1), table[variance[0]] if variance else None

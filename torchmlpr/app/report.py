@@ -1,25 +1,21 @@
-"""The figures of a run, and the self-contained page that shows them."""
+"""The report of `train`: which figures it shows, and how to read them."""
 
-import base64
-import io
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
-from torchmlpr import __version__, plots
+from torchmlpr import plots
 from torchmlpr.app.inputs import Inputs
-from torchmlpr.app.validation import METRICS, Check
+from torchmlpr.app.pages import Picture, write_page
+from torchmlpr.app.validation import Check
 from torchmlpr.core.errors import Note
-from torchmlpr.core.files import write_atomically
+from torchmlpr.evaluation.sample import Sample
 from torchmlpr.kernels import Sum
 from torchmlpr.models import GPRegressor
+from torchmlpr.models.regressor import Regressor
 
-_DPI = 130
 _MOST_TARGETS = 6  # that get figures
 
 # By figure: its heading, and how to read it.
@@ -42,44 +38,32 @@ _TEXTS = {
 @dataclass(frozen=True)
 class Run:
     inputs: Inputs
-    model: GPRegressor
-    validated: GPRegressor  # as it was fitted without the held-out rows
-    held_out: dict[str, Any] | None
+    model: Regressor
+    validated: Regressor  # as it was fitted without the held-out rows
+    held_out: Sample | None
     checks: list[Check]
     heading: str  # what the scores are of
     notes: tuple[Note, ...]
 
 
 def write(out: Path, run: Run) -> None:
-    figures = []
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks, and of notes already shown
-        for output, each in enumerate(run.checks[:_MOST_TARGETS]):
-            for name, figure in _figures(run, each, output):
-                several, picture = len(run.checks) > 1, io.BytesIO()
-                figure.savefig(picture, format="png", dpi=_DPI)
-                write_atomically(out / "figures" / f"{name}{f'_{output + 1}' * several}.png", picture.getvalue())
-                figures.append(
-                    {
-                        "title": _TEXTS[name][0] + f": {each.target}" * several,
-                        "caption": _TEXTS[name][1],
-                        "width": round(figure.get_figwidth() * 96),
-                        "png": base64.b64encode(picture.getvalue()).decode(),
-                    }
-                )
-        summary = run.model.summary()
-    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = pages.get_template("report.html").render(
-        run=run, figures=figures, metrics=METRICS, summary=summary, version=__version__
+    several = len(run.checks) > 1
+    pictures = (
+        Picture(
+            name + f"_{output + 1}" * several, _TEXTS[name][0] + f": {each.target}" * several, _TEXTS[name][1], figure
+        )
+        for output, each in enumerate(run.checks[:_MOST_TARGETS])
+        for name, figure in _figures(run, each, output)
     )
-    write_atomically(out / "report.html", page.encode())
+    write_page(out, "report.html", pictures, run=run, summary=run.model.summary(), credit=run.inputs.credit)
 
 
 def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:
     if run.inputs.x.shape[1] == 1:
         if run.held_out is not None:
-            yield "validation", plots.fit(run.validated, held_out=(run.held_out["x"], run.held_out["y"]), output=output)
+            yield "validation", plots.fit(run.validated, held_out=(run.held_out.x, run.held_out.y), output=output)
         yield "fit", plots.fit(run.model, output=output)
-        if isinstance(run.model.kernel, Sum):
+        if isinstance(run.model, GPRegressor) and isinstance(run.model.kernel, Sum):
             yield "components", plots.components(run.model, output=output)
     else:
         yield "predicted", plots.predicted_against_observed(check.prediction, check.observed, name=check.target)

@@ -1,45 +1,44 @@
-"""Holding rows out as the `split` settings ask, and scoring a model on them."""
+"""Holding rows out as the `split` settings ask, and scoring a model on them beside the baselines."""
 
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from torchmlpr.app.inputs import Inputs, Settings
-from torchmlpr.core.checks import as_tensor, one_of
-from torchmlpr.core.errors import InputError, Note, counted
+from torchmlpr.core.checks import one_of
+from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.data.cells import kind_of
-from torchmlpr.evaluation import Estimate, score, splits
+from torchmlpr.evaluation import Comparison, Estimate, row_losses
+from torchmlpr.evaluation.comparison import aligned
 from torchmlpr.evaluation.findings import findings
-from torchmlpr.evaluation.splits import Split
+from torchmlpr.evaluation.fitting import baselines_for, forecast
+from torchmlpr.evaluation.metrics import LABELS
+from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.splits import Plan, Split
+from torchmlpr.training import Trainer
 
-FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
-METRICS = {"rmse": "RMSE", "mae": "MAE", "nlpd": "NLPD", "crps": "CRPS", "coverage": "95% coverage"}
 
-
-def choose_split(inputs: Inputs, settings: Settings, seed: int) -> tuple[Split | None, str]:
-    """The split, and a phrase that says how its rows were chosen or why there is none."""
-    name = one_of(settings["name"], "split", ("random", "group", "time", "none"))
-    if name == "none" or len(inputs.x) < FEWEST_ROWS:
-        return None, "split=none" if name == "none" else f"there are fewer than {FEWEST_ROWS}"
+def sample_of(inputs: Inputs, settings: Settings) -> tuple[Sample, str]:
+    """The rows with their groups or times, and a phrase that says how held-out ones are chosen."""
+    name, groups, time = one_of(settings["name"], "split", ("random", "group", "time", "none")), None, None
+    how = "chosen at random"
     if name == "time":
-        times = _times(inputs)
-        split, how = splits.by_time(times.to_numpy(), settings["validation"]), f"the latest by {times.name}"
+        time = _times(inputs)
+        how = f"the latest by {time.name}"
     elif name == "group":
-        if inputs.split_by is None:
+        if (groups := inputs.split_by) is None:
             raise InputError("split=group needs the column that names the groups: split.column=NAME.")
-        groups = pd.factorize(inputs.split_by)[0]
-        split, how = splits.by_group(groups, settings["validation"], seed), f"whole groups of {inputs.split_by.name}"
-    else:
-        copies = pd.factorize(pd.util.hash_pandas_object(pd.concat([inputs.x, inputs.y], axis=1), index=False))[0]
-        split, how = splits.at_random(copies, settings["validation"], seed), "chosen at random"
-        if any(kind_of(values) == "date" for _, values in inputs.x.items()):
-            how += " (to judge a forecast, use split=time)"
-    if len(split.train) < 3:
-        raise InputError(f"The split leaves {counted(len(split.train), 'row')} to train on. Lower split.validation.")
-    return split, how
+        how = f"whole groups of {groups.name}"
+    elif any(kind_of(values) == "date" for _, values in inputs.x.items()):
+        how += " (to judge a forecast, use split=time)"
+    y = inputs.y.iloc[:, 0] if inputs.y.shape[1] == 1 else inputs.y
+    return Sample.of(inputs.x, y, y_variance=inputs.y_variance, groups=groups, time=time, gaps=True), how
 
 
 def _times(inputs: Inputs) -> pd.Series:
@@ -52,9 +51,27 @@ def _times(inputs: Inputs) -> pd.Series:
     return candidates[0]
 
 
+def baseline_forecasts(training: Sample, new: Sample) -> dict[str, Prediction]:
+    """What each baseline predicts. One that these rows do not allow, such as a single time, is left out."""
+    forecasts = {}
+    for name, baseline in baselines_for(training).items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                forecasts[name] = forecast(baseline, training, new, Trainer(device="cpu", progress=False))
+        except InputError:
+            continue
+    return forecasts
+
+
+def single_split(new: Sample, training_rows: int) -> Plan:
+    """The plan by which all of `new` is held out, against so many other rows."""
+    split = Split(len(new) + np.arange(training_rows), np.arange(len(new)))
+    return Plan([split], new.groups, new.times)
+
+
 @dataclass(frozen=True)
 class Check:
-    """One target's predictions for rows that the model had not seen, scored beside the baseline's."""
+    """One target's predictions for rows that the model had not seen, scored beside the baselines'."""
 
     target: str
     prediction: Prediction
@@ -62,18 +79,57 @@ class Check:
     scores: dict[str, dict[str, Estimate]]  # by model, then by metric
     notes: tuple[Note, ...]
 
+    @property
+    def cells(self) -> list[list[str]]:
+        return [
+            [self.target, *LABELS.values()],
+            *([name, *map(str, row.values())] for name, row in self.scores.items()),
+        ]
 
-def check(name: str, prediction: Prediction, baseline: Prediction, y: pd.DataFrame, **dependence: Any) -> list[Check]:
-    """A `Check` for each column of y."""
-    checks = []
-    for output, (target, values) in enumerate(y.items()):
-        ours, theirs, observed = of_output(prediction, output), of_output(baseline, output), as_tensor(values, "y")
-        scores = {name: score(ours, observed, **dependence), "mean baseline": score(theirs, observed, **dependence)}
-        checks.append(Check(str(target), ours, observed, scores, tuple(findings(ours, theirs, observed, **dependence))))
+
+def check(forecasts: Mapping[str, Prediction], y: Tensor, targets: tuple[str, ...], plan: Plan) -> list[Check]:
+    """A `Check` for each column of y. The first forecast is the model's, and all are of the plan's held-out rows."""
+    checks, name, order = [], next(iter(forecasts)), plan.scored
+    for output, target in enumerate(targets):
+        predictions = {key: of_output(each, output)[order] for key, each in forecasts.items()}
+        observed = y[order, output].to(predictions[name].mean)
+        comparison = Comparison("rmse", {key: row_losses(each, observed) for key, each in predictions.items()}, plan)
+        notes = (*_against_baselines(comparison, name), *findings(predictions[name], observed, **plan.dependence))
+        prefix = f"{target}: " * (len(targets) > 1)
+        named = tuple(Note(note.kind, prefix + note.message, note.worrying) for note in notes)
+        checks.append(
+            Check(target, predictions[name], observed, {key: comparison.scores(key) for key in forecasts}, named)
+        )
     return checks
 
 
-def score_table(target: str, scores: dict[str, dict[str, Estimate]]) -> str:
-    rows = [[target, *METRICS.values()], *([name, *(str(row[m]) for m in METRICS)] for name, row in scores.items())]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _against_baselines(comparison: Comparison, name: str) -> Iterator[Note]:
+    for baseline in (other for other in comparison.losses if other != name):
+        gap = comparison.paired(name, baseline)
+        size = Estimate(abs(gap.difference), gap.standard_error)
+        if gap.difference > 0:
+            doubt = "" if gap.better else ", though that is within chance"
+            yield Note(
+                "loses_to_baseline", f"The model loses to the {baseline}: its RMSE is higher by {size}{doubt}.", True
+            )
+        elif baseline == "mean baseline" and not -gap.difference > gap.standard_error:
+            yield Note(
+                "near_baseline", f"The model's lead over the mean baseline, {size} in RMSE, is within chance.", True
+            )
+
+
+def print_checks(heading: str, checks: list[Check]) -> None:
+    print(f"\n{heading}", *(aligned(each.cells) for each in checks), sep="\n")
+    print_notes([note for each in checks for note in each.notes])
+
+
+def print_notes(notes: list[Note]) -> None:
+    for note in notes:
+        print(f"{'Warning' if note.worrying else 'Note'}: {note.message}")
+
+
+def scores_as_json(scores: Mapping[str, Mapping[str, Estimate]]) -> dict[str, Any]:
+    return {
+        name: {metric: {"value": each.value, "standard_error": each.standard_error} for metric, each in row.items()}
+        for name, row in scores.items()
+    }

@@ -37,6 +37,19 @@ def kind_of(values: pd.Series) -> Kind:
     return "number" if types.is_numeric_dtype(values) else "category"
 
 
+def as_text(values: pd.Series) -> pd.Series:
+    """Typed cells in one plain spelling, which `typed` reads back exactly."""
+    if kind_of(values) == "date":
+        text = (
+            values.map(lambda moment: moment.isoformat(" "), na_action="ignore")
+            .astype(str)
+            .str.removesuffix(" 00:00:00")
+        )
+    else:
+        text = values.astype(str).str.removesuffix(".0") if kind_of(values) == "number" else values.astype(str)
+    return text.where(values.notna(), "")
+
+
 def typed(values: pd.Series, *, kind: Kind | None = None, spelling: Spelling | None = None) -> pd.Series:
     """The column as numbers, dates (in UTC, without a zone) or text. `kind` settles what text must hold.
 

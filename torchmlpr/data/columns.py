@@ -72,7 +72,7 @@ class Columns:
     def _position(self, dim: int | str) -> int:
         if isinstance(dim, int):
             if not -len(self) <= dim < len(self):
-                raise InputError(f"dims asks for column {dim}, but x has {counted(len(self), 'column')}, from 0.")
+                raise InputError(f"dims asks for column {dim}, but x has {counted(len(self), 'column')}.")
             return dim % len(self)
         if dim in self.names:
             return self.names.index(dim)

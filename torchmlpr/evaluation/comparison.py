@@ -74,7 +74,8 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """One sentence on which model to believe."""
-        best, gaps, label = self.ranking()[0], self.against_best(), LABELS[self.metric]
+        best, label = self.ranking()[0], LABELS[self.metric]
+        gaps = [gap for gap in self.against_best() if gap.difference or not gap.first.endswith(" baseline")]
         close = [gap.first for gap in gaps if not gap.better]
         if not gaps:
             return f"{best} is the only model with scores, so there is nothing to compare it with."
@@ -84,7 +85,8 @@ class Comparison:
                 f"{best} predicts best: it is clearly ahead of every other, and of {gaps[0].first} by {gap} in {label}."
             )
         rest = f"; {best} is clearly ahead of the rest" * (len(close) < len(gaps))
-        return f"{best} has the lowest {label}, with {' and '.join(close)} within chance of it: these data cannot tell them apart{rest}."
+        rivals = f"{best} has the lowest {label}, with {' and '.join(close)} within chance of it"
+        return f"{rivals}: these data cannot tell them apart{rest}."
 
     def __str__(self) -> str:
         failed = [f"{name} failed {reason}" for name, reason in self.failures.items()]
@@ -93,11 +95,11 @@ class Comparison:
     def cells(self) -> list[list[str]]:
         """The ranked table as text, with its header first."""
         gaps = {gap.first: gap for gap in self.against_best()}
-        rows = [["model", *LABELS.values(), f"{LABELS[self.metric]} behind best", "p"]]
+        rows = [["model", f"{LABELS[self.metric]} behind best", "p", *LABELS.values()]]
         for name in self.ranking():
             gap = gaps.get(name)
-            behind = [str(Estimate(gap.difference, gap.standard_error)), _chance(gap)] if gap else ["", ""]
-            rows.append([name, *map(str, self.scores(name).values()), *behind])
+            behind = [str(Estimate(gap.difference, gap.standard_error)), _chance(gap)] if gap else ["best", ""]
+            rows.append([name, *behind, *map(str, self.scores(name).values())])
         return rows
 
     def _losses_of(self, name: str) -> pd.DataFrame:
@@ -108,19 +110,18 @@ class Comparison:
         return self.losses[name]
 
     def _all_pairs(self, metric: str) -> dict[tuple[str, str], Paired]:
+        """Every ordered pair. A model that repeats another, as `BayesLinear()` does its baseline, adds no test."""
         columns = {name: losses[metric].to_numpy() for name, losses in self.losses.items()}
-        gaps = {
-            (a, b): paired.difference(columns[a], columns[b], metric, self._plan)
-            for a, b in itertools.combinations(columns, 2)
-        }
-        chances, pairs = [paired.p_value(gap) for gap in gaps.values()], {}
-        for ((a, b), gap), chance, adjusted in zip(gaps.items(), chances, paired.holm(chances), strict=True):
+        original = {a: next(b for b in columns if paired.same(columns[a], columns[b])) for a in columns}
+        tested = list(itertools.combinations(dict.fromkeys(original.values()), 2))
+        gaps = [paired.difference(columns[a], columns[b], metric, self._plan) for a, b in tested]
+        chances = [paired.p_value(gap) for gap in gaps]
+        figures = {(name, name): (0.0, 0.0, np.inf, 1.0, 1.0) for name in columns}
+        for (a, b), gap, chance, adjusted in zip(tested, gaps, chances, paired.holm(chances), strict=True):
             shared = gap.standard_error, gap.degrees_of_freedom, chance, adjusted
-            pairs[a, b], pairs[b, a] = (
-                Paired(a, b, metric, gap.value, *shared),
-                Paired(b, a, metric, 0 - gap.value, *shared),
-            )
-        return pairs
+            figures[a, b], figures[b, a] = (gap.value, *shared), (-gap.value, *shared)
+        pairs = itertools.permutations(columns, 2)
+        return {(a, b): Paired(a, b, metric, *figures[original[a], original[b]]) for a, b in pairs}
 
 
 def _round_off(value: float) -> float:

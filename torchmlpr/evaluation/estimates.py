@@ -39,7 +39,7 @@ def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estima
         if len(groups) != n:
             raise InputError(f"groups has {len(groups):,} labels for {n:,} rows.")
         _, first, label = np.unique(np.asarray(groups), return_index=True, return_inverse=True)
-        deviations, sizes = (np.bincount(label, weights)[np.argsort(first)] for weights in (deviations, sizes))
+        deviations, sizes = (np.bincount(label, each).astype(float)[np.argsort(first)] for each in (deviations, sizes))
     if len(deviations) < 2:
         return Estimate(mean, math.nan, 0)
     # A group pulls the mean towards itself, the more the larger it is, and so hides part of its own deviation.

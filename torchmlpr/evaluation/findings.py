@@ -22,9 +22,7 @@ def standardised_residuals(prediction: Prediction, y: Tensor) -> Tensor:
     return torch.special.ndtri(prediction.cdf(y).double().clamp(1e-15, 1 - 1e-15))
 
 
-def findings(
-    prediction: Prediction, baseline: Prediction, y: Tensor, *, groups: Any = None, ordered: bool = False
-) -> Iterator[Note]:
+def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: bool = False) -> Iterator[Note]:
     """Notes on one output's predictions, all of shape (n,)."""
 
     def mean(values: NDArray[Any]) -> tuple[float, float]:
@@ -32,12 +30,6 @@ def findings(
         return estimate.value, estimate.standard_error
 
     z, predicted = standardised_residuals(prediction, y).cpu().numpy(), prediction.mean.cpu().numpy()
-    gain, error = mean(((y - baseline.mean).square() - (y - prediction.mean).square()).cpu().numpy())
-    if gain <= 0:
-        yield Note("loses_to_baseline", "The model predicts no better than the mean of the training rows.", True)
-    elif gain < error:
-        yield Note("near_baseline", "The model's lead over the mean of the training rows is within chance.", True)
-
     covered, error = mean(np.abs(z) <= 1.959964)
     if 0.95 - covered > _CLEAR * max(math.sqrt(0.95 * 0.05 / len(z)), np.nan_to_num(error) / 2):
         cause = "a forecast meets changes that the past did not show" if ordered else "the kernel may not suit the data"

@@ -49,16 +49,18 @@ class Paired:
         ahead, behind = (self.first, self.second) if self.difference <= 0 else (self.second, self.first)
         if self.difference == 0 and self.standard_error == 0:
             return f"{ahead} and {behind} score the same on every row: these data cannot tell them apart."
-        gap = f"lower by {Estimate(abs(self.difference), self.standard_error)}"
+        size, label = Estimate(abs(self.difference), self.standard_error), LABELS[self.metric]
         chance = "p < 0.001" if self.adjusted_p_value < 0.001 else f"p = {self.adjusted_p_value:.2g}"
         if self.better:
-            return f"{ahead} predicts better than {behind}: its {LABELS[self.metric]} is {gap} ({chance})."
-        return (
-            f"{ahead} has {LABELS[self.metric]} {gap} than {behind}, but these data cannot tell them apart ({chance})."
-        )
+            return f"{ahead} predicts better than {behind}: its {label} is lower by {size} ({chance})."
+        return f"{ahead} and {behind} differ by {size} in {label}: these data cannot tell them apart ({chance})."
 
     def __str__(self) -> str:
         return self.verdict
+
+
+def same(first: NDArray[np.float64], second: NDArray[np.float64]) -> bool:
+    return bool(np.allclose(first, second, rtol=_SAME, atol=_SAME * np.median(np.abs(np.nan_to_num(first, posinf=0)))))
 
 
 def difference(first: NDArray[np.float64], second: NDArray[np.float64], metric: str, plan: Plan) -> Estimate:
@@ -69,8 +71,6 @@ def difference(first: NDArray[np.float64], second: NDArray[np.float64], metric: 
     1/n_scored + 1/n_train in place of 1/n_scored. Where a fit is so unstable that the folds disagree by more than
     that, their disagreement is used instead.
     """
-    if np.allclose(first, second, rtol=_SAME, atol=0):
-        return Estimate(0.0, 0.0)
     with np.errstate(invalid="ignore"):
         gaps, rows = first - second, plan.scored
         estimate = mean_of(gaps, **plan.dependence)
@@ -100,4 +100,4 @@ def holm(p_values: Sequence[float]) -> list[float]:
     """p-values such that the chance of any false claim among them all stays below the level."""
     order, adjusted = np.argsort(p_values), np.empty(len(p_values))
     adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
-    return adjusted.clip(max=1).tolist()  # type: ignore[no-any-return]
+    return adjusted.clip(max=1).tolist()

@@ -57,7 +57,8 @@ class Plan:
 
 
 def plan(sample: Sample, cv: Any, seed: int) -> Plan:
-    groups, times = sample.groups, sample.times
+    groups = sample.groups
+    times: NDArray[Any] | None = sample.times
     if isinstance(cv, numbers.Real):
         if groups is not None and times is not None:
             raise InputError("Split by groups or by time, not both. For anything else, pass the splits as cv.")
@@ -111,11 +112,15 @@ def _balanced(sizes: Rows, count: int) -> Rows:
     return np.minimum(turns, 2 * count - 1 - turns)
 
 
+def checked_share(share: Any) -> float:
+    if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
+        raise InputError(f"The share of rows to hold out must lie between 0 and 1, such as 0.2, not {share!r}.")
+    return float(share)
+
+
 def latest_share(order: NDArray[Any], share: Any, unit: str) -> NDArray[np.bool_]:
     """The rows that come last in `order`, as near to this share of all as keeping equal values together allows."""
-    if not isinstance(share, float | int) or not 0 < share < 1:
-        raise InputError(f"The share of rows to hold out must lie between 0 and 1, such as 0.2, not {share!r}.")
-    _, place, sizes = _units(order)
+    share, (_, place, sizes) = checked_share(share), _units(order)
     if len(sizes) < 2:
         raise InputError(f"There is only one {unit}, so none can be held out. Split in another way.")
     return np.asarray(place > np.argmin(np.abs(sizes.cumsum()[:-1] - (1 - share) * len(order))))

@@ -11,7 +11,7 @@ from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, literal, panels, wrappe
 def paired_differences(comparison: Comparison, *, metric: str | None = None) -> Figure:
     """How far each model is behind the best, with the 95% interval of that one pair's difference."""
     best, gaps = comparison.ranking(metric)[0], comparison.against_best(metric)
-    figure, (axes,) = panels(size=(8, 1.5 + 0.5 * len(gaps)))
+    figure, (axes,) = panels(size=(9, 1.5 + 0.5 * len(gaps)))
     styles = {True: (HELD_OUT, "o", "clearly behind"), False: (MODEL, "s", "cannot be told apart")}
     for clear, (colour, marker, label) in styles.items():
         rows = [row for row, gap in enumerate(gaps) if bool(gap.better) == clear and np.isfinite(gap.difference)]
@@ -20,7 +20,7 @@ def paired_differences(comparison: Comparison, *, metric: str | None = None) -> 
             reach = values[:, 1] - values[:, 0]
             axes.errorbar(values[:, 0], rows, xerr=reach, fmt=marker, color=colour, capsize=3, label=label)
     axes.axvline(0, color=DATA, linewidth=1, linestyle="--", label=f"best: {literal(best, 36)}")
-    axes.set_yticks(range(len(gaps)), [wrapped(gap.first, 30) for gap in gaps])
+    axes.set_yticks(range(len(gaps)), [wrapped(gap.first, 46) for gap in gaps])
     axes.set(
         xlabel=f"{LABELS[loss_metric(metric or comparison.metric)]} above the best model's",
         ylim=(max(len(gaps), 1) - 0.4, -0.6),

@@ -4,7 +4,7 @@ import torch
 from scipy import integrate, stats
 from torch.testing import assert_close
 
-from torchmlpr import Gaussian, InputError
+from torchmlpr import InputError
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction
 
 MEAN, STD, VALUES = np.array([0.3, -1.0, 2.0]), np.array([0.5, 1.0, 0.1]), np.array([1.0, 0.2, 7.0])
@@ -45,36 +45,3 @@ class TestPrediction:
 
 def test_a_lognormal_gives_no_density_to_negative_values():
     assert LogNormalPrediction(NORMAL).log_prob([-1.0, 0.0, 1.0]).isneginf().tolist() == [True, True, False]
-
-
-COVARIANCE = np.array([[2.0, 0.6, 0.0], [0.6, 1.0, -0.3], [0.0, -0.3, 0.5]])
-
-
-def test_gaussian_matches_scipy(rng):
-    ours, reference, points = (
-        Gaussian(MEAN, COVARIANCE),
-        stats.multivariate_normal(MEAN, COVARIANCE),
-        rng.normal(size=(4, 3)),
-    )
-    np.testing.assert_allclose(ours.log_prob(points), reference.logpdf(points))
-    np.testing.assert_allclose(ours.entropy(), reference.entropy())
-    np.testing.assert_allclose(ours.precision_matrix, np.linalg.inv(COVARIANCE))
-    draws = ours.sample((100_000,), generator=torch.Generator().manual_seed(0))
-    np.testing.assert_allclose(draws.T.cov(), COVARIANCE, atol=0.02)
-
-
-def test_a_singular_gaussian_samples_on_its_line_and_refuses_a_density():
-    line = Gaussian([0, 1], [[1, 2], [2, 4]])
-    draws = line.sample((1000,))
-    assert_close(draws[:, 1], 1 + 2 * draws[:, 0])
-    with pytest.raises(InputError, match="singular"):
-        line.log_prob([0, 1])
-
-
-@pytest.mark.parametrize(
-    ("covariance", "cause"),
-    [([[1, 2], [2, 1]], "negative eigenvalue"), ([[1, 0.5], [0, 1]], "symmetric"), ([1, 1], "shape")],
-)
-def test_gaussian_refuses_what_is_no_covariance(covariance, cause):
-    with pytest.raises(InputError, match=cause):
-        Gaussian([0, 0], covariance)

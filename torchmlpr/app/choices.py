@@ -1,0 +1,55 @@
+"""From settings to models and trainers."""
+
+import ast
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torchmlpr.app.inputs import Settings
+from torchmlpr.core import syntax
+from torchmlpr.core.checks import one_of
+from torchmlpr.core.errors import InputError
+from torchmlpr.models import BayesLinear, GPRegressor
+from torchmlpr.models.regressor import Regressor
+from torchmlpr.training import Callback, Trainer
+
+_MODELS: dict[str, Callable[..., Regressor]] = {"gp": GPRegressor, "linear": BayesLinear}
+
+
+def model_from(settings: Settings) -> Regressor:
+    """The model of the `model` group."""
+    arguments = dict(settings)
+    build = _MODELS[one_of(arguments.pop("name"), "model", _MODELS)]
+    for name in ("noise_variance", "mean"):
+        if isinstance(arguments.get(name), str):
+            arguments[name] = syntax.value(syntax.tree(arguments[name], name))
+    try:
+        return build(**arguments)
+    except TypeError as error:
+        raise InputError(f"The model settings do not fit: {error}.") from None
+
+
+def rivals_from(models: Any) -> dict[str, Any]:
+    """The models of `compare`, from expressions such as `gp(kernel=rbf)`: a list of them, or a dict by name."""
+    texts = list(models.values()) if isinstance(models, dict) else models if isinstance(models, list) else [models]
+    names = list(models) if isinstance(models, dict) else texts
+    if not texts or len(set(map(str, names))) < len(names):
+        raise InputError("models must list different models, as in models=[linear,gp].")
+    return {str(name): _rival(text) for name, text in zip(names, texts, strict=True)}
+
+
+def _rival(text: str) -> Any:
+    node = syntax.tree(text, "model")
+    if ast.unparse(node.func if isinstance(node, ast.Call) else node).lower() in _MODELS:
+        return syntax.build(node, "model", _MODELS, nested=("kernel", "basis"))
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.utils import all_estimators
+
+    return make_pipeline(StandardScaler(), syntax.build(node, "model", _MODELS | dict(all_estimators("regressor"))))
+
+
+def trainer_from(config: Settings, callbacks: Iterable[Callback] = (), **changes: Any) -> Trainer:
+    try:
+        return Trainer(**config["trainer"] | changes, seed=config["seed"], device=config["device"], callbacks=callbacks)
+    except TypeError as error:
+        raise InputError(f"The trainer settings do not fit: {error}.") from None

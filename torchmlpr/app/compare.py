@@ -1,0 +1,59 @@
+"""The `compare` command: several models on the same folds, a ranking and a verdict."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from torchmlpr import plots
+from torchmlpr.app import choices, run_folder, sealing, validation
+from torchmlpr.app.inputs import Settings, read_inputs
+from torchmlpr.app.pages import Picture, results_are_saved, write_page
+from torchmlpr.core.checks import whole_number
+from torchmlpr.core.errors import InputError, Note, counted
+from torchmlpr.evaluation.comparison import run
+from torchmlpr.evaluation.metrics import loss_metric
+from torchmlpr.evaluation.splits import checked_share, plan
+
+_CAPTION = (
+    "Each bar is the 95% interval of one model's gap to the best, row by row. The colours also allow for the number "
+    "of pairs, so a bar that just misses the line may still count as within chance."
+)
+
+
+def compare(config: Settings, out: Path) -> None:
+    settings, metric = config["split"], loss_metric(config["metric"])
+    if settings["name"] == "none":
+        raise InputError("compare scores held-out rows, so split=none cannot be used. Choose random, group or time.")
+    models, trainer = choices.rivals_from(config["models"]), choices.trainer_from(config)
+    inputs = read_inputs(config["data"], settings)
+    sample, how = validation.sample_of(inputs, settings)
+    sample, _ = sealing.set_aside(inputs, sample, settings)
+    folds = whole_number(settings["folds"], "split.folds", least=1)
+    layout = plan(sample, checked_share(settings["validation"]) if folds == 1 else folds, trainer.seed)
+    print(*inputs.account, "", sep="\n", flush=True)
+
+    comparison = run(
+        models, sample, layout, metric, trainer, on_model=lambda name: print(f"Scoring {name}", flush=True)
+    )
+    scored = f"{counted(len(layout.scored), 'held-out row')} in {counted(len(layout.splits), 'split')}"
+    heading = f"Scores on {scored}, {how}, ± one standard error:"
+    print(f"\n{heading}\n{comparison}")
+    validation.print_notes(list(comparison.notes))
+    notes = [
+        *(Note("failed", f'"{name}" failed {why}', True) for name, why in comparison.failures.items()),
+        *comparison.notes,
+    ]
+    content = {
+        "metric": metric,
+        "verdict": comparison.verdict,
+        "ranking": comparison.ranking(),
+        "scores": validation.scores_as_json({name: comparison.scores(name) for name in comparison.ranking()}),
+        "against_best": list(map(asdict, comparison.against_best())),
+        "failures": dict(comparison.failures),
+        "notes": list(map(asdict, notes)),
+    }
+    run_folder.write_json(out / run_folder.METRICS, content)
+    with results_are_saved():
+        picture = Picture("paired_differences", "Paired differences", _CAPTION, plots.paired_differences(comparison))
+        values = {"inputs": inputs, "comparison": comparison, "heading": heading, "notes": notes}
+        write_page(out, "compare.html", [picture], credit=inputs.credit, **values)
+    print(f"\nReport: {out / 'report.html'}")

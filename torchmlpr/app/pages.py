@@ -1,0 +1,53 @@
+"""Writing a run's figures, and the self-contained page that shows them."""
+
+import base64
+import io
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from torchmlpr import __version__
+from torchmlpr.core.files import write_atomically
+
+_DPI = 130
+_SCREEN_DPI = 96
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its file
+    title: str
+    caption: str
+    figure: Figure
+
+
+def write_page(out: Path, template: str, pictures: Iterable[Picture], **values: Any) -> None:
+    """Save each picture in `figures/`, and render a template that extends page.html as `report.html`."""
+    embedded = []
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks, and of notes already shown
+        for picture in pictures:
+            picture.figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
+            write_atomically(out / "figures" / f"{picture.name}.png", png.getvalue())
+            width = round(picture.figure.get_figwidth() * _SCREEN_DPI)
+            embedded.append(
+                vars(picture) | {"figure": None, "width": width, "png": base64.b64encode(png.getvalue()).decode()}
+            )
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    page = templates.get_template(template).render(pictures=embedded, version=__version__, **values)
+    write_atomically(out / "report.html", page.encode())
+
+
+@contextmanager
+def results_are_saved() -> Iterator[None]:
+    """Once the results are on disk, a failure to draw them is only a warning."""
+    try:
+        yield
+    except Exception as error:
+        print(f"Warning: the results are saved, but the report could not be made: {error}", file=sys.stderr)

@@ -1,0 +1,102 @@
+"""The sealed test set: setting its rows aside, and keeping them in the run folder until `test` opens them."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torchmlpr.app import run_folder
+from torchmlpr.app.inputs import Inputs, Settings
+from torchmlpr.app.validation import baseline_forecasts
+from torchmlpr.core.checks import as_matrix, whole_number
+from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.data import cells, tables
+from torchmlpr.data.columns import Columns
+from torchmlpr.evaluation.ledger import fingerprints
+from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.splits import FEWEST_TRAINING_ROWS, latest_share
+
+
+@dataclass(frozen=True)
+class Sealed:
+    sample: Sample
+    fingerprints: list[str]
+
+
+def set_aside(inputs: Inputs, sample: Sample, settings: Settings) -> tuple[Sample, Sealed | None]:
+    """The rows that may be used, and the sealed ones.
+
+    A row's content decides its side, so another seed, row order or choice of inputs seals the same rows.
+    """
+    if not settings["test"]:
+        return sample, None
+    prints = fingerprints(pd.DataFrame({name: _read(values, inputs) for name, values in inputs.whole.items()}))
+    if sample.times is not None:
+        held = latest_share(sample.times, settings["test"], "time")
+    else:
+        keys = pd.Series(prints) if inputs.split_by is None else cells.as_text(inputs.split_by).reset_index(drop=True)
+        salted = (
+            keys
+            + f" {whole_number(settings['test_seed'], 'split.test_seed')} "
+            + keys.groupby(keys).cumcount().astype(str)
+        )
+        lots = salted.map(lambda key: hashlib.sha256(key.encode()).hexdigest())
+        together = sample.copies() if sample.groups is None else sample.groups
+        # A group draws the lot of its first row, so that its size does not change its chances.
+        order = lots.groupby(together).transform("min" if sample.groups is None else "first").to_numpy(str)
+        held = latest_share(order, settings["test"], "distinct row" if sample.groups is None else "group")
+    if held.sum() < 2 or (~held).sum() < FEWEST_TRAINING_ROWS:
+        raise InputError(
+            f"split.test={settings['test']} seals {held.sum():,} of {counted(len(held), 'row')}, too few on one side."
+        )
+    inputs.account.append(f"Sealed {counted(int(held.sum()), 'row')} as a test set, which no fit sees.")
+    rows = np.flatnonzero(held)
+    return sample.take(np.flatnonzero(~held)), Sealed(sample.take(rows), [prints[row] for row in rows])
+
+
+def _read(values: pd.Series, inputs: Inputs) -> pd.Series:
+    """A column as it is read rather than as it is spelt, so that saving the file anew changes no fingerprint."""
+    try:
+        return cells.as_text(cells.typed(values, spelling=inputs.spelling))
+    except InputError:
+        return cells.as_text(values)
+
+
+def write(out: Path, sealed: Sealed, training: Sample, ledger: Path) -> None:
+    """The baselines predict now, from the training rows, so that `test` needs nothing but this folder."""
+    sample = sealed.sample
+    optional = {name: getattr(sample, name) for name in ("y_variance", "groups", "times")}
+    content = {
+        "ledger": Path(os.path.relpath(ledger.resolve(), out.resolve())).as_posix(),
+        "fingerprints": sealed.fingerprints,
+        "x": {name: cells.as_text(values).tolist() for name, values in sample.x.items()},
+        "y": sample.targets.tolist(),
+        **{name: None if values is None else values.tolist() for name, values in optional.items()},
+        "baselines": {
+            name: {"mean": each.mean.tolist(), "variance": each.variance.tolist()}
+            for name, each in baseline_forecasts(training, sample).items()
+        },
+    }
+    run_folder.write_json(out / run_folder.SEALED, content, indent=None)
+
+
+def read(run: Path, columns: Columns) -> tuple[Sealed, dict[str, Prediction], Path]:
+    """The sealed rows, the baselines' predictions for them, and the ledger."""
+
+    def parse(stored: dict[str, Any]) -> tuple[Sealed, dict[str, Prediction], Path]:
+        text = pd.DataFrame(stored["x"])[columns.names]
+        x = tables.convert(text, cells.Spelling(decimal="."), {column.name: column.kind for column in columns})
+        optional: list[Any] = [stored[name] and np.array(stored[name]) for name in ("y_variance", "groups", "times")]
+        baselines: dict[str, Prediction] = {
+            name: NormalPrediction(as_matrix(each["mean"], "mean"), as_matrix(each["variance"], "variance"))
+            for name, each in stored["baselines"].items()
+        }
+        sealed = Sealed(Sample(x, np.array(stored["y"]), *optional), stored["fingerprints"])
+        return sealed, baselines, (run / stored["ledger"]).resolve()
+
+    return run_folder.read_json(run / run_folder.SEALED, parse)

@@ -1,0 +1,48 @@
+"""The `test` command: open a run's sealed rows, and count the look."""
+
+import warnings
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from torchmlpr.app import run_folder, sealing, validation
+from torchmlpr.app.inputs import Settings
+from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.data.gaps import fill_gaps
+from torchmlpr.evaluation.ledger import record_look
+from torchmlpr.models import load
+from torchmlpr.models.regressor import Regressor
+from torchmlpr.training.trainer import resolve_device
+
+
+def test(config: Settings, out: Path) -> None:
+    if config["run"] is None:
+        raise InputError("Name the run to test: run=FOLDER.")
+    run = Path(config["run"])
+    if not (run / run_folder.MODEL).is_file():
+        raise InputError(f'"{run}" is not a folder that train wrote: it has no {run_folder.MODEL}.')
+    if not (run / run_folder.SEALED).is_file():
+        raise InputError(f'"{run}" sealed no test set, so its model has seen every row. Train with split.test=0.2.')
+    model: Regressor = load(run / run_folder.MODEL).to(resolve_device(config["device"]))
+    sealed, baselines, ledger = sealing.read(run, model._require_data())
+    rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, model.x))
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        forecasts = {"model": model.predict(rows.x, y_variance=rows.y_variance)} | baselines
+    checks = validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(model.y)))
+
+    # The look is on record before anything of it can be seen.
+    look = record_look(Path(config["ledger"] or ledger), sealed.fingerprints, str(run.resolve()))
+    first = Note("first_look", "This is the first look at this test set, so the score is an honest one.")
+    again = Note(
+        "repeated_look",
+        f"This test set has now been looked at {look} times. Any choice made after an earlier look is fitted to these "
+        f"rows, and the best of {look} scores is partly luck, so this one flatters the model. Choose by validation "
+        "scores, and report how many looks there were.",
+        worrying=True,
+    )
+    notes = [*(note for each in checks for note in each.notes), first if look == 1 else again]
+    scores = {each.target: validation.scores_as_json(each.scores) for each in checks}
+    content = {"run": str(run), "rows": len(rows), "looks": look, "test": scores, "notes": list(map(asdict, notes))}
+    run_folder.write_json(out / "test.json", content)
+    validation.print_checks(f"Test on {counted(len(rows), 'sealed row')}, ± one standard error:", checks)
+    validation.print_notes(notes[-1:])
+    print(f"\nWritten to {out / 'test.json'}")
