@@ -1,0 +1,40 @@
+"""Every study, by the name that the command line and `conf/study` give it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torchmlpr.studies import (
+    baselines,
+    clt,
+    covariance,
+    error_bars,
+    estimators,
+    gp_posterior,
+    gp_prior,
+    linear_posterior,
+    normal,
+    online,
+    peeking,
+)
+from torchmlpr.studies.outcome import Study
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    run: Callable[..., Study]
+
+
+STUDIES = {
+    "baselines": Entry("Baselines and held-out error", baselines.run),
+    "peeking": Entry("Peeking at the test set", peeking.run),
+    "error-bars": Entry("Error bars on a score", error_bars.run),
+    "online": Entry("Learning from a drifting stream", online.run),
+    "normal": Entry("The normal distribution", normal.run),
+    "clt": Entry("The central limit theorem", clt.run),
+    "covariance": Entry("Covariances and their square roots", covariance.run),
+    "linear-posterior": Entry("The posterior over a line", linear_posterior.run),
+    "estimators": Entry("ML, MAP and type-II ML", estimators.run),
+    "gp-prior": Entry("A Gaussian process prior", gp_prior.run),
+    "gp-posterior": Entry("A Gaussian process posterior", gp_posterior.run),
+}

@@ -1,0 +1,101 @@
+"""Functions drawn from a squared-exponential prior, beside its covariance matrix."""
+
+from typing import Annotated
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from torchmlpr import Gaussian, GPRegressor
+from torchmlpr.kernels import RBF
+from torchmlpr.plots.style import DATA, array, panels
+from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study, in_words
+from torchmlpr.studies.settings import POSITIVE, Between, Positive, Rising, Seed, checked
+
+
+def squared_exponential(variance: float, lengthscale: float) -> RBF:
+    """σ² exp(−r²/l²). `RBF` has r²/2l² in its exponent, so it takes l/√2."""
+    return RBF(lengthscale=lengthscale / 2**0.5, variance=variance)
+
+
+@checked
+def run(
+    *,
+    seed: Seed,
+    lengthscales: Annotated[list[float], Rising(POSITIVE)],
+    variance: Positive,
+    reach: Positive,
+    points: Annotated[int, Between(2, 500)],
+    curves: Annotated[int, Between(1, len(COLOURS))],
+    draws: Annotated[int, Between(10, 50_000)],
+) -> Study:
+    """Draws of f at `points` inputs from −`reach` to `reach`."""
+    generator, x = torch.Generator().manual_seed(seed), np.linspace(-reach, reach, points)
+    covariances, samples, measured, gaps = [], [], [], []
+    for lengthscale in lengthscales:
+        gp = GPRegressor(squared_exponential(variance, lengthscale), mean="zero")
+        prior, posterior = gp.prior(x), gp.posterior(x)
+        sample = prior.sample((draws,), generator=generator)
+        covariances.append(array(prior.covariance_matrix))
+        samples.append(array(sample[:curves]))
+        measured.append(array(Gaussian.from_data(sample).covariance_matrix))
+        differences = posterior.mean - prior.mean, posterior.covariance_matrix - prior.covariance_matrix
+        gaps.append(max(float(each.abs().max()) for each in differences))
+    errors = [abs(a - b).max() for a, b in zip(measured, covariances, strict=True)]
+    return Study(
+        {
+            "x": x,
+            "lengthscales": lengthscales,
+            "covariance_with_first_point": [each[0] for each in covariances],
+            "sample_covariance_with_first_point": [each[0] for each in measured],
+            "largest_covariance_error": errors,
+            "posterior_less_prior": gaps,
+        },
+        (
+            Plot(
+                "draws",
+                "Functions from the prior",
+                "The lengthscale l sets how far x must move before f changes. The band holds 95% at each x.",
+                _draw_functions(x, lengthscales, samples, variance),
+            ),
+            Plot(
+                "covariances",
+                "The covariance matrices",
+                f"Above is the kernel's matrix K, and below the covariance of {draws:,} draws.",
+                _draw_matrices(reach, lengthscales, covariances, measured, variance),
+            ),
+        ),
+        (
+            f"The kernel here is σ² exp(−r²/l²) with σ² = {variance:g}, which is RBF(lengthscale=l/√2): for l = "
+            f"{in_words(lengthscales, 'g')}, RBF takes {in_words(np.divide(lengthscales, 2**0.5), '.3g')}.",
+            f"The covariance of {draws:,} draws differs from K by at most {in_words(errors, '.2g')}; one entry's "
+            f"standard error is up to {variance * (2 / draws) ** 0.5:.2g}.",
+            f"With no data, the largest difference between the posterior and the prior is {max(gaps):.1g}.",
+        ),
+    )
+
+
+def _draw_functions(x: Array, lengthscales: list[float], samples: list[Array], variance: float) -> Figure:
+    figure, rows = panels(len(samples), size=(8, 2.1))
+    deviation = variance**0.5
+    for axes, lengthscale, sample in zip(rows, lengthscales, samples, strict=True):
+        axes.axhspan(-1.96 * deviation, 1.96 * deviation, color=DATA, alpha=0.08, linewidth=0)
+        for curve, colour in zip(sample, COLOURS, strict=False):
+            axes.plot(x, curve, color=colour, linewidth=1.2)
+        axes.set(ylabel="f(x)", title=f"l = {lengthscale:g}", xlim=(x[0], x[-1]), ylim=(-4 * deviation, 4 * deviation))
+    rows[-1].set_xlabel("x")
+    return figure
+
+
+def _draw_matrices(
+    reach: float, lengthscales: list[float], exact: list[Array], measured: list[Array], variance: float
+) -> Figure:
+    figure, grid = panels(2 * len(exact), across=len(exact), size=(3.2, 2.6))
+    titles = [f"{name}, l = {lengthscale:g}" for name in ("K", "Draws") for lengthscale in lengthscales]
+    for axes, matrix, title in zip(grid, [*exact, *measured], titles, strict=True):
+        image = axes.imshow(matrix, extent=(-reach, reach, reach, -reach), vmin=0, vmax=variance, cmap="cividis")
+        axes.set(xlabel="x′", ylabel="x", title=title)
+        axes.grid(visible=False)
+        axes.label_outer()
+    figure.colorbar(image, ax=grid, label="covariance of f(x) and f(x′)", shrink=0.7)
+    return figure

@@ -1,0 +1,37 @@
+"""What a study returns, and the colours and wording that all studies share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from torchmlpr.plots.style import HELD_OUT, MODEL
+
+Array = NDArray[np.float64]
+
+# Okabe and Ito's palette, less its black and its faint yellow.
+COLOURS = (MODEL, HELD_OUT, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # of its file
+    title: str
+    caption: str
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Study:
+    results: Mapping[str, Any]  # numbers, arrays and `Estimate`s, in lists and dicts
+    figures: tuple[Plot, ...]
+    sentences: tuple[str, ...]
+
+
+def in_words(values: Iterable[Any], spec: str = "") -> str:
+    """`1, 2 and 5`, each in the given format."""
+    *others, last = (format(value, spec) for value in values)
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,0 +1,102 @@
+"""How a test score flatters the model that it was used to choose."""
+
+from typing import Annotated
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from torchmlpr import BayesLinear
+from torchmlpr.evaluation import Estimate, mean_of
+from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed, checked
+
+
+@checked
+def run(
+    *,
+    seed: Seed,
+    looks: Annotated[list[int], Rising(Between(1, 1_000), longest=12)],
+    columns: Annotated[int, Between(1, 10)],
+    training_rows: Annotated[int, Between(12, 10_000)],
+    scored_rows: Annotated[int, Between(1, 500)],
+    noise_variance: Positive,
+    repeats: Repeats,
+) -> Study:
+    """The variants are least-squares fits to different samples of y = Σx + noise, so luck alone parts them.
+
+    Each repeat draws new validation, test and fresh rows, and meets the variants in a new order.
+    """
+    rng = np.random.default_rng(seed)
+
+    def draw(rows: int) -> tuple[Array, Array]:
+        x = rng.standard_normal((rows, columns))
+        return x, x.sum(1) + rng.normal(0, noise_variance**0.5, rows)
+
+    variants = [BayesLinear(estimate="ml").condition(*draw(training_rows)) for _ in range(looks[-1])]
+    x, y = draw(3 * repeats * scored_rows)
+    squares = ((array(variant.predict(x).mean) - y) ** 2 for variant in variants)
+    errors = np.stack([each.reshape(3, repeats, scored_rows).mean(2) for each in squares], axis=2)
+    order = rng.random((1, repeats, len(variants))).argsort(2)
+    validation, test, fresh = np.take_along_axis(errors, order, axis=2)  # each (repeats, variants)
+
+    results = {}
+    for chooser, scores in {"test": test, "validation": validation}.items():
+        winners = [(np.arange(repeats), scores[:, :count].argmin(1)) for count in looks]
+        results[chooser] = {
+            "test_mse": [mean_of(test[winner]) for winner in winners],
+            "fresh_mse": [mean_of(fresh[winner]) for winner in winners],
+            "optimism": [mean_of(fresh[winner] - test[winner]) for winner in winners],
+        }
+    peeked, honest = results["test"], results["validation"]
+    return Study(
+        {"looks": looks, "chosen_by": results},
+        (
+            Plot(
+                "scores",
+                "The winner's test score, and its score on fresh rows",
+                f"Means over {repeats} repeats, with one standard error. The gap between the curves is the optimism.",
+                _draw_scores(looks, results),
+            ),
+            Plot(
+                "optimism",
+                "Optimism against the number of looks",
+                "A test set stays honest only while it has no say in the choice.",
+                _draw_optimism(looks, results),
+            ),
+        ),
+        (
+            f"The best of {looks[-1]} by test score shows a test MSE of {peeked['test_mse'][-1]}, and scores "
+            f"{peeked['fresh_mse'][-1]} on fresh rows.",
+            f"That optimism is {peeked['optimism'][0]} for the best of {looks[0]}, and {peeked['optimism'][-1]} for "
+            f"the best of {looks[-1]}.",
+            f"When validation rows choose the best of {looks[-1]}, the test score's optimism is "
+            f"{honest['optimism'][-1]}.",
+        ),
+    )
+
+
+def _bars(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
+    return [each.value for each in estimates], [each.standard_error for each in estimates]
+
+
+def _draw_scores(looks: list[int], results: dict[str, dict[str, list[Estimate]]]) -> Figure:
+    figure, both = panels(2, across=2, size=(4.8, 3.8))
+    both[1].sharey(both[0])
+    for axes, (chooser, scores) in zip(both, results.items(), strict=True):
+        axes.errorbar(looks, *_bars(scores["test_mse"]), fmt="s-", color=HELD_OUT, capsize=2, label="test rows")
+        axes.errorbar(looks, *_bars(scores["fresh_mse"]), fmt="o-", color=MODEL, capsize=2, label="fresh rows")
+        axes.set(xscale="log", xlabel="variants looked at", ylabel="winner's MSE", title=f"Chosen by {chooser} score")
+        axes.legend(loc="lower left")
+    return figure
+
+
+def _draw_optimism(looks: list[int], results: dict[str, dict[str, list[Estimate]]]) -> Figure:
+    figure, (axes,) = panels(size=(8, 3.6))
+    for (chooser, scores), colour, style in zip(results.items(), (HELD_OUT, MODEL), ("s-", "o-"), strict=True):
+        label = f"chosen by {chooser} score"
+        axes.errorbar(looks, *_bars(scores["optimism"]), fmt=style, color=colour, capsize=2, label=label)
+    axes.axhline(0, color=DATA, linewidth=1)
+    axes.set(xscale="log", xlabel="variants looked at", ylabel="fresh MSE − test MSE")
+    axes.legend()
+    return figure
