@@ -1,0 +1,10 @@
+"""`torchmlpr study` from a checkout: python scripts/study.py key=value ..."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+    from torchmlpr.app.cli import run
+
+    run("study", sys.argv[1:])

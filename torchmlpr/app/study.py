@@ -1,0 +1,75 @@
+"""The `study` command: run one worked study or all of them, and write figures, results and a report."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from torchmlpr.app.pages import Picture, write_page
+from torchmlpr.app.run_folder import write_json
+from torchmlpr.core.checks import one_of
+from torchmlpr.core.errors import InputError
+from torchmlpr.studies.catalogue import STUDIES
+from torchmlpr.studies.settings import require
+from torchmlpr.training.trainer import resolve_device
+
+RESULTS = "results.json"
+
+
+def study(config: dict[str, Any], out: Path) -> None:
+    chosen = config.get("study")
+    if not isinstance(chosen, dict):
+        raise InputError(f"Name a study with study=NAME. Choose from all, {', '.join(STUDIES)}.")
+    resolve_device(config["device"])
+    if chosen.get("name") == "all":
+        _run_all({name: settings for name, settings in chosen.items() if name != "name"}, config, out)
+    else:
+        name = one_of(chosen.get("name"), "study", STUDIES)
+        _run(name, _arguments(name, chosen, config), out)
+    print(f"Run folder: {out}\nOpen report.html there.")
+
+
+def _run_all(chosen: dict[str, Any], config: dict[str, Any], out: Path) -> None:
+    planned = {}
+    for name, settings in chosen.items():  # so that a bad setting is found before any study has taken its time
+        one_of(name, "study", STUDIES)
+        try:
+            planned[name] = _arguments(name, settings, config)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    index = [(name, STUDIES[name].title, _run(name, arguments, out / name)) for name, arguments in planned.items()]
+    write_page(out, "study.html", [], title="Worked studies", index=index)
+
+
+def _arguments(name: str, settings: Any, config: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(settings, dict):
+        raise InputError(f"Give a study's settings one by one, as study.{name}.KEY=VALUE.")
+    run = STUDIES[name].run
+    shared = {key: config[key] for key in ("seed", "device") if key in inspect.signature(run).parameters}
+    arguments = shared | {key: value for key, value in settings.items() if key != "name"}
+    require(run, arguments)
+    return arguments
+
+
+def _run(name: str, arguments: dict[str, Any], out: Path) -> tuple[str, ...]:
+    entry = STUDIES[name]
+    print(entry.title, flush=True)
+    found = entry.run(**arguments)
+    print(*(f"  {sentence}" for sentence in found.sentences), "", sep="\n", flush=True)
+    content = {"study": name, "settings": arguments, "sentences": found.sentences, "results": found.results}
+    write_json(out / RESULTS, _plain(content))
+    pictures = (Picture(**vars(plot)) for plot in found.figures)
+    write_page(out, "study.html", pictures, title=entry.title, **content)
+    return found.sentences
+
+
+def _plain(value: Any) -> Any:
+    """Arrays and dataclasses as the lists and dicts of JSON."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
