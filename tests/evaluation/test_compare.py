@@ -80,6 +80,17 @@ def test_equally_good_models_are_seldom_told_apart(options, rng):
     assert claims <= 0.075 * 150
 
 
+def test_a_test_that_cannot_be_made_is_not_called_a_tie(surface):
+    result = compare({"a": Line(0)}, *surface, groups=np.arange(90) // 18, cv=0.2)
+    assert "Too few rows or groups" in result.verdict
+
+
+def test_a_trained_network_would_leak_and_is_refused(surface):
+    model = BayesLinear(torch.nn.Linear(3, 2)).fit(*surface)
+    with pytest.raises(InputError, match="trained already"):
+        compare({"network": model}, *surface)
+
+
 def test_holms_adjustment():
     assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 

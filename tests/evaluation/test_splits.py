@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, KFold
 
 from torchmlpr import InputError
 from torchmlpr.evaluation import split
@@ -19,6 +19,17 @@ def test_folds_hold_each_row_out_once_with_its_copies_or_its_group(x, options):
     for train, held_out in folds:
         assert (len(train), len(held_out)) == (80, 20)
         assert not set(LABELS[train]) & set(LABELS[held_out])
+
+
+def test_many_copies_stay_together_but_coarse_data_are_split_by_row(rng):
+    copied = np.tile(rng.standard_normal(20), 5)
+    assert all(not set(copied[train]) & set(copied[held]) for train, held in split(copied, copied))
+    assert [len(fold.held_out) for fold in split(rng.integers(0, 2, 100), rng.integers(0, 2, 100))] == [20] * 5
+
+
+def test_folds_of_unequal_groups_are_balanced():
+    groups = np.r_[np.zeros(40), 1 + np.arange(60) // 3]
+    assert sorted(len(fold.held_out) for fold in split(X, X, groups=groups)) == [15, 15, 15, 15, 40]
 
 
 def test_time_splits_only_look_forward():
@@ -46,6 +57,8 @@ def test_the_seed_decides_a_random_split():
         (100, {"groups": X > 50}, "5 groups"),
         (100, {"cv": 1}, "at least 2"),
         (100, {"cv": [(range(60), range(50, 100))]}, "no row on both"),
+        (100, {"groups": LABELS, "cv": KFold()}, "a group on both sides"),
+        (100, {"time": True, "cv": KFold()}, "later rows"),
         (100, {"groups": [1, 2]}, "100 rows"),
     ],
 )

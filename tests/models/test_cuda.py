@@ -49,8 +49,9 @@ def test_results_return_on_the_inputs_device(wave):
         {"basis": "polynomial(2)"},
         {"basis": "radial(9)", "weight_prior": "ard"},
         {"basis": "fourier(2)", "estimate": "ml"},
-    ]
-    + [{"weight_prior": "laplace", "estimate": "map"}, {"prior_variance": 4}],
+        {"weight_prior": "laplace", "estimate": "map"},
+        {"prior_variance": 4},
+    ],
     ids=str,
 )
 def test_a_linear_model_on_the_gpu_is_the_one_on_the_cpu(settings, table):

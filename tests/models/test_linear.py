@@ -73,6 +73,69 @@ def test_row_by_row_equals_batch(plane, settings, keep_data):
     assert (len(pickle.dumps(stream)) < size + 100) != keep_data
 
 
+@pytest.mark.parametrize("begin", ["update", "condition"])
+def test_a_stream_from_one_row_is_not_stuck_with_that_rows_scales(begin, plane):
+    x, y = plane[0] + 2000, plane[1]
+    stream, batch = getattr(BayesLinear(keep_data=False), begin)(x[:1], y[:1]), BayesLinear().condition(x, y)
+    for row in range(1, 60):
+        stream.update(x[row : row + 1], y[row : row + 1])
+    assert_close(stream.predict(x).mean, batch.predict(x).mean, **TIGHT)
+    assert_close(stream.predict(x).stddev, batch.predict(x).stddev, **TIGHT)
+
+
+def test_a_column_that_only_later_varies_is_learned(plane):
+    x, y = plane
+    early = np.column_stack([x[:20, 0], np.full(20, 1000.0)])
+    late = np.column_stack([x[20:, 0], 1000 + x[20:, 2]])
+    y = y + 0.2 * x[:, 1] + 2 * np.r_[np.zeros(20), x[20:, 2]]
+    assert BayesLinear().fit(early, y[:20]).update(late, y[20:]).weights.mean[1].item() == pytest.approx(2, abs=0.25)
+
+
+def test_a_prior_mean_for_the_slopes_leaves_the_level_to_the_data(plane):
+    x, y = plane[0], plane[1] + 1e5
+    assert BayesLinear(prior_mean=[1, 0, 0, 0]).fit(x, y).predict(x).mean.mean().item() == pytest.approx(y.mean())
+
+
+def test_known_variances_alone(plane):
+    (x, y), known = plane, np.linspace(0.1, 2, 60)
+    weighted = linear_model.LinearRegression().fit(x, y, sample_weight=1 / known)
+    found = BayesLinear(estimate="ml", noise_variance=0).fit(x, y, y_variance=known).weights.mean
+    np.testing.assert_allclose(found, [*weighted.coef_, weighted.intercept_])
+
+
+def test_a_new_level_needs_a_new_weight(table):
+    x, y = table.drop(columns="growth"), table.growth
+    model = BayesLinear(weight_prior="ard").fit(x[x.site != "west"], y[x.site != "west"])
+    with pytest.raises(InputError, match='no weight for "west"'):
+        model.update(x, y)
+    assert "site=west" in model.condition(x, y).weight_names
+
+
+def test_the_basis_can_be_replaced_and_the_model_cast(wave):
+    model = BayesLinear().condition(*wave)
+    model.basis = "radial(12)"
+    assert np.std(model.fit(*wave).predict(wave[0]).mean.numpy() - np.sin(wave[0])) < 0.06
+    light = BayesLinear("radial(12)", keep_data=False).fit(*wave).float().double()
+    assert_close(light.predict(wave[0]).mean, model.predict(wave[0]).mean, rtol=0, atol=1e-3)
+
+
+def test_radial_bumps_follow_a_skewed_column(rng):
+    x = rng.lognormal(0, 1.5, 400)
+    assert (
+        np.std(
+            BayesLinear("radial").fit(x, np.log(x) + 0.1 * rng.standard_normal(400)).predict(x).mean.numpy() - np.log(x)
+        )
+        < 0.15
+    )
+
+
+@pytest.mark.parametrize("model", [BayesLinear(weight_prior="ard"), GPRegressor()], ids=["linear", "gp"])
+def test_more_hyperparameters_than_the_rows_can_pin_is_a_warning(model, rng):
+    x = rng.standard_normal((40, 30))
+    with pytest.warns(FitWarning, match="probably too narrow"):
+        model.fit(x, 3 * x[:, 0] + 0.5 * rng.standard_normal(40))
+
+
 def test_forgetting_is_a_larger_noise_for_older_rows(plane):
     (x, y), weights = plane, 0.9 ** np.arange(59, -1, -1)
     forgetful = (
@@ -158,7 +221,8 @@ def test_ard_switches_idle_columns_off_and_each_output_is_its_own_regression(rng
     y = np.column_stack([3 * x[:, 0], -500 * x[:, 5]]) + rng.standard_normal((100, 2)) * [1, 100]
     both = BayesLinear(weight_prior="ard").fit(x, y, trainer=CONVERGED)
     assert both.weight_variance.argmax(1).tolist() == [0, 5]
-    assert both.weights.mean[1:12, 0].norm() < 0.7 * BayesLinear().fit(x, y[:, 0]).weights.mean[1:12].norm()
+    # A weight is switched off if its t statistic is below 1, which holds for two idle columns in three.
+    assert (both.weights.mean[:12].abs() < 1e-5 * both.weights.mean.abs().amax(0)).sum() >= 11
     alone = BayesLinear(weight_prior="ard").fit(x, y[:, 1], trainer=CONVERGED)
     assert_close(both.predict(x).mean[:, 1], alone.predict(x).mean, rtol=0, atol=0.05)
 
@@ -173,7 +237,8 @@ def test_a_step_does_not_touch_the_rows(plane):
 @pytest.mark.parametrize(
     "settings",
     [{}, {"weight_prior": "ard"}, {"weight_prior": "laplace", "estimate": "map"}, {"estimate": "ml"}]
-    + [{"basis": basis} for basis in ("polynomial(2)", "radial(8)", "fourier(2)")],
+    + [{"basis": basis} for basis in ("polynomial(2)", "radial(8)", "fourier(2)")]
+    + [{"basis": "polynomial(2)", "weight_prior": "laplace", "estimate": "map"}],
     ids=str,
 )
 class TestEveryVariant:
@@ -252,7 +317,11 @@ def test_intervals_cover_data_drawn_from_the_model(rng):
 
 @pytest.mark.parametrize(
     ("x", "y", "cause"),
-    [([3.0], [5.0], "fewer than 3"), ([1, 2, 3, 4], [5.0] * 4, "no signal"), (np.eye(4, 9), [4, 6, 4, 6], "no signal")],
+    [
+        ([3.0], [5.0], "fewer than 3"),
+        ([1, 2, 3, 4], [5.0] * 4, "never varies"),
+        (np.eye(4, 9), [4, 6, 4, 6], "no signal"),
+    ],
 )
 def test_degenerate_data_give_the_mean(x, y, cause):
     with pytest.warns(FitWarning, match=cause):

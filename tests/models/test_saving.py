@@ -61,7 +61,7 @@ class Cauchy(Stationary):
 
 def test_own_modules_are_filled_in_and_shared_ones_stay_shared(wave, tmp_path):
     twice = RBF()
-    model = GPRegressor(Deep(torch.nn.Linear(1, 2)) + Cauchy() + twice + twice).condition(*wave)
+    model = GPRegressor(Deep(torch.nn.Linear(1, 2)) + Cauchy(dims=[]) + twice + twice).condition(*wave)
     model.save(file := tmp_path / "own")
     with pytest.raises(InputError, match=r'modules=\{"kernel.terms.0.network": Linear'):
         load(file)
@@ -70,6 +70,14 @@ def test_own_modules_are_filled_in_and_shared_ones_stay_shared(wave, tmp_path):
     loaded = load(file, modules={"kernel.terms.0.network": torch.nn.Linear(1, 2), "Cauchy": Cauchy()})
     np.testing.assert_array_equal(loaded.predict(wave[0]).mean, model.predict(wave[0]).mean)
     assert loaded.kernel[2] is loaded.kernel[3]
+
+
+def test_a_failed_refit_of_a_network_keeps_the_model(surface):
+    model = GPRegressor(Deep(torch.nn.Linear(3, 2))).condition(*surface)
+    before = model.predict(surface[0]).mean
+    with pytest.raises(InputError, match=r"network failed on inputs of shape \(90, 2\)"):
+        model.fit(surface[0][:, :2], surface[1])
+    assert torch.equal(model.predict(surface[0]).mean, before)
 
 
 def rewrite(file, change):

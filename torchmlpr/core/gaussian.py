@@ -10,7 +10,8 @@ from torch.distributions import Distribution, MultivariateNormal, constraints
 from torchmlpr.core import roots
 from torchmlpr.core.checks import as_matrix, as_tensor, one_of, require_finite, whole_number
 from torchmlpr.core.errors import InputError, counted
-from torchmlpr.core.prediction import standard_normal, with_trailing_shape
+from torchmlpr.core.prediction import as_shape, standard_normal, with_trailing_shape
+from torchmlpr.core.scale import is_constant
 
 _METHODS = ("auto", "cholesky", "eigen", "precision", "symmetric")
 
@@ -82,7 +83,7 @@ class Gaussian(Distribution):
         require_finite(rows, "x")
         if len(rows) <= whole_number(correction, "correction"):
             raise InputError(f"x has {counted(len(rows), 'row')}, too few for a covariance.")
-        deviations = (rows - rows.mean(0)) / math.sqrt(len(rows) - correction)
+        deviations = (rows - rows.mean(0)) * ~is_constant(rows) / math.sqrt(len(rows) - correction)
         return Gaussian(rows.mean(0), factor=roots.lower_triangular(deviations.T))
 
     @property
@@ -155,7 +156,7 @@ class Gaussian(Distribution):
     def rsample(
         self, sample_shape: Any = (), *, generator: torch.Generator | None = None, method: str = "auto"
     ) -> Tensor:
-        root = self.root(method)
+        root, sample_shape = self.root(method), as_shape(sample_shape)
         noise = standard_normal((*sample_shape, root.shape[1]), self.loc, generator)
         return self.loc + (noise @ root.T).reshape(*sample_shape, *self.event_shape)
 
@@ -201,6 +202,8 @@ class Gaussian(Distribution):
         return self.loc.reshape(-1) + circle.to(self.loc) @ self.root("eigen").T
 
     def _indices(self, indices: Any) -> list[int]:
+        if torch.as_tensor(indices).dtype == torch.bool:
+            indices = torch.as_tensor(indices).reshape(-1).nonzero()
         size, chosen = self.loc.numel(), as_tensor(indices, "indices").reshape(-1).tolist()
         if (
             not chosen
@@ -248,7 +251,7 @@ class ColumnGaussian(Gaussian):
     ) -> Tensor:
         if method != "auto":
             return super().rsample(sample_shape, generator=generator, method=method)
-        factors = self._column_roots()
+        factors, sample_shape = self._column_roots(), as_shape(sample_shape)
         noise = standard_normal((*sample_shape, factors.shape[2], len(factors)), self.loc, generator)
         return self.loc + torch.einsum("pnk,...kp->...np", factors, noise).reshape(*sample_shape, *self.event_shape)
 

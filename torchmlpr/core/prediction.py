@@ -83,6 +83,10 @@ def of_output(prediction: Prediction, output: int) -> Prediction:
     return prediction if len(prediction.batch_shape) == 1 else prediction[:, output]
 
 
+def as_shape(shape: Any) -> tuple[int, ...]:
+    return (shape,) if isinstance(shape, int) else tuple(shape)
+
+
 def standard_normal(shape: Any, like: Tensor, generator: torch.Generator | None) -> Tensor:
     """Standard normal draws on the device of `like`, from a generator that may be on another."""
     device = like.device if generator is None else generator.device
@@ -128,7 +132,7 @@ class NormalPrediction(Prediction):
         return ndtr(self._standardised(value))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._mean + self._width * ndtri(value)
+        return self._mean + self._width * ndtri(torch.as_tensor(value, dtype=self._mean.dtype))
 
     def entropy(self) -> Tensor:
         return 0.5 * (2 * math.pi * math.e * self._variance).log()
@@ -139,7 +143,9 @@ class NormalPrediction(Prediction):
         return self._width * (z * (2 * ndtr(z) - 1) + 2 * density - 1 / math.sqrt(math.pi))
 
     def rsample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
-        return self._mean + self._width * standard_normal((*sample_shape, *self.batch_shape), self._mean, generator)
+        return self._mean + self._width * standard_normal(
+            (*as_shape(sample_shape), *self.batch_shape), self._mean, generator
+        )
 
 
 class LogNormalPrediction(Prediction):

@@ -18,6 +18,7 @@ from torchmlpr.evaluation.paired import Paired
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Plan, Split, plan
 from torchmlpr.training import Trainer
+from torchmlpr.training.trainer import checked_trainer
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,11 @@ class Comparison:
         return sorted(self.losses, key=lambda name: _round_off(value_of(self.losses[name][metric], metric)))
 
     def scores(self, name: str) -> dict[str, Estimate]:
-        return summarise(self._losses_of(name), **self._plan.dependence)
+        return summarise(self._losses_of(str(name)), **self._plan.dependence)
 
     def paired(self, first: str, second: str, *, metric: str | None = None) -> Paired:
         """The first model's score less the second's, row by row."""
+        first, second = str(first), str(second)
         self._losses_of(first), self._losses_of(second)
         if first == second:
             raise InputError(f'"{first}" cannot be compared with itself.')
@@ -79,6 +81,8 @@ class Comparison:
         close = [gap.first for gap in gaps if not gap.better]
         if not gaps:
             return f"{best} is the only model with scores, so there is nothing to compare it with."
+        if np.isnan(gaps[0].standard_error):
+            return gaps[0].verdict
         if not close:
             gap = Estimate(gaps[0].difference, gaps[0].standard_error)
             return (
@@ -168,7 +172,7 @@ def compare(
         trainer: for this library's models; by default `Trainer(seed=seed)`.
     """
     sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps)
-    trainer = Trainer(seed=seed) if trainer is None else trainer
+    trainer = Trainer(seed=seed) if trainer is None else checked_trainer(trainer)
     result = run(models, sample, plan(sample, cv, seed), metric, trainer, baselines=baselines)
     warn_of([*result.notes, *(Note("failed", f'"{name}" failed {why}', True) for name, why in result.failures.items())])
     return result

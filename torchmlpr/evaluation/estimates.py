@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from torchmlpr.core.errors import InputError
@@ -38,8 +39,8 @@ def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estima
     if groups is not None:
         if len(groups) != n:
             raise InputError(f"groups has {len(groups):,} labels for {n:,} rows.")
-        _, first, label = np.unique(np.asarray(groups), return_index=True, return_inverse=True)
-        deviations, sizes = (np.bincount(label, each).astype(float)[np.argsort(first)] for each in (deviations, sizes))
+        label = pd.factorize(np.ravel(groups), use_na_sentinel=False)[0]  # numbered in order of appearance
+        deviations, sizes = (np.bincount(label, each).astype(float) for each in (deviations, sizes))
     if len(deviations) < 2:
         return Estimate(mean, math.nan, 0)
     # A group pulls the mean towards itself, the more the larger it is, and so hides part of its own deviation.

@@ -28,6 +28,8 @@ def score(prediction: Prediction, y: Any, *, groups: Any = None, ordered: bool =
 @torch.no_grad()
 def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
     """Each row's term in each metric's mean. Under "rmse" that is the squared error."""
+    if not isinstance(prediction, Prediction):
+        raise InputError(f"Scores need the Prediction that predict returns, not a {type(prediction).__name__}.")
     observed = with_trailing_shape(as_tensor(y, "y"), prediction.batch_shape, "y").to(prediction.mean)
     if observed.shape != prediction.batch_shape or not len(observed):
         raise InputError(f"y has shape {tuple(observed.shape)}, where one value for each prediction is needed.")

@@ -49,6 +49,10 @@ class Paired:
         ahead, behind = (self.first, self.second) if self.difference <= 0 else (self.second, self.first)
         if self.difference == 0 and self.standard_error == 0:
             return f"{ahead} and {behind} score the same on every row: these data cannot tell them apart."
+        if math.isinf(self.difference):
+            return f"{behind} gave some row no probability at all, so its {LABELS[self.metric]} is infinite."
+        if math.isnan(self.standard_error):
+            return f"Too few rows or groups were held out to judge {ahead} against {behind}. Use more folds."
         size, label = Estimate(abs(self.difference), self.standard_error), LABELS[self.metric]
         chance = "p < 0.001" if self.adjusted_p_value < 0.001 else f"p = {self.adjusted_p_value:.2g}"
         if self.better:
@@ -90,6 +94,8 @@ def difference(first: NDArray[np.float64], second: NDArray[np.float64], metric: 
 
 def p_value(estimate: Estimate) -> float:
     """Two-sided, from Student's t. It is 1 where there is no standard error to judge by."""
+    if math.isinf(estimate.value):
+        return 0.0
     if estimate.value == 0 or math.isnan(estimate.standard_error):
         return 1.0
     t = abs(estimate.value) / estimate.standard_error if estimate.standard_error else math.inf

@@ -73,12 +73,14 @@ class Sample:
     def copies(self) -> Rows:
         """A label that rows share if they are identical in x and y.
 
-        Where most rows have twins, the data are just coarse. Holding out all twins together would then bias a
-        score, so each row gets its own label.
+        Where the same inputs often come with other targets too, twins are just coarse data agreeing by chance.
+        Holding them all out together would then bias a score, so each row gets its own label.
         """
-        both = pd.concat([pd.DataFrame(self.x).reset_index(drop=True), pd.DataFrame(self.targets.numpy())], axis=1)
-        labels = pd.factorize(pd.util.hash_pandas_object(both, index=False))[0]
-        return np.arange(len(self)) if labels.max() + 1 < len(self) / 3 else labels
+        x = pd.DataFrame(self.x).reset_index(drop=True)
+        both = pd.concat([x, pd.DataFrame(self.targets.numpy())], axis=1)
+        inputs, labels = (pd.factorize(pd.util.hash_pandas_object(each, index=False))[0] for each in (x, both))
+        coarse = inputs.max() + 1 < 2 / 3 * (labels.max() + 1) and labels.max() + 1 < len(self) / 2
+        return np.arange(len(self)) if coarse else labels
 
 
 def _on_cpu(values: Any) -> Any:

@@ -1,5 +1,6 @@
 """Choosing the rows to hold out: at random, by group or by time, once or in K folds."""
 
+import heapq
 import numbers
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -106,10 +107,13 @@ def _units(order: NDArray[Any]) -> tuple[NDArray[Any], Rows, Rows]:
 
 
 def _balanced(sizes: Rows, count: int) -> Rows:
-    """Deal the units out to the folds, largest first and back and forth, so that the folds are about equal."""
-    turns = np.empty(len(sizes), dtype=np.intp)
-    turns[np.argsort(-sizes, kind="stable")] = np.arange(len(sizes)) % (2 * count)
-    return np.minimum(turns, 2 * count - 1 - turns)
+    """Give each unit in turn to the smallest fold, beginning with any that are large enough to upset the balance."""
+    large = np.where(sizes > sizes.sum() / (4 * count), sizes, 0)
+    folds, smallest = np.empty(len(sizes), dtype=np.intp), [(0, fold) for fold in range(count)]
+    for unit in np.argsort(-large, kind="stable"):
+        size, folds[unit] = smallest[0]
+        heapq.heapreplace(smallest, (size + sizes[unit], folds[unit]))
+    return folds
 
 
 def checked_share(share: Any) -> float:
@@ -135,6 +139,10 @@ def _given(sample: Sample, cv: Any) -> list[Split]:
     for number, each in enumerate(splits, start=1):
         if not len(each.held_out) or not len(each.train) or pd.Index(each.train).isin(each.held_out).any():
             raise InputError(f"Split {number} needs rows on both sides, and no row on both.")
+        if sample.groups is not None and np.isin(sample.groups[each.held_out], sample.groups[each.train]).any():
+            raise InputError(f"Split {number} has a group on both sides. Use a splitter for groups, or a number as cv.")
+        if sample.times is not None and sample.times[each.train].max() > sample.times[each.held_out].min():
+            raise InputError(f"Split {number} trains on later rows than it holds out. Use a number as cv.")
     if not splits:
         raise InputError("cv gave no splits.")
     return splits

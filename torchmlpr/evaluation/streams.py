@@ -39,6 +39,8 @@ def score_stream(
         {"forgetting": forgetting} if forgetting != 1 else {},
     )
     encoded, model, parts = model.columns.encode(x), copy.deepcopy(model), []
+    if len(model.targets) > 1 and sorted(getattr(y, "columns", ()), key=str) == sorted(model.targets):
+        y = y[list(model.targets)]
     sample = Sample.of(encoded, y, y_variance=y_variance)
     inputs = pd.DataFrame(x).iloc if any(model.columns.levels) else encoded  # a table is slow to read row by row
     for start in range(0, len(sample), size):

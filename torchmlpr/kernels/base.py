@@ -24,6 +24,7 @@ from torchmlpr.kernels.start import Start
 Dims = int | str | Sequence[int | str] | None
 
 _DIAGONAL_BLOCK = 128
+_SETTINGS = ("dims", "ard", "nu", "degree")  # the hyperparameters mean nothing without them, so they are saved too
 
 
 class Kernel(Parametrized):
@@ -157,10 +158,13 @@ class Kernel(Parametrized):
         return [] if self._columns is None else [self._columns[i].name for i in self._positions(self._columns)]
 
     def _learned(self) -> dict[str, Any]:
-        return {"columns": self._columns and self._columns.to_json()}
+        settings = {name: getattr(self, name) for name in _SETTINGS if hasattr(self, name)}
+        return {"columns": self._columns and self._columns.to_json(), "settings": settings}
 
     def _relearn(self, learned: dict[str, Any]) -> None:
         self._columns = learned["columns"] and Columns.from_json(learned["columns"])
+        for name in set(_SETTINGS) & set(learned["settings"]):
+            setattr(self, name, _as_dims(learned["settings"][name]) if name == "dims" else learned["settings"][name])
 
 
 def rows(features: Sequence[Tensor], start: int, stop: int | None) -> list[Tensor]:

@@ -110,7 +110,10 @@ class Product(Composite):
 def run_network(network: nn.Module, x: Tensor) -> Tensor:
     """A user's features as (n, m) in the dtype of x, computed in the network's own."""
     dtype = next((weight.dtype for weight in network.parameters()), x.dtype)
-    features = network(x.to(dtype)).to(x.dtype)
+    try:
+        features = network(x.to(dtype)).to(x.dtype)
+    except RuntimeError as error:
+        raise InputError(f"The network failed on inputs of shape {tuple(x.shape)}: {error}") from error
     return features[:, None] if features.ndim == 1 else features.flatten(1)
 
 

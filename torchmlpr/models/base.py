@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import InputError, Note, NumericalError, counted
+from torchmlpr.core.errors import Note, counted
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, slots
 from torchmlpr.training.state import FitResult
@@ -99,11 +99,11 @@ class Model(Parametrized):
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """Leave the model as it was if the data turn out to be unusable."""
+        """Leave the model as it was if anything goes wrong."""
         before = copy.deepcopy(self.state_dict())
         try:
             yield
-        except (InputError, NumericalError):
+        except Exception:
             self.load_state_dict(before)
             raise
 

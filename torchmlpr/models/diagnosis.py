@@ -1,4 +1,4 @@
-"""Checks on a fitted Gaussian process: limits reached, no signal found, structure missed."""
+"""Checks on a fitted model: limits reached, no signal found, structure missed."""
 
 import math
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from torchmlpr.inference.interface import Posterior
 from torchmlpr.kernels.distance import squared_distances
 
 _SURPRISING = 4.0  # standard errors, so that chance alone rarely triggers a second attempt
+_MANY, _VALUES_PER_HYPERPARAMETER = 10, 3
 _FEWEST_VALUES = 20
 _NEGLIGIBLE = 1e-3  # as a share of the target's variation: residuals this small are an interpolation's
 _MOST_NEIGHBOUR_QUERIES = 1024
@@ -41,14 +42,32 @@ def _meaning_of_limit(slot: Slot, *, high: bool) -> tuple[str, bool]:
     }.get((slot.declared.name, high), ("give it a starting value, or hold it with fix().", True))
 
 
+def target_notes(rows: float, constant: Tensor, targets: tuple[str, ...]) -> list[Note]:
+    """Whether there is anything to learn at all."""
+    if rows < 3:
+        return [Note("few_rows", "With fewer than 3 rows the size of the errors cannot be learned. Add rows.", True)]
+    names = [name for name, flat in zip(targets, constant.tolist(), strict=True) if flat]
+    message = f"The target {listing(names)} never varies. Check that it is the right column."
+    return [Note("constant_target", message, worrying=True)] if names else []
+
+
+def crowding_notes(model: nn.Module, cells: float, remedy: str) -> list[Note]:
+    """Many hyperparameters overfit as weights would, and the error bars know nothing of it."""
+    free = sum(slot.parameter.numel() for slot in slots(model) if slot.parameter.requires_grad)
+    message = (
+        f"{free:,} hyperparameters were fitted to only {cells:,.0f} values, so the error bars are probably too "
+        f"narrow. Use fewer columns, or {remedy}."
+    )
+    return (
+        [Note("crowded", message, worrying=True)] if free >= _MANY and cells < _VALUES_PER_HYPERPARAMETER * free else []
+    )
+
+
 def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[str, ...], mean: str) -> Iterator[Note]:
     """Whether the kernel beats noise alone by more than its free hyperparameters would by chance."""
-    problem, constant = posterior.problem, is_constant(y)
-    if len(y) < 3:
-        yield Note("few_rows", "With fewer than 3 rows the size of the errors cannot be learned. Add rows.", True)
-    elif constant.any():
-        names = listing(name for name, flat in zip(targets, constant.tolist(), strict=True) if flat)
-        yield Note("constant_target", f"The target {names} never varies. Check that it is the right column.", True)
+    problem = posterior.problem
+    if trouble := target_notes(len(y), is_constant(y), targets):
+        yield from trouble
     else:
         squares = problem.residual.square()
         levels = torch.logspace(-6, 0, 25).to(squares)[:, None, None] * squares.mean(0) + known

@@ -28,7 +28,7 @@ from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.regressor import NOISE_LIFT, Regressor
 from torchmlpr.models.repeats import NoiseWatch, Repeats
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.trainer import resolve_device
+from torchmlpr.training.trainer import checked_trainer, resolve_device
 
 _INFERENCE: dict[str, Inference] = {"auto": Exact(), "exact": Exact()}
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
@@ -99,7 +99,7 @@ class GPRegressor(Regressor):
         `y_variance` is each row's known variance, which adds to the learned noise. The fit starts from the
         values last passed or assigned and from the data; with `warm_start`, from the current values.
         """
-        trainer = Trainer() if trainer is None else trainer
+        trainer = checked_trainer(trainer)
         data = self._read(x, y, y_variance, keep_columns=warm_start)
         repeats, learns_noise = Repeats(data), self.log_noise_variance.requires_grad
         doubtful = self.repeats == "auto" and learns_noise and repeats.look_like_copies()
@@ -121,6 +121,7 @@ class GPRegressor(Regressor):
             notes += (*diagnosis.limit_notes(self), *posterior.notes)
             if not result.interrupted:
                 notes += tuple(diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind))
+                notes += tuple(diagnosis.crowding_notes(self, self._y.numel(), "a kernel with ard=False"))
                 notes += (diagnosis.MISSED_STRUCTURE,) * (diagnosis.missed_scales(posterior) is not None)
         self.fit_result = replace(result, notes=result.notes + notes)
         warn_of(self.fit_result.notes)

@@ -71,6 +71,12 @@ class Trainer:
             return Fit(self, model, device).run()
 
 
+def checked_trainer(trainer: Trainer | None) -> Trainer:
+    if not isinstance(trainer, Trainer | None):
+        raise InputError(f'trainer must be a Trainer, as in Trainer("adam", max_steps=500), not {trainer!r}.')
+    return Trainer() if trainer is None else trainer
+
+
 def resolve_device(device: str | torch.device, model: nn.Module | None = None) -> torch.device:
     """The device that a setting stands for. "auto" leaves a model on the GPU that it is already on."""
     if device == "auto":

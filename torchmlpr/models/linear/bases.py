@@ -14,17 +14,18 @@ from torchmlpr.core.scale import spread
 from torchmlpr.kernels.distance import squared_distances
 
 _MOST_FEATURES = 5000
-_MOST_ROWS_FOR_CENTRES = 5000
-_LLOYD_ROUNDS = 10
+_MOST_ROWS_FOR_CENTRES = 20_000
 
 
 class Basis(Parametrized):
     """The columns themselves. Calling a basis maps (n, d) to (n, m)."""
 
+    _laid_out_by_data = False
+
     def forward(self, x: Tensor) -> Tensor:
         return x
 
-    def _start(self, x: Tensor, *, centre: bool) -> None:
+    def _start(self, x: Tensor, *, intercept: bool) -> None:
         """Take from the data whatever was left None."""
 
     def _names(self, columns: list[str]) -> list[str]:
@@ -84,8 +85,8 @@ class PolynomialBasis(Basis):
             products[term] = products[term[:-1]] * x[:, term[-1]]
         return torch.stack(list(products.values()), dim=1)[:, 1:]
 
-    def _start(self, x: Tensor, *, centre: bool) -> None:
-        self._centre = x.mean(0) * centre
+    def _start(self, x: Tensor, *, intercept: bool) -> None:
+        self._centre = x.mean(0) * intercept
 
     def _working(self, x: Tensor) -> Tensor:
         return self(x - self._centre)
@@ -113,38 +114,44 @@ class PolynomialBasis(Basis):
 class RadialBasis(Basis):
     """Gaussian bumps exp(−‖(x − centre) / width‖² / 2).
 
-    Left None, `centers` are up to `count` k-means centres of the rows, and `width` is their usual spacing.
+    Left None, `centers` are the middles of up to `count` cells, small where the rows are dense, and each bump's
+    `width` is the distance to its neighbours.
     """
 
     _centres: Tensor
-    _width: Tensor
+    _width: Tensor  # of each column
+    _reach: Tensor  # of each bump, in those widths
 
     def __init__(self, count: int = 20, *, centers: Any = None, width: Any = None) -> None:
         super().__init__()
         self.count, self._given_width = whole_number(count, "count", least=1), _positive(width, "width")
         self._given_centres = None if centers is None else as_matrix(centers, "centers").tolist()
+        self._laid_out_by_data = centers is None
         self.register_buffer("_centres", torch.zeros(0, 0, dtype=torch.float64))
-        self.register_buffer("_width", torch.zeros(0, dtype=torch.float64))
+        for name in ("_width", "_reach"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
         if not len(self._centres):
-            self._start(x.detach(), centre=False)
+            self._start(x.detach(), intercept=False)
         origin = self._centres[0]
-        return (-0.5 * squared_distances((x - origin) / self._width, (self._centres - origin) / self._width)).exp()
+        squared = squared_distances((x - origin) / self._width, (self._centres - origin) / self._width)
+        return (-0.5 * squared / self._reach.square()).exp()
 
-    def _start(self, x: Tensor, *, centre: bool) -> None:
+    def _start(self, x: Tensor, *, intercept: bool) -> None:
         mean, scale = x.mean(0), spread(x)
         if self._given_centres is None:
             rows = ((x - mean) / scale)[:: math.ceil(len(x) / _MOST_ROWS_FOR_CENTRES)]
-            self._centres = mean + scale * _k_means(rows, self.count)
+            self._centres = mean + scale * _cell_centres(rows, self.count)
         elif len(self._given_centres[0]) == x.shape[1]:
             self._centres = x.new_tensor(self._given_centres)
         else:
             raise InputError(f"centers has {len(self._given_centres[0])} columns, but x has {x.shape[1]} of numbers.")
         scaled = (self._centres - mean) / scale
-        gaps = squared_distances(scaled, scaled).fill_diagonal_(math.inf).amin(1).sqrt().mean()
-        spacing = scale * (gaps if 0 < gaps < math.inf else 1.0)
-        self._width = spacing if self._given_width is None else _per_column(self._given_width, x, "width")
+        gaps = squared_distances(scaled, scaled).sort(dim=1).values[:, 1:3].sqrt().mean(1)
+        given = self._given_width is not None
+        self._width = _per_column(self._given_width, x, "width") if given else scale
+        self._reach = torch.where((gaps > 0) & (not given), gaps, 1.0)
 
     def _names(self, columns: list[str]) -> list[str]:
         return [f"bump {index + 1}" for index in range(len(self._centres))]
@@ -153,18 +160,19 @@ class RadialBasis(Basis):
         return {"count": self.count, "centers": self._given_centres, "width": self._given_width}
 
 
-def _k_means(rows: Tensor, count: int) -> Tensor:
-    """Lloyd's rounds from rows that lie far apart. Nothing is random, and rounding does not break ties."""
-    centres = rows.mean(0, keepdim=True)
-    gaps = squared_distances(rows, centres)[:, 0]
-    while len(centres) < count and gaps.max() > 1e-12:
-        centres = torch.cat([centres, rows[gaps.round(decimals=6).argmax(), None]])
-        gaps = gaps.minimum(squared_distances(rows, centres[-1:])[:, 0])
-    for _ in range(_LLOYD_ROUNDS):
-        nearest = squared_distances(rows, centres).round(decimals=6).argmin(1)
-        sizes = nearest.bincount(minlength=len(centres))[:, None]
-        centres = (torch.zeros_like(centres).index_add_(0, nearest, rows) / sizes)[sizes[:, 0] > 0]
-    return centres
+def _cell_centres(rows: Tensor, count: int) -> Tensor:
+    """Halve the cell that is both fullest and widest, again and again. Rounding does not break ties."""
+    cells = [rows.round(decimals=6)]
+    while len(cells) < count:
+        sizes = [round(len(cell) * float((cell.amax(0) - cell.amin(0)).norm()) ** 0.5, 3) for cell in cells]
+        if not any(sizes):
+            break
+        cell = cells.pop(sizes.index(max(sizes)))
+        values = cell[:, cell.std(0).round(decimals=3).argmax()]
+        lower = values <= values.median() if values.median() < values.max() else values < values.max()
+        cells += [cell[lower], cell[~lower]]
+    centres = torch.stack([cell.mean(0) for cell in cells])
+    return centres[centres[:, 0].argsort(stable=True)]
 
 
 class FourierBasis(Basis):
@@ -174,21 +182,34 @@ class FourierBasis(Basis):
     """
 
     _period: Tensor
+    _origin: Tensor
 
     def __init__(self, harmonics: int = 5, *, period: Any = None) -> None:
         super().__init__()
         self.harmonics, self._given_period = whole_number(harmonics, "harmonics", least=1), _positive(period, "period")
-        self.register_buffer("_period", torch.zeros(0, dtype=torch.float64))
+        self._laid_out_by_data = period is None
+        for name in ("_period", "_origin"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
         if not len(self._period):
-            self._start(x.detach(), centre=False)
+            self._start(x.detach(), intercept=False)
         angle = 2 * math.pi * (x / self._period)[:, :, None] * torch.arange(1, self.harmonics + 1).to(x)
         return torch.stack([angle.cos(), angle.sin()], dim=3).flatten(1)
 
-    def _start(self, x: Tensor, *, centre: bool) -> None:
+    def _start(self, x: Tensor, *, intercept: bool) -> None:
         twice = 2 * torch.maximum(x.amax(0) - x.amin(0), spread(x))
         self._period = twice if self._given_period is None else _per_column(self._given_period, x, "period")
+        self._origin = x.mean(0)
+
+    def _working(self, x: Tensor) -> Tensor:
+        return self(x - self._origin)
+
+    def _change(self, *, to_working: bool) -> Tensor:
+        """Moving the origin turns each pair of weights through its phase there."""
+        cosines, sines = self(self._origin[None] * (1 if to_working else -1)).view(-1, 2).T
+        turns = torch.stack([cosines, sines, -sines, cosines], dim=1).view(-1, 2, 2)
+        return torch.block_diag(*turns, turns.new_ones(1, 1))
 
     def _names(self, columns: list[str]) -> list[str]:
         harmonics = range(1, self.harmonics + 1)

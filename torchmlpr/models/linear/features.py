@@ -5,6 +5,7 @@ The *raw* weights are those of the basis's features, then the categories' levels
 in the middle of the data.
 """
 
+import hashlib
 from typing import Any
 
 import torch
@@ -17,22 +18,18 @@ from torchmlpr.kernels.composite import run_network
 from torchmlpr.models.linear.bases import Basis
 
 _SAMPLED_ROWS = 1024
-_PROBED_ROWS = 16
 
 
 class Features(Parametrized):
     """Calling it gives the (n, k) working design matrix."""
 
     _shift: Tensor
-    _probe: Tensor
-    _probed: Tensor
 
     def __init__(self, basis: nn.Module, intercept: bool) -> None:
         super().__init__()
         self.basis, self.intercept = basis, intercept
         self.columns: Columns | None = None
-        for name in ("_shift", "_probe", "_probed"):
-            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
+        self.register_buffer("_shift", torch.zeros(0, dtype=torch.float64))
 
     @property
     def count(self) -> int:
@@ -43,7 +40,12 @@ class Features(Parametrized):
         return any(parameter.requires_grad for parameter in self.basis.parameters())
 
     def forward(self, x: Tensor) -> Tensor:
-        shifted = self._unshifted(x) - self._shift
+        features = self._unshifted(x)
+        if features.shape[1] != len(self._shift):
+            raise InputError(
+                f"The basis now gives {features.shape[1]} features instead of {len(self._shift)}. Fit again."
+            )
+        shifted = features - self._shift
         return nn.functional.pad(shifted, (0, 1), value=1.0) if self.intercept else shifted
 
     def _unshifted(self, x: Tensor) -> Tensor:
@@ -63,28 +65,28 @@ class Features(Parametrized):
         return [i for i, count in enumerate(levels) if not count], [i for i, count in enumerate(levels) if count]
 
     @torch.no_grad()
-    def start(self, x: Tensor, columns: Columns, *, centre_basis: bool) -> None:
+    def start(self, x: Tensor, columns: Columns) -> None:
         self.columns = columns
         numbers, categories = self._positions()
         if isinstance(self.basis, Basis):
             if not numbers and type(self.basis) is not Basis:
                 raise InputError("A basis needs a column of numbers or dates, and all of these are categories.")
-            self.basis._start(x[:, numbers] if categories else x, centre=centre_basis and self.intercept)
+            self.basis._start(x[:, numbers] if categories else x, intercept=self.intercept)
         self._shift = self._unshifted(x[:: max(len(x) // _SAMPLED_ROWS, 1)]).mean(0) * self.intercept
-        self._probe = x[:: max(len(x) // _PROBED_ROWS, 1)].clone()
-        self.remember()
 
-    @torch.no_grad()
-    def remember(self) -> None:
-        self._probed = self._unshifted(self._probe).clone()
+    def digest(self) -> str:
+        """Stands for the basis's state, so that a summary of the rows is known to be stale when that changes.
 
-    @torch.no_grad()
-    def changed(self) -> bool:
-        """Whether the basis now maps a few of the rows to other features than when they were summarised."""
-        if type(self.basis) is Basis:
-            return False
-        now = self._unshifted(self._probe)
-        return now.shape != self._probed.shape or not torch.allclose(now, self._probed, rtol=1e-9, atol=1e-12)
+        It is of float32 values, which survive casting and moving the model.
+        """
+        digest = hashlib.sha256()
+        for module in self.basis.modules():
+            for name, value in (vars(module) | module._parameters | module._buffers).items():
+                if isinstance(value, Tensor):
+                    digest.update(value.detach().float().cpu().numpy().tobytes())
+                elif isinstance(value, int | float | str) and name != "training":
+                    digest.update(f"{name}={value}".encode())
+        return digest.hexdigest()
 
     def change(self, *, to_working: bool) -> Tensor:
         """The (k, k) matrix that takes raw weights to working ones, or back."""

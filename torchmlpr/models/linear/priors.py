@@ -72,29 +72,28 @@ def _require_size(values: Tensor, name: str, features: Features) -> None:
 
 
 def moments(triangle: Tensor, shift: Tensor, level: int | None) -> Tensor:
-    """Each column's mean and standard deviation as (2, columns), from the R of the rows less `shift`.
+    """Each column's mean, its spread, and whether it varies at all, from the R of the rows less `shift`.
 
     `level` is the column of ones. Without one the moments are about zero, and R must be that of a mean.
     """
     ones = triangle[:, level] if level is not None else torch.zeros_like(triangle[:, 0])
     means = ones @ triangle
     deviations, size = (triangle - ones[:, None] * means).norm(dim=0), (means + shift).abs()
-    return torch.stack([means, torch.where(varies(deviations, size), deviations, torch.where(size > 0, size, 1.0))])
+    real = varies(deviations, size)
+    return torch.stack([means, torch.where(real, deviations, torch.where(size > 0, size, 1.0)), real.to(means)])
 
 
-def unit_free(
-    mean: Tensor, weight_variance: Tensor, measured: Tensor, features: Features, *, own_level: bool
-) -> Affine:
+def unit_free(mean: Tensor, weight_variance: Tensor, measured: Tensor, features: Features) -> Affine:
     """The default prior, on the working weights: a slope times its feature's spread has `weight_variance`.
 
-    The value at the features' mean has a wide prior, centred on the targets' mean if `own_level`.
+    The value at the features' mean has a wide prior, centred on the targets' mean.
     `weight_variance` is (p, slopes), and `measured` comes from `moments`.
     """
     slopes, count = len(features._shift), features.count
-    (centres, spreads), (levels, sizes) = measured[:, :slopes], measured[:, count:]
+    (centres, spreads), (levels, sizes) = measured[:2, :slopes], measured[:2, count:]
     deviations = weight_variance.sqrt() / spreads
     if not features.intercept:
         return Affine(mean, deviations.diag_embed())
     level_row = torch.cat([-deviations * centres, _INTERCEPT_SPREADS * sizes[:, None]], dim=1)
     factor = torch.cat([torch.nn.functional.pad(deviations.diag_embed(), (0, 1)), level_row[:, None]], dim=1)
-    return Affine(torch.cat([mean[:, :-1], levels[:, None]], dim=1) if own_level else mean, factor)
+    return Affine(torch.cat([mean[:, :-1], levels[:, None]], dim=1), factor)

@@ -13,21 +13,25 @@ from torch import Tensor, nn
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.derivatives import call_with
-from torchmlpr.core.errors import InputError, Note, counted, warn_of
+from torchmlpr.core.errors import InputError, listing, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
-from torchmlpr.models.linear import priors, solvers
+from torchmlpr.models.linear import account, priors, solvers
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features
-from torchmlpr.models.linear.triangle import TILE_ROWS, absorb
+from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised, fading
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.regressor import NOISE_LIFT, Regressor
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.trainer import resolve_device
+from torchmlpr.training.trainer import checked_trainer, resolve_device
 
-_MOST_WEIGHTS_SHOWN = 40
+
+def _as_basis(basis: nn.Module | str | None) -> nn.Module:
+    if isinstance(basis, nn.Module):
+        return basis
+    return Basis() if basis is None else syntax.build(syntax.tree(basis, "basis"), "basis", NAMED)
 
 
 class BayesLinear(Regressor):
@@ -40,7 +44,8 @@ class BayesLinear(Regressor):
             "laplace" gives exact zeros; it needs `estimate="map"`, and takes the variances that "gaussian" learns.
         prior_mean, prior_variance: held. A given `prior_variance` (a number, one per weight, or a covariance)
             is the textbook prior on all raw weights, the intercept last. Left None, the prior is on the
-            standardised features, so the answer does not depend on their units.
+            standardised features, so the answer does not depend on their units; `prior_mean` is then that of the
+            slopes, and the level is left to the data.
         noise_variance: where the learned noise starts; `fixed(value)` holds it.
         intercept: whether there is one.
         estimate: "bayes" keeps the posterior. "map" (its mode) and "ml" (least squares, with no prior) are
@@ -50,14 +55,12 @@ class BayesLinear(Regressor):
     Several outputs are separate regressions on the same features, each with variances of its own.
     """
 
-    noise_variance = Positive(limits=(1e-8, 1e30), lift=NOISE_LIFT)
+    noise_variance = Positive(limits=(1e-8, 1e30), may_be_zero=True, lift=NOISE_LIFT)
     weight_variance = Positive(limits=(1e-10, 1e10))
     log_noise_variance: Tensor
     log_weight_variance: Tensor
     _prior_mean: Tensor
     _prior_variance: Tensor  # empty where none was given
-    _triangle: Tensor  # R of the weighted rows [design, y − level]
-    _count: Tensor  # the sum of the rows' weights
     _row_weights: Tensor  # 1 until forgetting lowers them
     _level: Tensor  # (p,): taken off y for the sake of rounding
     _measured: Tensor  # the means and spreads that the default prior is in terms of
@@ -82,12 +85,20 @@ class BayesLinear(Regressor):
             raise InputError('A Laplace prior has no closed-form posterior, only a mode. Pass estimate="map" with it.')
         if estimate == "ml" and (prior_variance is not None or weight_prior != "gaussian"):
             raise InputError('estimate="ml" uses no prior. Leave the prior out, or pass estimate="map".')
-        if not isinstance(basis, nn.Module):
-            basis = Basis() if basis is None else syntax.build(syntax.tree(basis, "basis"), "basis", NAMED)
-        self.features = Features(basis, one_of(intercept, "value of intercept", (True, False)))
-        for name in ("_prior_mean", "_prior_variance", "_triangle", "_count", "_row_weights", "_level", "_measured"):
+        self.features = Features(_as_basis(basis), one_of(intercept, "value of intercept", (True, False)))
+        self.summarised, self._provisional = Summarised(), False
+        for name in ("_prior_mean", "_prior_variance", "_row_weights", "_level", "_measured"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance, self.noise_variance = prior_mean, prior_variance, noise_variance
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "basis":
+            return super().__setattr__(name, value)
+        if self.columns is not None:
+            self._require_rows()
+        self.features = Features(_as_basis(value), self.features.intercept).to(self._x.device)
+        if self.columns is not None:
+            self._condition(self._data, self._home)
 
     @property
     def basis(self) -> nn.Module:
@@ -129,27 +140,30 @@ class BayesLinear(Regressor):
         self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
     ) -> Self:
         """Learn the prior and noise variances by maximising the marginal likelihood, and condition on the data."""
-        trainer = Trainer() if trainer is None else trainer
+        trainer = checked_trainer(trainer)
         data = self._read(x, y, y_variance, keep_columns=warm_start)
         with self._all_or_nothing():
             self.to(resolve_device(trainer.device, self))
             self._adopt(data, device_of(x), reset=not warm_start)
-            self.fit_result = None
+            self.fit_result, self._provisional = None, False
             result = trainer.fit(self)
-        self.fit_result = replace(result, notes=(*result.notes, *self._notes(fitted=True)))
+        self.fit_result = replace(result, notes=(*result.notes, *account.notes(self, fitted=True)))
         warn_of(self.fit_result.notes)
         return self
 
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
         """Take these data, without optimising. Variances that have no value yet start from them."""
-        return self._condition(x, y, y_variance, forgetting=1.0)
+        return self._condition(self._read(x, y, y_variance, keep_columns=True), device_of(x))
 
-    def _condition(self, x: Any, y: Any, y_variance: Any, forgetting: float) -> Self:
-        data = self._read(x, y, y_variance, keep_columns=True)
+    def _condition(
+        self, data: Observations, home: torch.device, forgetting: float = 1.0, *, stream: bool = False
+    ) -> Self:
         with self._all_or_nothing():
-            self._adopt(data, device_of(x), reset=False, forgetting=forgetting)
+            first = self.columns is None
+            self._adopt(data, home, reset=False, forgetting=forgetting)
+            self._provisional = (first or self._provisional) and (stream or len(data.x) < 3)
             loss = self._penalty() - self._likelihood()
-        self.fit_result = FitResult(loss, device=str(self._x.device), notes=tuple(self._notes(fitted=False)))
+        self.fit_result = FitResult(loss, device=str(self._x.device), notes=tuple(account.notes(self, fitted=False)))
         warn_of(self.fit_result.notes)
         return self
 
@@ -157,20 +171,29 @@ class BayesLinear(Regressor):
         """Add rows, holding the prior and the noise.
 
         With each new row, the weight of every earlier one is multiplied by `forgetting`, so the model remembers
-        about 1 / (1 − forgetting) rows. The prior is not forgotten.
+        about 1 / (1 − forgetting) rows. The prior is not forgotten. In a model that has had nothing but updates,
+        variances that were left None keep following the data, as one `condition` on all rows would set them.
         """
         if not (isinstance(forgetting, int | float) and 0 < forgetting <= 1):
             raise InputError(f"forgetting must be above 0 and at most 1, such as 0.99, not {forgetting!r}.")
         if self.columns is None:
-            return self._condition(x, y, y_variance, forgetting)
+            if getattr(self.basis, "_laid_out_by_data", False):
+                raise InputError("This basis is laid out over the data, so fit or condition on a first batch of rows.")
+            return self._condition(
+                self._read(x, y, y_variance, keep_columns=False), device_of(x), forgetting, stream=True
+            )
+        for old, new in zip(self.columns, self.columns.extended(x), strict=True):
+            if added := new.levels[len(old.levels) :]:
+                raise InputError(f'Column "{old.name}" has no weight for {listing(added)}. Fit again with these rows.')
         more = self._data.take(slice(0)).followed_by(Observations.read(self.columns, x, y, y_variance, positive=False))
-        self._require_summarisable(more)
-        weights, decay = self._fading(len(more.x), forgetting), forgetting ** len(more.x)
-        self._triangle = absorb(self._summary() * decay**0.5, self._tiles(more.x, more.y, weights))
-        self._count = self._count * decay + weights.sum()
+        self._require_usable(more)
+        weights, decay = fading(len(more.x), forgetting).to(self._x), forgetting ** len(more.x)
+        self._summary().add(self._rows(more.x, more.y, weights), weights, decay=decay)
         if self.keep_data:
             self._store(self._data.followed_by(more), self._home)
             self._row_weights = torch.cat([self._row_weights * decay, weights])
+        if self._provisional or not self._measured[2, : len(self.features._shift)].all():
+            self._start(reset=False)
         return self
 
     def predict(
@@ -244,23 +267,12 @@ class BayesLinear(Regressor):
 
     @torch.no_grad()
     def _fisher(self, solution: solvers.Solution, parameters: Sequence[Tensor]) -> Tensor:
-        """The expected information about the log variances, from the whitened posterior covariance S.
-
-        With Γ = I − S it is ½Γᵢⱼ² between weights, ½(ΓS)ᵢᵢ with the noise, and ½(n − k + ‖S‖²) for the noise.
-        """
-        outputs, slopes = len(self.targets), len(self.features._shift)
-        covariance = solution.root @ solution.root.mT * (self.estimate != "ml")
-        explained = torch.eye(self.features.count).to(covariance) - covariance
-        noise = self.noise_variance
+        noise, slopes = self.noise_variance.reshape(-1), len(self.features._shift)
         share = (noise / (noise + self._y_variance)).mean(0) if self._y_variance.any() else torch.ones_like(noise)
         pool = torch.eye(slopes).to(noise) if self.weight_prior == "ard" else noise.new_ones(slopes, 1)
-        own = share**2 * (self._count - self.features.count + covariance.square().sum((1, 2))).clamp_min(1e-6)
-        cross = share.reshape(-1, 1) * (explained * covariance).sum(2)[:, :slopes] @ pool
-        mixed = torch.block_diag(*cross.reshape(outputs, 1, -1))
-        among = torch.block_diag(*(pool.T @ explained[:, :slopes, :slopes].square() @ pool))
-        blocks = {(True, True): own.diag(), (True, False): mixed, (False, True): mixed.T, (False, False): among}
+        covariance = solution.root @ solution.root.mT * (self.estimate != "ml")
         is_noise = [parameter is self.log_noise_variance for parameter in parameters]
-        return 0.5 * torch.cat([torch.cat([blocks[row, column] for column in is_noise], dim=1) for row in is_noise])
+        return solvers.fisher(covariance, pool, self.summarised.count, share, is_noise)
 
     @property
     def _learns_prior(self) -> bool:
@@ -270,11 +282,13 @@ class BayesLinear(Regressor):
         return self.estimate != "ml"
 
     def _wall_stiffness(self) -> float:
-        return float(self._count)
+        return float(self.summarised.count)
 
     def _prior(self) -> tuple[priors.Affine, priors.Affine]:
         """The prior on the working weights and on the raw ones. For least squares it only sets the coordinates."""
         self._require_data()
+        if not self.features.trainable:
+            self._summary()
         features, outputs = self.features, len(self.targets)
         level = nn.functional.pad(self._level[:, None], (features.count - 1, 0))
         to_working = features.change(to_working=True)
@@ -285,7 +299,7 @@ class BayesLinear(Regressor):
         variance = measured[1, features.count :].square() if self.estimate == "ml" else self.weight_variance
         mean = priors.raw_mean(self.prior_mean, features, outputs) @ to_working.T - level
         variance = variance.reshape(outputs, -1).expand(outputs, len(features._shift))
-        working = priors.unit_free(mean, variance, measured, features, own_level=not self.prior_mean.any())
+        working = priors.unit_free(mean, variance, measured, features)
         return working, working.through(features.change(to_working=False), level)
 
     def _whitened(self, prior: priors.Affine) -> tuple[Tensor, Tensor, Tensor]:
@@ -295,9 +309,9 @@ class BayesLinear(Regressor):
             noise, weights = self.noise_variance + self._y_variance, self._row_weights[:, None]
             scale, normaliser = (weights.sqrt() / noise.sqrt()).T, (weights * (2 * math.pi * noise).log()).sum()
         else:
-            design, targets = self._summary().tensor_split([self.features.count], dim=1)
+            design, targets = self._summary().triangle.tensor_split([self.features.count], dim=1)
             noise = self.noise_variance.reshape(-1, 1)
-            scale, normaliser = noise.rsqrt(), self._count * (2 * math.pi * noise).log().sum()
+            scale, normaliser = noise.rsqrt(), self.summarised.count * (2 * math.pi * noise).log().sum()
         return scale[..., None] * (design @ prior.factor), scale * (targets.T - prior.mean @ design.T), normaliser / 2
 
     def _solve(self) -> tuple[solvers.Solution, priors.Affine, priors.Affine]:
@@ -324,98 +338,65 @@ class BayesLinear(Regressor):
     def _gaussian(self, mean: Tensor, factors: Tensor, device: torch.device) -> Gaussian:
         return ColumnGaussian(self._like_y(mean.T, device), factors=factors.to(device))
 
-    def _fading(self, rows: int, forgetting: float) -> Tensor:
-        ages = torch.arange(rows - 1, -1, -1, dtype=torch.float64)
-        return (torch.ones_like(ages) if forgetting == 1 else forgetting**ages).to(self._x)
-
-    def _tiles(self, x: Tensor, y: Tensor, weights: Tensor) -> Iterator[Tensor]:
+    def _rows(self, x: Tensor, y: Tensor, weights: Tensor) -> Iterator[Tensor]:
+        """Weighted tiles of [design, y − level]."""
         for inputs, targets, weight in zip(*(part.split(TILE_ROWS) for part in (x, y, weights)), strict=True):
             tile = torch.cat([self._design(inputs, live=False), targets - self._level], dim=1)
             if not tile.sum().isfinite():
                 raise InputError("The basis gave features that are not finite. Rescale x, or use a lower degree.")
             yield tile if (weight == 1).all() else tile * weight[:, None].sqrt()
 
-    def _summary(self) -> Tensor:
-        """The triangle, made afresh if the basis has changed since."""
-        if self.features.changed():
+    def _summary(self) -> Summarised:
+        """The rows' summary, made afresh if the basis has changed since."""
+        if self.summarised.basis != (digest := self.features.digest()):
             if not self.keep_data:
                 raise InputError("The basis has changed, and with keep_data=False the rows are gone. Fit again.")
             with torch.inference_mode(False):
-                self._triangle = absorb(self._triangle[:0], self._tiles(self._x, self._y, self._row_weights))
-                self.features.remember()
-        return self._triangle
+                self.summarised.restart(self._rows(self._x, self._y, self._row_weights), self._row_weights, digest)
+        return self.summarised
 
     def _measure(self) -> Tensor:
-        features = self.features
+        features, summary = self.features, self._summary()
         shift = torch.cat([features._shift, self._level.new_zeros(int(features.intercept)), self._level])
         ones = features.count - 1 if features.intercept else None
-        return priors.moments(self._summary() / self._count.sqrt(), shift, ones)
+        return priors.moments(summary.triangle / summary.count.sqrt(), shift, ones)
 
-    def _require_summarisable(self, data: Observations) -> None:
+    def _require_usable(self, data: Observations) -> None:
         if not self.keep_data and (self.features.trainable or data.y_variance.any()):
             raise InputError("y_variance and a trainable basis need the rows at every step, so keep_data must be True.")
+        if not self.noise_variance.all() and not data.y_variance.all():
+            raise InputError("With noise_variance=0, every row needs a positive y_variance.")
 
     @torch.no_grad()
     def _adopt(self, data: Observations, home: torch.device, *, reset: bool, forgetting: float = 1.0) -> None:
         """Summarise the rows, and start whatever has no value yet."""
-        self._require_summarisable(data)
-        x, y, weights = data.x.to(self._x), data.y.to(self._x), self._fading(len(data.x), forgetting)
-        known = self.features.columns
+        self._require_usable(data)
+        x, y, known = data.x.to(self._x), data.y.to(self._x), self.features.columns
         fresh = reset or known is None or known.levels != data.columns.levels or len(self._level) != y.shape[1]
         if fresh:
-            self.features.start(x, data.columns, centre_basis=self.weight_prior != "laplace")
+            self.features.start(x, data.columns)
             self._level = y.mean(0) * self.features.intercept
-        self.features.remember()
-        self._triangle = absorb(x.new_zeros(0, self.features.count + y.shape[1]), self._tiles(x, y, weights))
-        self._count, self._row_weights = weights.sum(), weights if self.keep_data else weights.new_zeros(0)
+        weights = fading(len(x), forgetting).to(x)
+        self.summarised.restart(self._rows(x, y, weights), weights, self.features.digest())
+        self._row_weights = weights if self.keep_data else weights.new_zeros(0)
         self._store(data if self.keep_data else data.take(torch.arange(0)), home)
-        if fresh:
-            self._measured = self._measure()
-        slopes, total = len(self.features._shift), self._measured[1, self.features.count :].square()
-        shape = (len(total), slopes) if self.weight_prior == "ard" else (len(total), 1)
-        typical = (total[:, None] / slopes).expand(shape).squeeze()
-        BayesLinear.weight_variance._start(self, typical, reset=reset, hold=not self._learns_prior)
-        BayesLinear.noise_variance._start(self, self._unexplained(total).squeeze(), reset=reset)
-
-    def _unexplained(self, total: Tensor) -> Tensor:
-        """Each output's residual variance after least squares, or half its `total` if the rows are too few."""
-        design, targets = self._triangle.tensor_split([self.features.count], dim=1)
-        norms = design.norm(dim=0)
-        solution = solvers.least_squares(
-            (design / torch.where(norms > 0, norms, 1.0)).expand(len(total), -1, -1), targets.T
-        )
-        spare = self._count - (self.features.count - solution.undetermined) * (self.estimate != "ml")
-        return (2 * solution.misfit / spare).maximum(1e-16 * total) if spare >= 1 else total / 2
+        self._start(reset=reset, remeasure=fresh)
 
     @torch.no_grad()
-    def _notes(self, *, fitted: bool) -> Iterator[Note]:
-        if self.weight_prior == "laplace":
-            yield Note(
-                "approximation", "The variances and the likelihood are those of a normal prior of equal variance."
-            )
-        redundant = sum(map(bool, self._require_data().levels)) - (not self.features.intercept)
-        if self.estimate == "ml" and (undetermined := self._solve()[0].undetermined) > max(redundant, 0):
-            message = (
-                f"The data leave {counted(undetermined, 'direction')} of the weights undetermined, so the shortest "
-                'solution is used. Drop constant or collinear columns, or use estimate="bayes".'
-            )
-            yield Note("collinear", message, worrying=True)
-        if fitted and self._count < 3:
-            yield Note("few_rows", "With fewer than 3 rows the size of the errors cannot be learned. Add rows.", True)
-        elif fitted and self._learns_prior:
-            working = self._prior()[0]
-            slopes = torch.arange(self.features.count, device=self._x.device) < len(self.features._shift)
-            total = self._measured[1, self.features.count :].square()
-            a, t, normaliser = call_with(
-                self,
-                {"log_noise_variance": total.log()},
-                lambda: self._whitened(replace(working, factor=working.factor * ~slopes)),
-            )
-            if self._likelihood() + solvers.gaussian(a, t).misfit.sum() + normaliser < 1:
-                message = (
-                    "The model found no signal: the mean alone explains the data about as well. Try a basis, or a GP."
-                )
-                yield Note("no_signal", message, worrying=True)
+    def _start(self, *, reset: bool, remeasure: bool = False) -> None:
+        """A column that had not varied yet has only a stand-in for its spread, so that one is never held."""
+        reset, measured, count = reset or self._provisional, self._measure(), self.features.count
+        stale = torch.ones_like(measured[2]).bool() if reset or remeasure else measured[2] > self._measured[2]
+        self._measured = measured if stale.all() else torch.where(stale, measured, self._measured)
+        slopes, total = len(self.features._shift), self._measured[1, count:].square()
+        typical = (total[:, None] / slopes).expand(-1, slopes if self.weight_prior == "ard" else 1).squeeze()
+        resized = remeasure and typical.shape != self.weight_variance.shape
+        BayesLinear.weight_variance._start(self, typical, reset=reset or resized, hold=not self._learns_prior)
+        if reset or remeasure:
+            design, targets = self.summarised.triangle.tensor_split([count], dim=1)
+            left = solvers.residual_variance(design, targets, self.summarised.count, unbiased=self.estimate != "ml")
+            noise = total / 2 if left is None else left.maximum(1e-16 * total)
+            BayesLinear.noise_variance._start(self, noise.squeeze(), reset=reset)
 
     def _shows(self, path: str) -> bool:
         return path != "weight_variance" or self._learns_prior
@@ -427,24 +408,14 @@ class BayesLinear(Regressor):
         return [f"{target}: " * (len(self.targets) > 1) + slope for target in self.targets for slope in slopes]
 
     def _headline(self) -> list[str]:
-        prior = "no" if self.estimate == "ml" else self.weight_prior
-        basis = "" if type(self.basis) is Basis else f"{type(self.basis).__name__}, "
-        lines = [f"BayesLinear: {basis}{prior} prior, estimate {self.estimate}"]
-        if self.columns is None:
-            return lines
-        weights, names = self.weights, self.weight_names
-        lines.append(
-            f"{', '.join(self.targets)} from {counted(len(names), 'weight')}, {counted(round(float(self._count)), 'row')}"
-        )
-        lines.append(f"Log {'marginal ' * (self.estimate != 'ml')}likelihood {self._likelihood():.3f}")
-        means, deviations = (each.reshape(len(names), -1).tolist() for each in (weights.mean, weights.stddev))
-        for name, mean, deviation in list(zip(names, means, deviations, strict=True))[-_MOST_WEIGHTS_SHOWN:]:
-            cells = (
-                f"{m:.6g}" + f" ± {s:.3g}" * (self.estimate == "bayes") for m, s in zip(mean, deviation, strict=True)
-            )
-            lines.append(f"  {name:<{max(map(len, names))}}  {'   '.join(cells)}")
-        hidden = len(names) - _MOST_WEIGHTS_SHOWN
-        return lines + [f"  (and {hidden:,} earlier weights)"] * (hidden > 0) + ["Variances"]
+        return account.headline(self)
+
+    def _learned(self) -> dict[str, Any]:
+        return super()._learned() | {"provisional": self._provisional}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        super()._relearn(learned)
+        self._provisional = learned["provisional"]
 
     def _arguments(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in ("weight_prior", "estimate", "keep_data")}

@@ -4,6 +4,7 @@ Everything is batched over outputs: A is (p, rows, k) and t is (p, rows).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -83,3 +84,29 @@ def _lasso(gram: Tensor, pull: Tensor, rates: Tensor) -> Tensor:
             u[first], signs[first] = 0, 0
         u = goal
     raise NumericalError("The Laplace prior's mode was not found: the features are too nearly collinear.")
+
+
+@torch.no_grad()
+def residual_variance(design: Tensor, targets: Tensor, count: Tensor, *, unbiased: bool) -> Tensor | None:
+    """Each output's variance about its least-squares fit to `count` rows, or None if they leave nothing over."""
+    norms = design.norm(dim=0)
+    solution = least_squares((design / torch.where(norms > 0, norms, 1.0)).expand(targets.shape[1], -1, -1), targets.T)
+    spare = count - (design.shape[1] - solution.undetermined)
+    return 2 * solution.misfit / (spare if unbiased else count) if spare >= 1 else None
+
+
+@torch.no_grad()
+def fisher(covariance: Tensor, pool: Tensor, count: Tensor, share: Tensor, is_noise: Sequence[bool]) -> Tensor:
+    """The expected information about the log variances, from the posterior covariance S (p, k, k) of u.
+
+    With Γ = I − S it is ½Γᵢⱼ² between weights, ½(ΓS)ᵢᵢ with the noise, and ½(n − k + ‖S‖²) for the noise, of
+    which `share` (p,) is learned. `pool` (slopes, variances) says which slopes have which variance, and
+    `is_noise` gives the order of the blocks.
+    """
+    slopes, size = len(pool), covariance.shape[1]
+    explained = torch.eye(size).to(covariance) - covariance
+    own = (share**2 * (count - size + covariance.square().sum((1, 2))).clamp_min(1e-6)).diag()
+    mixed = torch.block_diag(*(share[:, None] * (explained * covariance).sum(2)[:, :slopes] @ pool)[:, None])
+    among = torch.block_diag(*(pool.T @ explained[:, :slopes, :slopes].square() @ pool))
+    blocks = {(True, True): own, (True, False): mixed, (False, True): mixed.T, (False, False): among}
+    return 0.5 * torch.cat([torch.cat([blocks[row, column] for column in is_noise], dim=1) for row in is_noise])

@@ -1,19 +1,54 @@
 """All that least squares needs of any number of rows: the triangular factor R of their QR decomposition."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from torchmlpr.core.parameters import Parametrized
 
 TILE_ROWS = 8192
 _WELL_CONDITIONED = 1e4  # for a Gram matrix scaled to a unit diagonal: its Cholesky factor keeps 12 digits
 
 
-def absorb(triangle: Tensor, tiles: Iterable[Tensor]) -> Tensor:
-    """The R of the rows behind `triangle` together with those of the tiles, in one pass and constant memory."""
+def fading(rows: int, forgetting: float) -> Tensor:
+    """The weight of each of so many rows, when the last has arrived."""
+    return forgetting ** torch.arange(rows - 1, -1, -1, dtype=torch.float64)
+
+
+class Summarised(Parametrized):
+    """The `triangle` R of some weighted rows, their total weight `count`, and a digest of the `basis` behind them."""
+
+    triangle: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.basis = ""
+        self.register_buffer("triangle", torch.zeros(0, 0, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+
+    def restart(self, tiles: Iterable[Tensor], weights: Tensor, basis: str) -> None:
+        self.triangle, self.count, self.basis = _absorbed([], tiles), weights.sum(), basis
+
+    def add(self, tiles: Iterable[Tensor], weights: Tensor, *, decay: float) -> None:
+        """Take in further rows, after multiplying the weight of the earlier ones by `decay`."""
+        self.triangle = _absorbed([self.triangle * decay**0.5], tiles)
+        self.count = self.count * decay + weights.sum()
+
+    def _learned(self) -> dict[str, Any]:
+        return {"basis": self.basis}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        self.basis = learned["basis"]
+
+
+def _absorbed(triangle: list[Tensor], tiles: Iterable[Tensor]) -> Tensor:
+    """One pass, in constant memory. `triangle` holds the R of earlier rows, if there were any."""
     for tile in tiles:
-        triangle = torch.linalg.qr(torch.cat([triangle, _condensed(tile)]), mode="r").R
-    return triangle
+        triangle = [torch.linalg.qr(torch.cat([*triangle, _condensed(tile)]), mode="r").R]
+    return triangle[0]
 
 
 def _condensed(tile: Tensor) -> Tensor:
