@@ -35,6 +35,7 @@ def with_days(*days):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", " , "),
+        CLEAN.replace("ö", "o\u0308").replace("ü", "u\u0308").replace("north", "north\u00a0"),
         CLEAN.replace(",,", ",NA,").replace(",", "   "),
         CLEAN.replace("1234.5", '"1,234.5"').replace("-0.25", "−0.25"),
         CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
@@ -85,6 +86,14 @@ def test_a_broken_file_is_explained(read, content, cause):
 )
 def test_a_single_column_is_not_split(read, content, first):
     assert read(content).iloc[0].tolist() == [first]
+
+
+def test_columns_padded_with_both_spaces_and_tabs(read):
+    assert read('1.5   8\t"a b"\n2.5   4\t"c"\n', header=False).iloc[0].tolist() == [1.5, 8, "a b"]
+
+
+def test_years_can_name_columns(read):
+    assert read("land,2019,2020,2021\nA,1,2,4\nB,3,1,1\n")["2020"].tolist() == [2, 1]
 
 
 def test_the_co2_record_has_its_dates_gaps_and_credit():

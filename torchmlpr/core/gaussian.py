@@ -140,7 +140,10 @@ class Gaussian(Distribution):
         return MultivariateNormal(self.loc.reshape(-1), scale_tril=self.scale_tril, validate_args=False)
 
     def log_prob(self, value: Any) -> Tensor:
-        value = with_trailing_shape(torch.atleast_1d(as_tensor(value, "value")).to(self.loc), self.event_shape, "value")
+        value = as_tensor(value, "value").to(self.loc)
+        if self.event_shape == (1,) and value.shape[-1:] != (1,):  # numbers, for a Gaussian of one
+            value = value[..., None]
+        value = with_trailing_shape(value, self.event_shape, "value")
         return self._regular().log_prob(value.flatten(-self.loc.ndim))
 
     def entropy(self) -> Tensor:

@@ -334,13 +334,14 @@ class Slot:
         return self.parameter - self.parameter.detach().clamp(*self.declared._log_limits(self.module))
 
     def penalty(self, stiffness: float) -> tuple[Tensor, Tensor]:
-        """The wall at the limits plus any weak prior, in nats, and each entry's second derivative of it."""
+        """The wall at the limits plus any weak prior, in nats, and the curvature that it adds for each entry."""
         excess = self.excess()
         penalty, curvature = 0.5 * stiffness * excess.square(), stiffness * (excess != 0).to(excess.dtype)
         if isinstance(self.declared, Positive) and self.declared.lift and self.module._has_weak_priors():
             below = getattr(self.module, self.declared.typical).log() - self.parameter
             penalty = penalty + self.declared.lift * nn.functional.softplus(below, threshold=50)
-            curvature = curvature + self.declared.lift * (below.sigmoid() * (-below).sigmoid()).detach()
+            # Where the likelihood pulls against the lift it grows as the value, so it curves by as much as it pulls.
+            curvature = curvature + self.declared.lift * below.sigmoid().detach()
         return penalty.sum(), curvature
 
 

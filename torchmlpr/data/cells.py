@@ -1,6 +1,7 @@
 """Deciding whether a column of text holds numbers, dates or categories, and converting it."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,11 @@ class Spelling:
     decimal: str | None = None
     dayfirst: bool | None = None
     missing: tuple[str, ...] = ()
+
+
+def tidy(text: str) -> str:
+    """One spelling for text that looks the same: composed accents, and single plain spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def kind_of(values: pd.Series) -> Kind:
@@ -78,7 +84,7 @@ def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.S
     if kind is None:
         kind = _likely_kind(filled)
     if kind == "category":
-        return text.reindex(values.index)
+        return text.map(tidy).astype(text.dtype).reindex(values.index)
     converted = _numbers(filled, spelling) if kind == "number" else _dates(filled, spelling)
     bad = filled[converted.isna()]
     if len(bad):
@@ -163,6 +169,9 @@ def _dates(text: pd.Series, spelling: Spelling) -> pd.Series:
 
 def continues(first: pd.Series, rest: pd.DataFrame) -> bool:
     """Whether a row of text has a number or a date above every column of numbers or dates, as no header has."""
+    years = [int(cell) for cell in first if cell.isdecimal()]
+    if 3 <= len(years) < len(first) and len(set(np.diff(years))) == 1 and years[0] < years[1]:
+        return False  # a wide table, with a column for each year or wavelength
     agreements = []
     for cell, (_, values) in zip(first, rest.items(), strict=True):
         filled = values[~values.str.lower().isin(_MISSING)]

@@ -59,7 +59,7 @@ def _labels(values: pd.Series) -> pd.Series:
     """Each cell's level as text. An empty cell is a level of its own, and 4.0 is the level 4."""
 
     def label(value: object) -> str:
-        return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+        return str(int(value)) if isinstance(value, float) and value.is_integer() else cells.tidy(str(value))
 
     return values.astype(object).map(label, na_action="ignore").astype(object).where(values.notna(), "")
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from torchmlpr.data.columns import Kind
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference: commas and spaces also occur inside cells
 _DECIMALS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 _LINES_INSPECTED = 200
+_NUMBERS_APART = re.compile(r"^[-+.\d]+ {2,}[-+.\d]+")
 
 
 def read_table(
@@ -110,6 +112,8 @@ def _separator(lines: Sequence[str]) -> str:
     for sep in _SEPARATORS:
         rows = [row for line in lines if any(row := _fields(line, sep))]
         width = _usual_width(rows)
+        if sep == "\t" and rows and _NUMBERS_APART.search(rows[-1][0]):  # tabs and spaces both only pad the columns
+            continue
         # In one column of "1,5" or "New York", only the header would go unsplit.
         if width > 1 and not (len(rows[0]) == 1 and width <= 3 and (_all_data(rows[1:]) or _is_prose(rows, sep))):
             return sep
@@ -141,7 +145,7 @@ def _named(grid: pd.DataFrame, file: Path, header: bool | None) -> pd.DataFrame:
             f'Row {grid.index[0]} of "{file}" looks like data, not column names: {listing(grid.iloc[0], most=4)}. '
             "Set data.header=false if it is data, or data.header=true if these are the names."
         )
-    given = [""] * grid.shape[1] if header is False else [" ".join(name.split()) for name in grid.iloc[0]]
+    given = [""] * grid.shape[1] if header is False else [cells.tidy(name) for name in grid.iloc[0]]
     names = pd.Index([name or f"column{position}" for position, name in enumerate(given, start=1)])
     if names.has_duplicates:
         raise InputError(f'In "{file}", more than one column is called {listing(names[names.duplicated()].unique())}.')
@@ -153,7 +157,7 @@ def _named(grid: pd.DataFrame, file: Path, header: bool | None) -> pd.DataFrame:
 
 def find_column(table: pd.DataFrame, name: object) -> str:
     """The table's column of this name, in any letter case if only one matches."""
-    wanted = " ".join(str(name).split())
+    wanted = cells.tidy(str(name))
     matches = [column for column in table.columns if column.casefold() == wanted.casefold()]
     if wanted not in matches and len(matches) != 1:
         raise unknown("column", wanted, table.columns)

@@ -115,7 +115,7 @@ class RadialBasis(Basis):
     """Gaussian bumps exp(−‖(x − centre) / width‖² / 2).
 
     Left None, `centers` are the middles of up to `count` cells, small where the rows are dense, and each bump's
-    `width` is the distance to its neighbours.
+    `width` is twice the distance to its neighbours.
     """
 
     _centres: Tensor
@@ -151,7 +151,7 @@ class RadialBasis(Basis):
         gaps = squared_distances(scaled, scaled).sort(dim=1).values[:, 1:3].sqrt().mean(1)
         given = self._given_width is not None
         self._width = _per_column(self._given_width, x, "width") if given else scale
-        self._reach = torch.where((gaps > 0) & (not given), gaps, 1.0)
+        self._reach = torch.where((gaps > 0) & (not given), 2 * gaps, 1.0)
 
     def _names(self, columns: list[str]) -> list[str]:
         return [f"bump {index + 1}" for index in range(len(self._centres))]
@@ -164,7 +164,7 @@ def _cell_centres(rows: Tensor, count: int) -> Tensor:
     """Halve the cell that is both fullest and widest, again and again. Rounding does not break ties."""
     cells = [rows.round(decimals=6)]
     while len(cells) < count:
-        sizes = [round(len(cell) * float((cell.amax(0) - cell.amin(0)).norm()) ** 0.5, 3) for cell in cells]
+        sizes = [round(len(cell) * float((cell.amax(0) - cell.amin(0)).norm()) ** 0.25, 3) for cell in cells]
         if not any(sizes):
             break
         cell = cells.pop(sizes.index(max(sizes)))
