@@ -2,13 +2,14 @@
 
 import argparse
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
 from harness import Array, alone, median_seconds, print_machine, read, synthetic
 from sklearn.linear_model import BayesianRidge
 
-from torchmlpr import BayesLinear, GPRegressor, Trainer
+from torchmlpr import BayesLinear, FitWarning, GPRegressor, Trainer
 
 
 def agreement() -> None:
@@ -60,6 +61,7 @@ def seconds(name: str) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    warnings.simplefilter("ignore", FitWarning)
     print_machine()
     agreement()
     certified_digits(parser.parse_args().folder)

@@ -40,16 +40,21 @@ def train(config: Settings, out: Path) -> None:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)  # the summary has them all
-        validated = _fit(model, training, trainer)
-        if held_out is not None:
-            refitter = choices.trainer_from(config, [TensorBoard(out, pictures=False, prefix="refit_")], restarts=0)
-            model = _refit(copy.deepcopy(validated), sample, refitter)
+        try:
+            validated = _fit(model, training, trainer)
+            if held_out is not None:
+                board = TensorBoard(out, pictures=False, prefix="refit_")
+                model = _refit(copy.deepcopy(validated), sample, choices.trainer_from(config, [board], restarts=0))
+            assert model.fit_result is not None
+            if model.fit_result.interrupted:
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:  # in a fit, which has kept its best, or between two
+            if model.columns is not None:
+                model.save(out / run_folder.MODEL)
+                print(f"\nSaved the best model so far as {out / run_folder.MODEL}")
+            raise
         model.save(out / run_folder.MODEL)
-        assert model.fit_result is not None
         print(f"\n{model.summary()}", flush=True)
-        if model.fit_result.interrupted:
-            print(f"\nSaved the best model so far as {out / run_folder.MODEL}")
-            raise KeyboardInterrupt
         name = config["model"]["name"]
         if held_out is None:
             checks = _leave_one_out(name, model)

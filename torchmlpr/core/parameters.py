@@ -1,5 +1,6 @@
 """Hyperparameters: declared in one line, read and assigned in data units, optimised free of units."""
 
+import functools
 import json
 import math
 from collections.abc import Iterator
@@ -249,6 +250,7 @@ class Parametrized(nn.Module):
         return self
 
     @classmethod
+    @functools.cache
     def _declared(cls) -> list[Hyperparameter]:
         members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
         return [member for member in members.values() if isinstance(member, Hyperparameter)]

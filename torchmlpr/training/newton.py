@@ -17,6 +17,7 @@ Closure = Callable[[], Tensor | Objective]
 
 _LOCAL_STEP = 1.0  # a longer step says little about the curvature at its end
 _LEAST_CURVATURE = 0.2  # the share of H along a step that one correction leaves
+_REUSED_WITHIN = 0.5  # of where H was measured: this near, it has hardly changed
 _MOST_TRIALS = 12  # per step, each at most half as long as the last
 
 
@@ -27,6 +28,7 @@ class _Point:
     objective: Objective | None  # with its graph, until the derivatives are taken
     gradient: Tensor | None = None
     curvature: Tensor | None = None
+    travelled: float = 0.0  # since the curvature was measured
     previous: tuple[Tensor, Tensor] | None = None  # the position and gradient that the step here began with
 
 
@@ -94,6 +96,8 @@ class Newton(Optimizer):
                 self._radius = min(max(self._radius, 2 * length), self.param_groups[0]["max_step"])
             if gained > 0:
                 trial.previous = here.position, gradient
+                if here.travelled + length < _REUSED_WITHIN:
+                    trial.curvature, trial.travelled = here.curvature, here.travelled + length
                 return trial
             del trial  # its buffer must be gone before the next is made
         return here
@@ -102,7 +106,9 @@ class Newton(Optimizer):
         """The gradient and H. They are taken only now, so that a rejected trial costs no backward pass."""
         if point.curvature is None or point.gradient is None:
             objective, point.objective = point.objective, None
-            curvature = objective.curvature(self._free()) if objective and objective.curvature else None
+            curvature = point.curvature
+            if curvature is None and objective and objective.curvature:
+                curvature = objective.curvature(self._free())
             point.gradient = self._gradient(objective) if point.gradient is None else point.gradient
             curvature = self._differences(point, closure) if curvature is None else curvature.double().cpu()
             if not (point.gradient.isfinite().all() and curvature.isfinite().all()):
