@@ -9,7 +9,7 @@ import pytest
 from hydra import compose, initialize_config_dir
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchmlpr import load
+from torchmlpr import FitWarning, load
 from torchmlpr.app.cli import config_folder
 from torchmlpr.callbacks import TensorBoard
 
@@ -143,7 +143,25 @@ class TestQuickly:
         Path("new.csv").write_text("dose,day,site,=remark\n-1.5,01/04/2021,east,=1+1\n")
         assert '"east"' in command("predict", "run=run", "data.path=new.csv", "out=new").out
         written = pd.read_csv("new/predictions.csv")
-        assert written.iloc[0, :4].to_dict() == {"dose": -1.5, "day": "2021-04-01", "site": "east", "'=remark": "'=1+1"}
+        with pytest.warns(FitWarning):
+            expected = load("run/model.safetensors").predict(written.assign(day="2021-04-01"))
+        assert written.growth_mean[0] == pytest.approx(expected.mean.item(), rel=1e-12)
+        assert written.iloc[0, :4].to_dict() == {"dose": -1.5, "day": "01/04/2021", "site": "east", "'=remark": "'=1+1"}
+
+    def test_known_variances_are_no_target_and_follow_to_predict(self, command, table):
+        table.assign(variance=0.5).to_csv("known.csv", index=False)
+        assert "Target: growth" in command("train", "data.path=known.csv", "data.y_variance=variance", "out=run").out
+        command("predict", "run=run", "data.path=known.csv", "out=with")
+        assert "these intervals have none" in command("predict", "run=run", TABLE, "out=without").out
+        known, plain = (pd.read_csv(f"{out}/predictions.csv").growth_std for out in ("with", "without"))
+        np.testing.assert_allclose(known**2 - plain**2, 0.5)
+
+    def test_leave_one_out_scores_the_baseline_fairly_too(self, command, table):
+        command("train", TABLE, "split=none", "out=run")
+        errors = table.growth - (table.growth.sum() - table.growth) / 119
+        assert metrics()["leave_one_out"]["growth"]["mean baseline"]["mae"]["value"] == pytest.approx(
+            errors.abs().mean()
+        )
 
     def test_a_failed_report_keeps_the_model(self, command, monkeypatch):
         monkeypatch.setattr("torchmlpr.app.report._figures", lambda *_: 1 / 0)
@@ -166,6 +184,11 @@ class TestQuickly:
         (["train", TABLE, "split.validation=20"], "between 0 and 1"),
         (["train", TABLE, "device=tpu"], "device"),
         (["train", TABLE, "out=table.csv/run"], "cannot be used"),
+        (["train", TABLE, "split=0.2"], "split.validation"),
+        (["train", TABLE, "target=growth"], "data.target"),
+        (["train", TABLE, "model=gp,linear"], "add -m"),
+        (["compare", TABLE, "model=linear"], "models=["),
+        (["compare", TABLE, "models=linear,gp"], "brackets"),
         (["train", "table.csv"], "key=value"),
         (["predict", "run=absent", TABLE], "no file"),
     ],

@@ -73,6 +73,7 @@ class TestQuickly:
         assert "flatters" in said[-1]
 
     def test_a_run_without_a_sealed_set_says_how_to_make_one(self, command):
+        assert command("train", TABLE, "split.test=0.2", "model.kernel=rbf(dims=[nope])", "out=run").status == 1
         command("train", TABLE, "model=linear", "out=run")
         assert "split.test=0.2" in command("test", "run=run").err
 

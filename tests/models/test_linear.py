@@ -4,6 +4,7 @@ import pickle
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import stats
@@ -109,6 +110,15 @@ def test_a_new_level_needs_a_new_weight(table):
     with pytest.raises(InputError, match='no weight for "west"'):
         model.update(x, y)
     assert "site=west" in model.condition(x, y).weight_names
+
+
+def test_an_unseen_level_is_as_uncertain_as_levels_differ(rng):
+    effects, site = 3 * rng.standard_normal(30), np.arange(30).repeat(5)
+    model = BayesLinear().fit(pd.DataFrame({"site": site}, dtype="category"), effects[site] + rng.standard_normal(150))
+    with pytest.warns(FitWarning, match="not seen"):
+        new = model.predict(pd.DataFrame({"site": [99]}), latent=True)
+    assert new.stddev.item() == pytest.approx(effects.std(), rel=0.15)
+    assert new.mean.item() == pytest.approx(effects.mean(), abs=0.3)
 
 
 def test_the_basis_can_be_replaced_and_the_model_cast(wave):

@@ -39,6 +39,8 @@ def rivals_from(models: Any) -> dict[str, Any]:
 
 def _rival(text: str) -> Any:
     node = syntax.tree(text, "model")
+    if isinstance(node, ast.Tuple):
+        raise InputError(f"Put several models in brackets: models=[{text}].")
     if ast.unparse(node.func if isinstance(node, ast.Call) else node).lower() in _MODELS:
         return syntax.build(node, "model", _MODELS, nested=("kernel", "basis"))
     from sklearn.pipeline import make_pipeline

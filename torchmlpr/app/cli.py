@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import os
+import re
 import secrets
 import sys
 import time
@@ -15,6 +16,13 @@ from torchmlpr import __version__
 COMMANDS = ("train", "predict", "compare", "test", "study")
 INTERRUPTED = 130  # the status with which shells report Ctrl-C
 
+_MISPLACED = {
+    "model": "compare takes models=[linear,gp].",
+    "target": "Use data.target=.",
+    "path": "Use data.path=.",
+    "kernel": "Use model.kernel=.",
+    "split.column": "It goes with split=group or split=time.",
+}
 _USAGE = """\
 usage: torchmlpr COMMAND [key=value ...]
 
@@ -82,6 +90,10 @@ def run(command: str, arguments: Sequence[str]) -> None:
         application()
     except (HydraException, OmegaConfBaseException) as error:
         _fail(_explain(error))
+    except ValueError as error:
+        if "Config group override" not in str(error):
+            raise
+        _fail("A group takes the name of a choice, as in split=time; its settings go as split.validation=0.2.")
     except OSError as error:
         _fail(f'"{error.filename}" cannot be used: {error.strerror}.' if error.filename else str(error))
     except KeyboardInterrupt:
@@ -119,7 +131,14 @@ def _explain(error: Exception) -> str:
     cause: Any = error.__cause__ or error
     if missing := getattr(error, "missing_cfg_file", None):
         group, _, name = missing.rpartition("/")
-        return f'There is no {group or "config"} "{name}".{_nearest(name, getattr(error, "options", None) or [])}'
+        advice = _nearest(name, getattr(error, "options", None) or []) + " For a file, use data.path=." * (
+            group == "data"
+        )
+        return f'There is no {group or "config"} "{name}".{advice}'
+    if "To sweep over it" in str(error):
+        return "Commas ask for a sweep: add -m. For a list, use brackets, as in [a,b]."
+    if (found := re.match(r"Could not override '(.*?)'", str(error))) and found[1] in _MISPLACED:
+        return f'There is no setting "{found[1]}" here. {_MISPLACED[found[1]]}'
     if getattr(cause, "full_key", None) and "is not in struct" in str(cause):
         return f'There is no setting "{cause.full_key}".{_nearest(str(cause.key), list(cause.parent_node))}'
     if override := getattr(error, "override", None):

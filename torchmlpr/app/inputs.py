@@ -45,7 +45,8 @@ def read_file(data: Settings) -> tuple[pd.DataFrame, Spelling]:
 def read_inputs(data: Settings, split: Settings) -> Inputs:
     if data["path"] is not None:
         (raw, spelling), source, credit = read_file(data), Path(data["path"]).name, None
-        usual: tuple[str, ...] = (raw.columns[-1],)
+        taken = _named(raw, data["y_variance"]) + _named(raw, data["ignore"]) + _named(raw, split.get("column"))
+        usual: tuple[str, ...] = tuple(name for name in raw.columns if name not in taken)[-1:]
     elif data["name"] is not None:
         dataset, spelling, source = load_dataset(data["name"]), Spelling(), data["name"]
         raw, usual, credit = dataset.table, dataset.targets, dataset.credit
@@ -54,8 +55,8 @@ def read_inputs(data: Settings, split: Settings) -> Inputs:
 
     targets, variance = _named(raw, data["target"]) or list(usual), _named(raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
-    if both := set(chosen) & set(targets):
-        raise InputError(f"Column {listing(both)} is the target, so it cannot be in data.features too.")
+    if both := set(chosen + variance + split_by) & set(targets):
+        raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
     reasons = dict.fromkeys(split_by if split["name"] == "group" and not chosen else (), "it groups the rows")
     reasons |= dict.fromkeys(variance, "it holds known variances") | dict.fromkeys(
         _named(raw, data["ignore"]), "ignored"
@@ -123,7 +124,7 @@ def _useless(everywhere: pd.Series, used: pd.Series, *, asked: bool) -> str | No
     if asked or len(used) < _FEWEST_ROWS_FOR_IDENTIFIER or kind_of(used) == "date":
         return None
     if kind_of(used) == "category":
-        return "an identifier" if used.is_unique else None
+        return "an identifier" if used.dropna().is_unique and used.count() >= _FEWEST_ROWS_FOR_IDENTIFIER else None
     counts_rows = _ROW_NUMBER_NAMES.fullmatch(str(used.name)) and (everywhere.diff().iloc[1:] == 1).all()
     return "row numbers" if counts_rows else None
 

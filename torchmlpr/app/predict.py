@@ -1,6 +1,7 @@
 """The `predict` command: a fitted model and a table in, `predictions.csv` out."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -27,13 +28,18 @@ def predict(config: Settings, out: Path) -> None:
     run, result = Path(config["run"]), out / "predictions.csv"
     if not isinstance(config["level"], float):
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {config['level']!r}.")
-    if result.exists() and result.samefile(config["data"]["path"]):
+    if result.exists() and Path(config["data"]["path"]).exists() and result.samefile(config["data"]["path"]):
         raise InputError(f'"{result}" is the input, and would be overwritten. Choose another out=.')
     model: Regressor = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
     columns = model._require_data()
-    text, x, known = _read(config["data"], columns, *run_folder.read_reading(run if run.is_dir() else run.parent))
-
     latent = one_of(config["latent"], "value of latent", (True, False))
+    trained = run_folder.read_reading(run if run.is_dir() else run.parent)
+    text, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if latent else trained)
+    if known is None and model._y_variance.any() and not latent:
+        print(
+            "Warning: the model was trained with known variances, and these intervals have none. Set data.y_variance."
+        )
+
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         prediction = model.predict(fill_gaps(x, columns.decode(model._x)), latent=latent, y_variance=known)
@@ -56,14 +62,14 @@ def predict(config: Settings, out: Path) -> None:
 
 
 def _read(
-    data: Settings, columns: Columns, trained: Spelling, header: bool | None
+    data: Settings, columns: Columns, trained: run_folder.Reading
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
     """The file's cells as text, the model's inputs, and any known variances."""
-    text, spelling = read_file({**data, "header": header if data["header"] is None else data["header"]})
+    text, spelling = read_file({**data, "header": trained.header if data["header"] is None else data["header"]})
     spelling = Spelling(
-        spelling.decimal or trained.decimal,
-        trained.dayfirst if spelling.dayfirst is None else spelling.dayfirst,
-        spelling.missing + trained.missing,
+        spelling.decimal or trained.spelling.decimal,
+        trained.spelling.dayfirst if spelling.dayfirst is None else spelling.dayfirst,
+        spelling.missing + trained.spelling.missing,
     )
     if not columns.named and text.shape[1] != len(columns):
         raise InputError(
@@ -74,10 +80,12 @@ def _read(
     except InputError as error:
         raise InputError(f"The file lacks one of the model's inputs. {error}") from None
     kinds: dict[str, Kind] = {name: column.kind for name, column in zip(found, columns, strict=True)}
-    variance = [] if data["y_variance"] is None else [tables.find_column(text, data["y_variance"])]
+    variance = [name for name in text.columns if name == trained.y_variance]
+    if data["y_variance"] is not None:
+        variance = [tables.find_column(text, data["y_variance"])]
     kinds |= dict.fromkeys(variance, "number")
     table = tables.convert(text[list(kinds)], spelling, kinds)
     require_usable(table, complete=variance)
-    for name in (name for name, kind in kinds.items() if kind != "category"):  # shows how each cell was read
+    for name in (name for name, kind in kinds.items() if kind == "number"):  # the output has one decimal mark
         text[name] = as_text(table[name])
     return text, table[found].set_axis(columns.names, axis=1), table[variance[0]] if variance else None

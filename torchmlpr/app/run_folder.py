@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,14 +41,26 @@ def read_json(path: Path, parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
     raise InputError(f'"{path}" was written by a newer torchmlpr. Upgrade it.')
 
 
-def write_reading(folder: Path, spelling: Spelling, header: bool | None) -> None:
-    write_json(folder / READING, asdict(spelling) | {"header": header})
+@dataclass(frozen=True)
+class Reading:
+    """How `train` read its file."""
+
+    spelling: Spelling
+    header: bool | None = None
+    y_variance: str | None = None  # the column of known variances
 
 
-def read_reading(folder: Path) -> tuple[Spelling, bool | None]:
-    """How `train` read its file. A model that was saved from Python has no such record."""
-    if not (folder / READING).is_file():
-        return Spelling(), None
-    return read_json(
-        folder / READING, lambda s: (Spelling(s["decimal"], s["dayfirst"], tuple(s["missing"])), s["header"])
+def write_reading(folder: Path, reading: Reading) -> None:
+    write_json(
+        folder / READING, asdict(reading.spelling) | {"header": reading.header, "y_variance": reading.y_variance}
     )
+
+
+def read_reading(folder: Path) -> Reading:
+    """A model that was saved from Python has no such record."""
+
+    def parse(stored: dict[str, Any]) -> Reading:
+        spelling = Spelling(stored["decimal"], stored["dayfirst"], tuple(stored["missing"]))
+        return Reading(spelling, stored["header"], stored["y_variance"])
+
+    return read_json(folder / READING, parse) if (folder / READING).is_file() else Reading(Spelling())

@@ -32,7 +32,9 @@ def train(config: Settings, out: Path) -> None:
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = _hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
-    run_folder.write_reading(out, inputs.spelling, config["data"]["header"])
+    variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
+    run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance))
+    (out / run_folder.SEALED).unlink(missing_ok=True)  # left by an attempt that failed; this fit may see its rows
     if sealed is not None:
         sealing.write(
             out, sealed, sample, Path(config["ledger"] or Path(config["out"]).resolve().parent / "test-ledger")
@@ -119,7 +121,7 @@ def _leave_one_out(name: str, model: Regressor) -> list[Check]:
     linear = BayesLinear().fit(x, y, y_variance=model._y_variance, trainer=Trainer(device="cpu", progress=False))
     forecasts = {
         name: model.loo(),
-        "mean baseline": MeanBaseline().fit(x, y).predict(x),
+        "mean baseline": MeanBaseline().fit(x, y).loo(),
         "linear baseline": linear.loo(),
     }
     rows = Sample(pd.DataFrame(x), y)

@@ -1,5 +1,6 @@
 """Holding rows out as the `split` settings ask, and scoring a model on them beside the baselines."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -107,6 +108,9 @@ def _against_baselines(comparison: Comparison, name: str) -> Iterator[Note]:
     for baseline in (other for other in comparison.losses if other != name):
         gap = comparison.paired(name, baseline)
         size = Estimate(abs(gap.difference), gap.standard_error)
+        if math.isnan(gap.standard_error):
+            yield Note("too_few", "Too few rows or groups were held out to give the scores a standard error.", True)
+            return
         if gap.difference > 0:
             doubt = "" if gap.better else ", though that is within chance"
             yield Note(

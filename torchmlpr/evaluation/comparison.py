@@ -77,7 +77,7 @@ class Comparison:
     def verdict(self) -> str:
         """One sentence on which model to believe."""
         best, label = self.ranking()[0], LABELS[self.metric]
-        gaps = [gap for gap in self.against_best() if gap.difference or not gap.first.endswith(" baseline")]
+        gaps = [gap for gap in self.against_best() if gap.difference or gap.first != "linear baseline"]
         close = [gap.first for gap in gaps if not gap.better]
         if not gaps:
             return f"{best} is the only model with scores, so there is nothing to compare it with."
@@ -215,7 +215,8 @@ def run(
             where = f"in {len(numbers)} of {len(layout.splits)} splits"
             notes.append(Note("fit_warning", f'"{name}", {where}: {message}', worrying=True))
     if not losses:
-        raise InputError("Every model failed. " + " ".join(f'"{name}" {why}' for name, why in failures.items()))
+        causes = {why: name for name, why in reversed(failures.items())}
+        raise InputError("Every model failed. " + " ".join(f'"{name}" {why}' for why, name in causes.items()))
     return Comparison(metric, losses, layout, failures, tuple(notes))
 
 

@@ -21,8 +21,8 @@ class Estimate:
 
     def __str__(self) -> str:
         """Both numbers, to the second significant digit of the error."""
-        if not 0 < self.standard_error < math.inf:
-            return f"{self.value:.4g}" + " ± 0" * (self.standard_error == 0)
+        if not 1e-12 * abs(self.value) < self.standard_error < math.inf:
+            return f"{self.value:.4g}" + " ± 0" * math.isfinite(self.standard_error)
         places = 1 - math.floor(math.log10(self.standard_error))
         if not -6 <= places <= 8 or abs(self.value) > 1e12:
             return f"{self.value:.3e} ± {self.standard_error:.1e}"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.prediction import LogNormalPrediction, Prediction
 from torchmlpr.evaluation.estimates import mean_of
 
 _CLEAR = 2.5  # standard errors: several things are checked at once, and chance should seldom raise one
@@ -32,7 +32,7 @@ def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: 
     z, predicted = standardised_residuals(prediction, y).cpu().numpy(), prediction.mean.cpu().numpy()
     covered, error = mean(np.abs(z) <= 1.959964)
     if 0.95 - covered > _CLEAR * max(math.sqrt(0.95 * 0.05 / len(z)), np.nan_to_num(error) / 2):
-        cause = "a forecast meets changes that the past did not show" if ordered else "the kernel may not suit the data"
+        cause = "a forecast meets changes that the past did not show" if ordered else "the model may not suit the data"
         message = f"The error bars are too narrow: the 95% intervals hold only {covered:.0%} of the rows; {cause}."
         yield Note("overconfident", message, True)
     half, error = mean(np.abs(z) <= 0.674490)
@@ -54,12 +54,13 @@ def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: 
         )
         yield Note("outliers", message, True)
 
+    may_take_logs = bool((y > 0).all()) and not isinstance(prediction, LogNormalPrediction)
     high = predicted > np.median(predicted)
     if min(high.sum(), (~high).sum()) >= 10 and np.abs(z[~high]).any() and not ordered:
         ratio = np.abs(z[high]).mean() / np.abs(z[~high]).mean()
         # The logarithm of a ratio of mean absolute normal values has a standard error near 1.5/√n.
         if ratio > 0 and abs(math.log(ratio)) > max(_CLEAR * 1.5 / math.sqrt(len(z)), math.log(1.5)):
-            advice = " A log target_transform may help." if ratio > 1 and (y > 0).all() else ""
+            advice = " Modelling the logarithm of the target may help." if ratio > 1 and may_take_logs else ""
             message = (
                 f"For their error bars, the errors are {max(ratio, 1 / ratio):.1f} times as large where predictions "
                 f"are {'high' if ratio > 1 else 'low'}, but the model has one noise level for all rows.{advice}"

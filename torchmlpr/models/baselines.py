@@ -17,12 +17,19 @@ class MeanBaseline:
     def fit(self, x: Any, y: Any) -> Self:
         values = as_tensor(y, "y")
         require_finite(as_matrix(values, "y"), "y")
-        self._mean = values.mean(0)
+        self._values, self._mean = values, values.mean(0)
         self._variance = values.var(0, correction=int(len(values) > 1)) * (1 + 1 / len(values))
         return self
 
     def predict(self, x: Any) -> Prediction:
         return NormalPrediction(self._mean.expand(len(x), *self._mean.shape), self._variance)
+
+    def loo(self) -> Prediction:
+        """The prediction of each training row from the others."""
+        others, deviations = max(len(self._values) - 1, 1), self._values - self._mean
+        squares = deviations.square().sum(0) - deviations.square() * (1 + 1 / others)
+        variance = squares.clamp_min(0) / max(others - 1, 1) * (1 + 1 / others)
+        return NormalPrediction(self._mean - deviations / others, variance)
 
 
 class LastValueBaseline:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchmlpr.core.checks import as_matrix
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import of_output
+from torchmlpr.core.scale import spread
 from torchmlpr.data.columns import Column, Columns
 from torchmlpr.models.gp import GPRegressor
 from torchmlpr.models.regressor import Regressor
@@ -18,7 +19,7 @@ from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, concise_dates, d
 
 _CURVE_POINTS = 800
 _SHUFFLED_ROWS = 200
-_MOST_BARS, _MOST_PANELS, _MOST_LEVELS = 25, 12, 20
+_MOST_BARS, _MOST_PANELS, _MOST_LEVELS = 25, 12, 12
 
 
 def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: int = 0) -> Figure:
@@ -68,13 +69,15 @@ def relevance(model: Regressor, *, output: int = 0) -> Figure:
 
 
 def effects(model: Regressor, *, output: int = 0) -> Figure:
-    """The fitted function and its 95% band along each of the most relevant columns, the others at typical values."""
+    """The fitted function and its 95% band along each of the most relevant columns, the others as in a typical row."""
     columns, x = model._require_rows(), model._x.cpu()
-    typical = torch.where(torch.tensor(columns.levels) > 0, x.mode(0).values, x.median(0).values)
+    # A real row, since the medians of related columns can make a combination that never occurs.
+    unusual = torch.where(torch.tensor(columns.levels) > 0, x != x.mode(0).values, (x - x.median(0).values) / spread(x))
+    typical = x[unusual.square().sum(1).argmin()]
     order = np.argsort(-_sensitivities(model, output), kind="stable")[:_MOST_PANELS].tolist()
     figure, all_axes = panels(len(order), across=2 if len(order) == 4 else 3, size=(3.2, 2.5))
     for axes, position in zip(all_axes, order, strict=True):
-        grid = _grid(columns[position], x[:, position], 100)
+        grid = _grid(columns[position], x[:, position], _MOST_LEVELS if columns[position].levels else 100)
         inputs = typical.repeat(len(grid), 1)
         inputs[:, position] = grid
         latent = of_output(model.predict(columns.decode(inputs), latent=True), output)
@@ -82,7 +85,7 @@ def effects(model: Regressor, *, output: int = 0) -> Figure:
             values.exp() if model.target_transform else values for values in (latent.mean, *latent.interval(0.95))
         ]
         axes.sharey(all_axes[0])
-        _band(axes, columns[position], grid, *curves, ticks=4)
+        _band(axes, columns[position], grid, *curves, ticks=4, compact=True)
         if columns[position].kind != "category":
             marks = _positions(columns[position], x[:: max(len(x) // 300, 1), position])
             axes.plot(marks, [0.02] * len(marks), "|", color=DATA, alpha=0.3, transform=axes.get_xaxis_transform())
@@ -111,7 +114,7 @@ def _grid(column: Column, values: Tensor, points: int) -> Tensor:
     if column.kind != "category":
         return torch.linspace(values.min().item(), values.max().item(), points, dtype=torch.float64)
     counts = values.long().bincount()[: len(column.levels)]
-    return counts.argsort(descending=True, stable=True)[:_MOST_LEVELS].sort().values.double()
+    return counts.argsort(descending=True, stable=True)[:points].sort().values.double()
 
 
 def _positions(column: Column, values: Tensor) -> Any:
@@ -119,12 +122,14 @@ def _positions(column: Column, values: Tensor) -> Any:
     return Columns((column,)).decode(values[:, None]).iloc[:, 0].to_numpy() if column.kind == "date" else array(values)
 
 
-def _band(axes: Axes, column: Column, grid: Tensor, *curves: Tensor, ticks: int) -> None:
-    x, (mean, lower, upper) = _positions(column, grid), map(array, curves)
+def _band(axes: Axes, column: Column, grid: Tensor, *curves: Tensor, ticks: int, compact: bool = False) -> None:
+    x, (mean, lower, upper), name = _positions(column, grid), map(array, curves), literal(column.name, 9 * ticks)
     if column.kind == "category":
+        codes, x = x, np.arange(len(x)) if compact else x
+        name += f" (commonest {len(x)})" * (len(x) < len(column.levels))
         axes.vlines(x, lower, upper, color=MODEL, alpha=0.3, linewidth=6, label="95% band")
         axes.plot(x, mean, "o", color=MODEL, label="mean")
-        labels = [literal(column.levels[int(code)] or "(empty)", 14) for code in x]
+        labels = [literal(column.levels[int(code)] or "(empty)", 14) for code in codes]
         crowded = sum(map(len, labels)) > 6 * ticks
         axes.set_xticks(x, labels, rotation=45 * crowded, horizontalalignment="right" if crowded else "center")
         axes.margins(x=0.15)
@@ -133,4 +138,4 @@ def _band(axes: Axes, column: Column, grid: Tensor, *curves: Tensor, ticks: int)
         axes.plot(x, mean, color=MODEL, linewidth=1.2, label="mean")
         if column.kind == "date":
             concise_dates(axes, ticks)
-    axes.set_xlabel(literal(column.name, 9 * ticks))
+    axes.set_xlabel(name)

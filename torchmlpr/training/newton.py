@@ -96,7 +96,7 @@ class Newton(Optimizer):
                 self._radius = min(max(self._radius, 2 * length), self.param_groups[0]["max_step"])
             if gained > 0:
                 trial.previous = here.position, gradient
-                if here.travelled + length < _REUSED_WITHIN:
+                if trial.objective and trial.objective.curvature and here.travelled + length < _REUSED_WITHIN:
                     trial.curvature, trial.travelled = here.curvature, here.travelled + length
                 return trial
             del trial  # its buffer must be gone before the next is made

@@ -88,6 +88,16 @@ class Features(Parametrized):
                     digest.update(f"{name}={value}".encode())
         return digest.hexdigest()
 
+    def unseen_variance(self, x: Tensor, prior_variance: Tensor) -> Tensor:
+        """(n, p): a level without a weight is as uncertain as its fellows were before the data, (p, k) raw."""
+        assert self.columns is not None
+        total, stop = x.new_zeros(len(x), len(prior_variance)), len(self._shift)
+        for position in reversed(self._positions()[1]) if isinstance(self.basis, Basis) else ():
+            count = self.columns.levels[position]
+            total = total + (x[:, position, None] >= count) * prior_variance[:, stop - count : stop].mean(1)
+            stop -= count
+        return total
+
     def change(self, *, to_working: bool) -> Tensor:
         """The (k, k) matrix that takes raw weights to working ones, or back."""
         size = len(self._shift) + 1

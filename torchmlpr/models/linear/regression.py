@@ -204,14 +204,14 @@ class BayesLinear(Regressor):
             raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
         inputs = self._encode(x)
         with torch.set_grad_enabled(differentiable):
-            solution, working, _ = self._solve()
+            solution, working, raw = self._solve()
             weights, factor = working.at(solution.mean), working.factor @ self._uncertainty(solution)
-            noise = self.noise_variance * (not latent)
+            noise, prior = self.noise_variance * (not latent), raw.factor.square().sum(2) * (self.estimate == "bayes")
         means, variances = [], []
         for tile in inputs.split(TILE_ROWS):
             design = self._design(tile, live=differentiable)
             means.append(design @ weights.T + self._level)
-            variances.append((design @ factor).square().sum(2).T + noise)
+            variances.append((design @ factor).square().sum(2).T + self.features.unseen_variance(tile, prior) + noise)
         mean = torch.cat(means)
         variance = torch.cat(variances) + read_variance(y_variance, *mean.shape).to(mean)
         return NormalPrediction(self._like_y(mean, device_of(x)), self._like_y(variance, device_of(x)))
