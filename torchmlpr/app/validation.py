@@ -129,7 +129,7 @@ def print_checks(heading: str, checks: list[Check]) -> None:
 
 def print_notes(notes: list[Note]) -> None:
     for note in notes:
-        print(f"{'Warning' if note.worrying else 'Note'}: {note.message}")
+        print(f"{note._label}: {note.message}")
 
 
 def scores_as_json(scores: Mapping[str, Mapping[str, Estimate]]) -> dict[str, Any]:

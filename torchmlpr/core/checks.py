@@ -73,6 +73,11 @@ def whole_number(value: Any, name: str, *, least: int = 0) -> int:
     return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
 
 
+def require_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+
+
 def device_of(values: Any) -> torch.device:
     """Where results for this input belong."""
     return values.device if isinstance(values, Tensor) else torch.device("cpu")

@@ -30,6 +30,10 @@ class Note:
     message: str
     worrying: bool = False
 
+    @property
+    def _label(self) -> str:
+        return "Warning" if self.worrying else "Note"
+
 
 def warn_of(notes: Iterable[Note]) -> None:
     """Issue a `FitWarning` for each worrying note, attributed to the caller's own line."""

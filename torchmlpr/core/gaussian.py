@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import Distribution, MultivariateNormal, constraints
 
 from torchmlpr.core import roots
-from torchmlpr.core.checks import as_matrix, as_tensor, one_of, require_finite, whole_number
+from torchmlpr.core.checks import as_matrix, as_tensor, one_of, require_finite, require_level, whole_number
 from torchmlpr.core.errors import InputError, counted
 from torchmlpr.core.prediction import as_shape, standard_normal, with_trailing_shape
 from torchmlpr.core.scale import is_constant
@@ -198,8 +198,7 @@ class Gaussian(Distribution):
         """For two entries: (points, 2) along the closed contour that holds a draw with probability `level`."""
         if self.loc.numel() != 2:
             raise InputError(f"An ellipse needs 2 entries, not {self.loc.numel()}. Pick them with marginal([i, j]).")
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        require_level(level)
         angle = torch.linspace(0, 2 * math.pi, whole_number(points, "points", least=2), dtype=torch.float64)
         circle = math.sqrt(-2 * math.log1p(-level)) * torch.stack([angle.cos(), angle.sin()], dim=1)
         return self.loc.reshape(-1) + circle.to(self.loc) @ self.root("eigen").T

@@ -353,3 +353,9 @@ def slots(root: nn.Module) -> Iterator[Slot]:
         if isinstance(module, Parametrized):
             for declared in module._declared():
                 yield Slot(f"{path}.{declared.name}".lstrip("."), module, declared)
+
+
+def free_weights(root: nn.Module) -> list[nn.Parameter]:
+    """The trainable parameters that are no hyperparameters, such as a network's."""
+    declared = {id(slot.parameter) for slot in slots(root)}
+    return [weight for weight in root.parameters() if weight.requires_grad and id(weight) not in declared]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 from torch.special import ndtr, ndtri
 
-from torchmlpr.core.checks import as_tensor
+from torchmlpr.core.checks import as_tensor, require_level
 from torchmlpr.core.errors import InputError
 
 
@@ -51,8 +51,7 @@ class Prediction(Distribution):
 
     def interval(self, level: float = 0.95) -> Interval:
         """The central interval that holds each cell with probability `level`."""
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        require_level(level)
         return Interval(self.quantile((1 - level) / 2), self.quantile((1 + level) / 2))
 
     def crps(self, value: Any) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 
 from torchmlpr.core.checks import as_matrix
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.parameters import slots
+from torchmlpr.core.parameters import free_weights
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.evaluation.sample import Sample
@@ -30,13 +30,11 @@ def baselines_for(sample: Sample) -> dict[str, Any]:
 def require_model(model: Any, name: str) -> None:
     if not callable(model) and not (hasattr(model, "fit") and hasattr(model, "predict")):
         raise InputError(f'"{name}" must have fit and predict, or be a function that returns such a model.')
-    if isinstance(model, Regressor) and model.fit_result is not None and model.fit_result.steps:
-        declared = {id(slot.parameter) for slot in slots(model)}
-        if any(weight.requires_grad and id(weight) not in declared for weight in model.parameters()):
-            raise InputError(
-                f'"{name}" has a network that was trained already, perhaps on the rows to be held out, and fit never '
-                "resets one. Pass a function that builds the model afresh."
-            )
+    if isinstance(model, Regressor) and model.fit_result is not None and model.fit_result.steps and free_weights(model):
+        raise InputError(
+            f'"{name}" has a network that was trained already, perhaps on the rows to be held out, and fit never '
+            "resets one. Pass a function that builds the model afresh."
+        )
 
 
 def forecast(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Prediction:

@@ -13,6 +13,7 @@ from torchmlpr.evaluation.metrics import LABELS
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import plan
 from torchmlpr.training import Trainer
+from torchmlpr.training.trainer import checked_trainer
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def refit_spread(
     The other arguments are those of `compare`.
     """
     sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time)
-    layout, trainer, scores = plan(sample, cv, seed), Trainer() if trainer is None else copy.copy(trainer), {}
+    layout, trainer, scores = plan(sample, cv, seed), copy.copy(checked_trainer(trainer)), {}
     for each in range(seed, seed + whole_number(refits, "refits", least=2)):
         trainer.seed, name = each, f"seed {each}"
         result = run({name: model}, sample, layout, "nlpd", trainer, baselines=False)

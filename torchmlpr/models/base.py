@@ -86,9 +86,7 @@ class Model(Parametrized):
                 f"{result.optimizer} on {result.device}: {result.stop_reason.replace('_', ' ')} after "
                 f"{counted(result.steps, 'step')} in {counted(result.runs, 'run')}, {result.seconds:.2f} s"
             )
-        lines += (
-            [f"{'Warning' if note.worrying else 'Note'}: {note.message}" for note in result.notes] if result else []
-        )
+        lines += [f"{note._label}: {note.message}" for note in result.notes] if result else []
         return "\n".join(lines)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -160,12 +160,11 @@ class GPRegressor(Regressor):
         `latent=True` gives f with its mean instead, before noise and any target transform. Gradients reach x
         alone, unless `differentiable=True` lets them reach every parameter.
         """
+        self._require_noise_for(y_variance, latent=latent)
         inputs, solved = self._encode(x), self._solved(differentiable=differentiable)
         scale, (mean, variance) = solved.posterior.problem.scale, solved.posterior.marginals(inputs)
         mean, variance = solved.mean(inputs) + scale * mean, scale.square() * variance
         if latent:
-            if y_variance is not None:
-                raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
             return NormalPrediction(self._like_y(mean, device_of(x)), self._like_y(variance, device_of(x)))
         known = read_variance(y_variance, *mean.shape).to(mean)
         noise = scale.square() * (self.noise_variance if differentiable else self.noise_variance.detach())

@@ -92,6 +92,11 @@ class Regressor(Model):
             raise InputError("This needs the training rows, which keep_data=False has let go.")
         return self._require_data()
 
+    @staticmethod
+    def _require_noise_for(y_variance: Any, *, latent: bool) -> None:
+        if latent and y_variance is not None:
+            raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
+
     def _encode(self, x: Any) -> Tensor:
         return self._require_data().encode(x).to(self._x)
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import LBFGS, Optimizer
 
 from torchmlpr.core.errors import InputError, unknown
-from torchmlpr.core.parameters import slots
+from torchmlpr.core.parameters import free_weights
 from torchmlpr.training.newton import Newton
 
 OptimizerChoice = str | Callable[..., Optimizer]
@@ -48,8 +48,7 @@ def by_name(name: str) -> Callable[..., Optimizer]:
 
 
 def build(choice: OptimizerChoice, model: nn.Module, parameters: Sequence[Tensor], lr: float | None) -> Optimizer:
-    declared = {id(slot.parameter) for slot in slots(model)}
-    has_network = sum(p.numel() for p in parameters if id(p) not in declared) > _MOST_WEIGHTS_FOR_NEWTON
+    has_network = sum(p.numel() for p in free_weights(model)) > _MOST_WEIGHTS_FOR_NEWTON
     if choice == "auto":
         few = hasattr(model, "objective") and sum(p.numel() for p in parameters) <= _MOST_FOR_NEWTON
         choice = "adam" if has_network or lr is not None else "newton" if few else "lbfgs"

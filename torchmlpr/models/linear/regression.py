@@ -200,8 +200,7 @@ class BayesLinear(Regressor):
         self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
     ) -> Prediction:
         """The distribution of a new observation at each row of x; see `GPRegressor.predict`."""
-        if latent and y_variance is not None:
-            raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
+        self._require_noise_for(y_variance, latent=latent)
         inputs = self._encode(x)
         with torch.set_grad_enabled(differentiable):
             solution, working, raw = self._solve()
