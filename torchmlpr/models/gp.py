@@ -23,6 +23,7 @@ from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.start import Start
 from torchmlpr.models import diagnosis
 from torchmlpr.models.cache import Cache
+from torchmlpr.models.kernel_search import KernelSearch
 from torchmlpr.models.means import ZeroMean, make_mean
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.regressor import NOISE_LIFT, Regressor
@@ -62,20 +63,23 @@ class GPRegressor(Regressor):
     output_scale = Positive()
     log_noise_variance: Tensor
     kernel: Kernel
+    search: KernelSearch | None
     mean: ZeroMean
 
     def __init__(
         self,
-        kernel: Kernel | str | None = None,
+        kernel: Kernel | KernelSearch | str | None = None,
         *,
         noise_variance: Any = None,
         mean: Any = "constant",
         inference: str = "auto",
         repeats: str = "auto",
         target_transform: str | None = None,
+        search: KernelSearch | None = None,
     ) -> None:
         super().__init__()
         self.kernel, self.mean, self.noise_variance = kernel, mean, noise_variance  # type: ignore[assignment]
+        self.search = search or self.search
         if self.noise_variance.numel() > 1:
             raise InputError("noise_variance must be one number. Pass variances for each row as y_variance.")
         self.inference = one_of(inference, "inference method", _INFERENCE)
@@ -84,8 +88,9 @@ class GPRegressor(Regressor):
         self._cache = Cache[_Solved]()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "kernel" and not isinstance(value, Kernel):
-            value = Matern() if value is None else parse(value)
+        if name == "kernel":
+            self.search = KernelSearch.asked_for(value)
+            value = Matern() if value is None or self.search else value if isinstance(value, Kernel) else parse(value)
         super().__setattr__(name, make_mean(value) if name == "mean" else value)
         if name in ("kernel", "mean") and self.columns is not None:
             getattr(self, name).to(self._x)
@@ -110,7 +115,7 @@ class GPRegressor(Regressor):
             )
             self.fit_result, self._may_start_again = None, not warm_start
             try:
-                result = trainer.fit(self)
+                result = self.search._run(self, trainer) if self.search and not warm_start else trainer.fit(self)
             finally:
                 self._may_start_again = False
             notes = repeats.notes("dropped" if doubtful or self.repeats == "drop" else "kept")
@@ -344,7 +349,7 @@ class GPRegressor(Regressor):
         return lines
 
     def _arguments(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in ("inference", "repeats", "target_transform")}
+        settings = {name: getattr(self, name) for name in ("inference", "repeats", "target_transform", "search")}
         return {"kernel": self.kernel, "mean": self.mean.kind, **settings}
 
     def _learned(self) -> dict[str, Any]:
