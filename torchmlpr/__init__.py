@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchmlpr import callbacks, data, evaluation, kernels, models, plots
+    from torchmlpr import callbacks, data, evaluation, evidence, inference, kernels, models, plots
     from torchmlpr.core import FitWarning, Gaussian, InputError, NumericalError, Prediction, fixed
     from torchmlpr.models import BayesLinear, GPRegressor, load
     from torchmlpr.training import Callback, FitResult, Newton, Trainer
@@ -26,14 +26,27 @@ __all__ = [
     "callbacks",
     "data",
     "evaluation",
+    "evidence",
     "fixed",
+    "inference",
     "kernels",
     "load",
     "models",
     "plots",
 ]
 
-_SUBPACKAGES = ("callbacks", "core", "data", "evaluation", "kernels", "models", "plots", "training")
+_SUBPACKAGES = (
+    "callbacks",
+    "core",
+    "data",
+    "evaluation",
+    "evidence",
+    "inference",
+    "kernels",
+    "models",
+    "plots",
+    "training",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -48,6 +48,10 @@ class Model(Parametrized):
     def _likelihood(self) -> float:
         return self.log_marginal_likelihood().item()
 
+    def _likelihood_kind(self) -> str:
+        """What `log_marginal_likelihood()` is: "exact", a "bound", "approximate", or at "optimised latents"."""
+        return "exact"
+
     def _penalty(self) -> float:
         """What `loss()` adds to minus the log marginal likelihood."""
         free = [slot for slot in slots(self) if slot.parameter.requires_grad]

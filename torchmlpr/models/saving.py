@@ -1,4 +1,4 @@
-"""The model file: safetensors, with the structure as JSON in its metadata. See docs/model-file.md."""
+"""The model file: safetensors, with the structure as JSON in its metadata. See docs/files.md."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from torchmlpr import kernels
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
 from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_json
+from torchmlpr.inference.methods import SAVED
 from torchmlpr.kernels.expressions import NAMED
 from torchmlpr.models.base import Model
 from torchmlpr.models.gp import GPRegressor
@@ -36,6 +37,7 @@ _CLASSES: dict[str, type[Parametrized]] = {
         kernels.Product,
         kernels.Deep,
         *NAMED.values(),
+        *SAVED.values(),
         *bases.NAMED.values(),
     )
 }
