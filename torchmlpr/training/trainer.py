@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 import torch
 from torch import nn
 
-from torchmlpr.core.checks import whole_number
+from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.ranks import ALONE, Ranks, splitting
 from torchmlpr.training import optimizers
 from torchmlpr.training.loop import Fit
 from torchmlpr.training.state import Callback, FitResult
@@ -29,6 +31,8 @@ class Trainer:
         device: "auto" is CUDA where there is one. The model stays on the device that it was trained on.
         callbacks: see `Callback`.
         progress: whether to show a progress bar; by default, only on a terminal.
+        distributed: whether all ranks of torch.distributed make this fit together, each passing its share of the
+            rows to the model's `fit`. Under torchrun the process group is started if there is none.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class Trainer:
         device: str | torch.device = "auto",
         callbacks: Iterable[Callback] = (),
         progress: bool | None = None,
+        distributed: bool = False,
     ) -> None:
         if not isinstance(optimizer, str) and not callable(optimizer):
             raise InputError("optimizer must be a name, a class, or a function from parameters to an optimiser.")
@@ -58,17 +63,24 @@ class Trainer:
         self.patience = None if patience is None else whole_number(patience, "patience", least=1)
         self.restarts, self.seed = whole_number(restarts, "restarts"), whole_number(seed, "seed")
         self.device, self.callbacks, self.progress = device, list(callbacks), progress
+        self.distributed = one_of(distributed, "value of distributed", (True, False))
         resolve_device(device)
+
+    def _ranks(self) -> Ranks:
+        return Ranks.world() if self.distributed else ALONE
 
     def fit(self, model: nn.Module) -> FitResult:
         """Train a model that already has its data. Ctrl-C ends the fit early, and keeps the best so far."""
-        device = resolve_device(self.device, model)
+        ranks, device = self._ranks(), resolve_device(self.device, model)
+        if ranks.size > 1 and not hasattr(model, "_ranks"):
+            raise InputError(f"A {type(model).__name__} cannot split its rows among ranks. Set distributed=False.")
         model.to(device)
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
             torch.default_generator.manual_seed(self.seed)
             if device.type == "cuda":
                 torch.cuda.default_generators[device.index].manual_seed(self.seed)
-            return Fit(self, model, device).run()
+            with splitting(model, ranks) if ranks.size > 1 else nullcontext():
+                return Fit(self, model, device).run()
 
 
 def checked_trainer(trainer: Trainer | None) -> Trainer:
