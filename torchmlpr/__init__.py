@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchmlpr import callbacks, data, evaluation, evidence, inference, kernels, models, plots
     from torchmlpr.core import FitWarning, Gaussian, InputError, NumericalError, Prediction, fixed
-    from torchmlpr.models import BayesLinear, GPRegressor, load
+    from torchmlpr.models import GPLVM, PPCA, BayesLinear, GPRegressor, load
     from torchmlpr.training import Callback, FitResult, Newton, Trainer
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GPLVM",
+    "PPCA",
     "BayesLinear",
     "Callback",
     "FitResult",

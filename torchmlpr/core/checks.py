@@ -41,12 +41,12 @@ def as_matrix(values: Any, name: str) -> Tensor:
     return tensor[:, None] if tensor.ndim == 1 else tensor
 
 
-def require_finite(matrix: Tensor, name: str, columns: Sequence[str] | None = None) -> None:
-    """Raise an error that names the first empty or infinite cell of an (n, d) matrix."""
+def require_finite(matrix: Tensor, name: str, columns: Sequence[str] | None = None, *, gaps: bool = False) -> None:
+    """Raise an error that names the first infinite cell of an (n, d) matrix, or empty one unless `gaps` allows it."""
     # The sum is many times cheaper than testing each cell, and is finite whenever nothing is wrong.
     if matrix.detach().sum().isfinite():
         return
-    bad = (~matrix.isfinite()).nonzero()
+    bad = (matrix.isinf() if gaps else ~matrix.isfinite()).nonzero()
     if len(bad):
         row, column = bad[0].tolist()
         value = matrix[row, column].item()

@@ -195,6 +195,11 @@ class Real(Hyperparameter):
             setattr(module, f"_unit_{self.name}", unit.detach().to(value).expand_as(value).clone())
             self._store(module, value)
 
+    def _store(self, module: "Parametrized", value: Tensor) -> None:
+        if (unit := getattr(module, f"_unit_{self.name}")).shape != value.shape:  # left by data of another shape
+            setattr(module, f"_unit_{self.name}", unit.new_ones(()))
+        super()._store(module, value)
+
     def _encode(self, module: "Parametrized", value: Tensor) -> Tensor:
         return (value - getattr(module, self.typical)) / getattr(module, f"_unit_{self.name}")
 

@@ -80,8 +80,8 @@ class Columns:
             raise InputError(f'dims names the column "{dim}", but x has no column names. Pass a DataFrame.')
         raise unknown("column", dim, self.names)
 
-    def encode(self, x: Any, name: str = "x") -> Tensor:
-        """The (n, d) float64 tensor for `x`. Numbers given for a date column are days since its origin."""
+    def encode(self, x: Any, name: str = "x", *, gaps: bool = False) -> Tensor:
+        """The (n, d) float64 tensor for `x`, with NaN only if `gaps`. Numbers for a date are days since its origin."""
         if _is_frame_like(x):
             from torchmlpr.data import frames
 
@@ -92,7 +92,7 @@ class Columns:
         else:
             matrix = as_matrix(x, name)
             self._require_width(matrix.shape[1], name)
-        require_finite(matrix, name, self.names if self.named else None)
+        require_finite(matrix, name, self.names if self.named else None, gaps=gaps)
         return matrix
 
     def decode(self, x: Tensor) -> "pd.DataFrame":

@@ -19,6 +19,8 @@ from torchmlpr.inference.methods import SAVED
 from torchmlpr.kernels.expressions import NAMED
 from torchmlpr.models.base import Model
 from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.latent.gplvm import GPLVM
+from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.linear import bases
 from torchmlpr.models.linear.regression import BayesLinear
 
@@ -33,6 +35,8 @@ _CLASSES: dict[str, type[Parametrized]] = {
     for known in (
         GPRegressor,
         BayesLinear,
+        PPCA,
+        GPLVM,
         kernels.Sum,
         kernels.Product,
         kernels.Deep,

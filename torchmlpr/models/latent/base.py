@@ -1,0 +1,237 @@
+"""What PPCA and the GPLVM share: their table, the course of a fit, and results in the data's units."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.checks import as_matrix, device_of, one_of, require_finite
+from torchmlpr.core.errors import InputError, Note, counted, warn_of
+from torchmlpr.core.parameters import Parametrized, Positive, Real
+from torchmlpr.core.prediction import NormalPrediction, Prediction, as_shape, standard_normal
+from torchmlpr.data.columns import Columns
+from torchmlpr.inference.interface import Moments
+from torchmlpr.models.base import Model
+from torchmlpr.models.latent.table import Table
+from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
+from torchmlpr.training.quasi_newton import Preconditioner, ScaledLBFGS
+from torchmlpr.training.trainer import checked_trainer, resolve_device
+
+NOISE_SHARE = 0.1  # of a cell's variance: where the noise starts, and what its limits are relative to
+
+
+class Weights(Real):
+    """A learned array that is also a result, so that reading it needs no `detach()`. `live` has its graph."""
+
+    def __get__(self, module: Parametrized | None, owner: type) -> Any:
+        return self if module is None else self.live(module).detach()
+
+    def live(self, module: Parametrized) -> Tensor:
+        return self._decode(module, getattr(module, self.stored))
+
+
+class _Tidy(Callback):
+    """Comes first, so that the other callbacks see the model as the user will."""
+
+    def on_fit_end(self, state: TrainingState) -> None:
+        assert isinstance(state.model, LatentModel)
+        if state.step:
+            state.model._tidy()
+
+
+class LatentModel(Model):
+    """Each row of y (n, p) is a function of its own z ~ N(0, I) in q dimensions, plus noise. Cells may be NaN."""
+
+    noise_variance: Positive
+    log_noise_variance: Tensor
+    n_components: Any
+    latent: Any
+
+    def __init__(self, standardize: bool) -> None:
+        super().__init__()
+        self.standardize = bool(one_of(standardize, "value of standardize", (True, False)))
+        self.table, self._home = Table(), torch.device("cpu")
+
+    @property
+    def columns(self) -> Columns | None:
+        return self.table.columns
+
+    @property
+    def y(self) -> Tensor:
+        """The training rows, to within rounding, with NaN in their gaps."""
+        self._require_data()
+        values = self.table.rows * self.table.scale + self.table.centre
+        return self.table.widened(values.nan_to_num(posinf=math.nan)).to(self._home)
+
+    def fit(self, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
+        """Learn the model from the rows of y. With `warm_start` it goes on from its current values."""
+        trainer = checked_trainer(trainer)
+        with self._all_or_nothing():
+            self.to(resolve_device(trainer.device, self))
+            fresh = self._adopt(y, trainer, reset=not warm_start)
+            self.fit_result = None
+            result = self._train(trainer, fresh=fresh)
+            self.fit_result = replace(result, notes=(*result.notes, *self._notes(fitted=not result.interrupted)))
+        warn_of(self.fit_result.notes)
+        return self
+
+    def condition(self, y: Any) -> Self:
+        """Take these rows, without optimising. Parameters that have no value yet start from them."""
+        with self._all_or_nothing():
+            self._adopt(y, Trainer(device=self.table.rows.device), reset=False)
+            with torch.no_grad():
+                loss, notes = self.loss().item(), tuple(self._notes(fitted=False))
+        self.fit_result = FitResult(loss, device=str(self.table.rows.device), notes=notes)
+        warn_of(notes)
+        return self
+
+    def transform(self, y: Any) -> Prediction:
+        """Where each row of y lies in the latent space, (m, q), given the cells that it has."""
+        mean, variance = self._place(self._rows(y))
+        return NormalPrediction(mean.to(device_of(y)), variance.to(device_of(y)))
+
+    def inverse_transform(self, z: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
+        """The distribution of a new row at each latent point, (m, p). `latent=True` leaves out the noise.
+
+        Gradients reach z alone, unless `differentiable=True` lets them reach every parameter.
+        """
+        self._require_data()
+        if isinstance(z, Prediction):
+            raise InputError("z must be latent points. Pass the mean of what transform returns: transform(y).mean.")
+        points = as_matrix(z, "z").to(self.table.rows)
+        if points.shape[1] != self.n_components:
+            raise InputError(f"z has {counted(points.shape[1], 'column')}, but the model has {self.n_components}.")
+        require_finite(points, "z")
+        mean, variance = self._decode(points, differentiable=differentiable)
+        noise = self.noise_variance if differentiable else self.noise_variance.detach()
+        return NormalPrediction(*self._in_data_units(mean, variance + noise * (not latent), device_of(z)))
+
+    def impute(self, y: Any = None) -> Prediction:
+        """Each empty cell's distribution given the rest of its row, (m, p); by default for the training rows.
+
+        A cell that has a value keeps it, with variance 0.
+        """
+        device = self._home if y is None else device_of(y)
+        values = self.y if y is None else self._require_data().encode(y, "y", gaps=True)
+        rows = self.table.standardised(values)
+        gappy = (~rows.isfinite()).any(1)
+        mean, variance = torch.zeros_like(rows), torch.zeros_like(rows)
+        mean[gappy], variance[gappy] = self._fill_training(rows, gappy) if y is None else self._fill(rows[gappy])
+        mean, variance = self._in_data_units(mean, variance + self.noise_variance.detach(), device)
+        gaps = values.isnan()
+        return NormalPrediction(torch.where(gaps, mean, values.to(mean)), torch.where(gaps, variance, 0.0))
+
+    def log_prob(self, y: Any) -> Tensor:
+        """The log density of each new row's cells, (m,), with its latent point and its empty cells integrated out."""
+        rows = self._rows(y)
+        return (self._log_density(rows) - rows.isfinite().to(rows) @ self.table.scale.log()).to(device_of(y))
+
+    @torch.no_grad()
+    def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
+        """New rows, (..., p), each from a latent point drawn from the prior."""
+        self._require_data()
+        shape = as_shape(sample_shape)
+        z = standard_normal((math.prod(shape), self.n_components), self.table.rows, generator)
+        draws = self.inverse_transform(z).sample(generator=generator)
+        return draws.reshape(*shape, draws.shape[1]).to(self._home)
+
+    def _start(self, trainer: Trainer, *, reset: bool) -> None:
+        """Size and start the parameters for the table."""
+        raise NotImplementedError
+
+    def _train(self, trainer: Trainer, *, fresh: bool) -> FitResult:
+        raise NotImplementedError
+
+    def _tidy(self) -> None:
+        """Put the latent axes in their canonical order, which leaves the likelihood as it is."""
+
+    def _leap(self, step: int) -> bool:
+        return False
+
+    def _preconditioner(self) -> Preconditioner:
+        raise NotImplementedError
+
+    # These five work in the units of the table's rows, and leave out the noise.
+
+    def _place(self, rows: Tensor) -> Moments:
+        raise NotImplementedError
+
+    def _decode(self, z: Tensor, *, differentiable: bool = False) -> Moments:
+        raise NotImplementedError
+
+    def _fill(self, rows: Tensor) -> Moments:
+        raise NotImplementedError
+
+    def _fill_training(self, rows: Tensor, wanted: Tensor) -> Moments:
+        return self._fill(rows[wanted])
+
+    def _log_density(self, rows: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def _adopt(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
+        """Returns whether the parameters started afresh, as they must for another number of columns."""
+        before = len(self.columns or ())
+        self.table.take(y, standardize=self.standardize, keep_units=not reset)
+        reset, self._home = reset or before != len(self._require_data()), device_of(y)
+        self._start(trainer, reset=reset)
+        return reset
+
+    def _require_size(self, components: int, *, spare: int) -> None:
+        """Centred rows span min(n − 1, p) dimensions, of which `spare` must be left for the noise."""
+        rows, width = self.table.height, len(self.table.counts)
+        if not self.table.complete:
+            rows = min(rows, rows - int((~self.table.rows.isfinite()).all(1).sum()))
+        name, most = type(self).__name__, min(rows - 2, width - spare)
+        if rows < 3:
+            raise InputError(f"y has {counted(rows, 'row')} with values, too few: a {name} needs at least 3.")
+        if components > most:
+            cause = f"{counted(rows, 'row')}" if rows - 2 < width - spare else counted(width, "column")
+            advice = f"Set n_components to at most {most}" if most > 0 else "Add columns"
+            raise InputError(
+                f"n_components is {components}, but y has only {cause} with values, which leaves nothing for the "
+                f"noise. {advice}."
+            )
+
+    def _tuned(self, trainer: Trainer, *, patience: int) -> Trainer:
+        tuned = copy.copy(trainer)
+        tuned.callbacks = [_Tidy(), *trainer.callbacks]
+        if trainer.optimizer == "auto" and trainer.lr is None:
+            tuned.optimizer = partial(ScaledLBFGS, guess=self._preconditioner, leap=self._leap)
+            tuned.patience = trainer.patience or patience
+        return tuned
+
+    def _notes(self, *, fitted: bool) -> Iterator[Note]:
+        yield from self.table.notes(standardize=self.standardize)
+        low = type(self).noise_variance._log_limits(self)[0]
+        if fitted and self.log_noise_variance.requires_grad and self.log_noise_variance < low + 1e-3:
+            message = "noise_variance is at its lower limit: the model reproduces the rows, as if they had no noise."
+            yield Note("at_limit", message)
+
+    def _require_data(self) -> Columns:
+        if self.columns is None:
+            raise InputError(f"This {type(self).__name__} has no data yet. Call fit(y) or condition(y) first.")
+        return self.columns
+
+    def _rows(self, y: Any) -> Tensor:
+        return self.table.standardised(self._require_data().encode(y, "y", gaps=True))
+
+    def _in_data_units(self, mean: Tensor, variance: Tensor, device: torch.device) -> Moments:
+        table = self.table
+        parts = mean * table.scale + table.centre, variance * table.scale.square()
+        return Moments(*(table.widened(part.expand_as(mean)).to(device) for part in parts))
+
+    def _wall_stiffness(self) -> float:
+        return 1e3 * self.table.cells
+
+    def _shows(self, path: str) -> bool:
+        return not isinstance(getattr(type(self), path, None), Weights)
+
+    def _extent(self) -> str:
+        standardised = "standardised " * self.standardize
+        return f"{counted(self.table.height, 'row')} of {counted(len(self.table.counts), standardised + 'column')}"

@@ -1,0 +1,311 @@
+"""The Gaussian process latent variable model."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.checks import as_matrix, one_of, require_finite, whole_number
+from torchmlpr.core.errors import InputError, Note, NumericalError, counted
+from torchmlpr.core.objective import Objective
+from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.data.columns import Columns
+from torchmlpr.inference.exact import Exact
+from torchmlpr.inference.interface import Moments
+from torchmlpr.kernels import RBF, Kernel, parse
+from torchmlpr.kernels.expressions import write
+from torchmlpr.kernels.start import Start
+from torchmlpr.models.cache import Cache
+from torchmlpr.models.latent import exact, expectations, moves, variational
+from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
+from torchmlpr.models.latent.mapping import Mapping, embed
+from torchmlpr.models.latent.placing import Placer
+from torchmlpr.models.latent.starts import Starts
+from torchmlpr.training import FitResult, Trainer
+from torchmlpr.training.quasi_newton import Preconditioner
+
+_MOST_EXACT_ROWS = 2000
+_MOST_EXACT_WORK_WITH_GAPS = 3e9  # n³ + n · p · (a column's gaps)²: about half a second a step
+_TRIAL_STEPS = 40
+_FIRST_VARIANCE = 0.1  # of a variational latent point, beside the prior's 1
+
+
+class GPLVM(LatentModel):
+    """Each column of y is its mean + f(z) + noise, with f drawn from a Gaussian process.
+
+    Args:
+        n_components: q, the number of latent dimensions.
+        kernel: a `Kernel` or an expression, over z. By default an RBF with a lengthscale for each dimension.
+        init: "ppca"; "geodesic", which is Isomap on the PPCA scores; "best", which tries both briefly and goes on
+            from the better objective; or an (n, q) array, which `fit` first centres and scales as a whole.
+        inference: "exact" optimises a point for each row, in O(n³) a step. "variational" gives each row a normal
+            distribution, in O(n · inducing²), and switches unneeded dimensions off. "auto" goes by size.
+        standardize: whether to divide each column by its standard deviation first. Results stay in the data's
+            units, except that the kernel's and the noise's variances are then shares of each column's variance.
+        noise_variance: where the learned noise starts; `fixed(value)` holds it.
+        inducing: the number of inducing points of variational inference.
+    """
+
+    latent = Weights()
+    inducing_points = Weights()
+    log_latent_variance = Weights()
+    noise_variance = Positive(limits=(1e-5, 1e5))
+    raw_latent: Tensor
+    raw_inducing_points: Tensor
+    raw_log_latent_variance: Tensor
+    kernel: Kernel
+    _given: Tensor
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        kernel: Kernel | str | None = None,
+        init: Any = "ppca",
+        inference: str = "auto",
+        standardize: bool = False,
+        noise_variance: Any = None,
+        inducing: int = 50,
+    ) -> None:
+        super().__init__(standardize)
+        self.n_components = whole_number(n_components, "n_components", least=1)
+        self.inducing = whole_number(inducing, "inducing", least=1)
+        self.kernel = kernel if isinstance(kernel, Kernel) else RBF() if kernel is None else parse(kernel)
+        self.inference = one_of(inference, "inference method", ("auto", "exact", "variational"))
+        self.init = one_of(init, "init", ("ppca", "geodesic", "best", "given")) if isinstance(init, str) else "given"
+        self.register_buffer("_given", as_matrix([] if isinstance(init, str) else init, "init").detach())
+        require_finite(self._given, "init")
+        self.noise_variance, self._variational, self._start_note = noise_variance, False, ""
+        self._cache = Cache[tuple[Placer, tuple[Note, ...]]]()
+
+    @property
+    def latent_variance(self) -> Tensor:
+        """The variance of each training row's latent point, (n, q). Exact inference has points, so 0."""
+        self._require_data()
+        return self.log_latent_variance.exp() if self._variational else torch.zeros_like(self.latent)
+
+    @property
+    @torch.no_grad()
+    def relevance(self) -> Tensor:
+        """How far the rows spread along each latent dimension, in lengthscales, (q,). Near 0, it is switched off."""
+        self._require_data()
+        z, moves = self.latent, []
+        for flattened in torch.eye(self.n_components, dtype=torch.bool, device=z.device):
+            pairs = zip(embed(self.kernel, z), embed(self.kernel, torch.where(flattened, z.mean(0), z)), strict=True)
+            moves.append(torch.cat([a - b for a, b in pairs], dim=1).norm() / math.sqrt(len(z)))
+        return torch.stack(moves).to(self._home)
+
+    def log_marginal_likelihood(self) -> Tensor:
+        """log p(y | latent) in exact inference. In variational inference, the lower bound on log p(y)."""
+        self._require_data()
+        z, table = GPLVM.latent.live(self), self.table
+        if self._variational:
+            variance = GPLVM.log_latent_variance.live(self).exp()
+            fit = self._collapsed(self.kernel).fit - variational.divergence(z, variance)
+        else:
+            fit = exact.log_likelihood(self.kernel, self.noise_variance, z, table.rows, complete=table.complete)
+        return fit + table.log_jacobian
+
+    def _objective(self) -> Objective:
+        """Points and lengthscale could shrink together for ever, to the prior's gain alone. The last term, the
+        Jacobian of that scaling, ends it where the points have the prior's own mean square.
+        """
+        self._cache.clear()
+        loss = -self.log_marginal_likelihood()
+        if self._variational:
+            return Objective(loss)
+        squares = GPLVM.latent.live(self).square()
+        return Objective(loss + 0.5 * squares.numel() * (squares.mean() + math.log(2 * math.pi) - squares.mean().log()))
+
+    def _likelihood_kind(self) -> str:
+        if not self._variational:
+            return "optimised latents"
+        return "bound" if expectations.has_closed_form(self.kernel) else "approximate"
+
+    def _collapsed(self, kernel: Kernel) -> variational.Collapsed:
+        inducing, mean, log_variance = (
+            each.live(self) for each in (GPLVM.inducing_points, GPLVM.latent, GPLVM.log_latent_variance)
+        )
+        return variational.Collapsed(kernel, self.noise_variance, inducing, mean, log_variance.exp(), self.table.rows)
+
+    def _mapping(self, kernel: Kernel) -> tuple[Mapping, tuple[Note, ...]]:
+        if self._variational:
+            return self._collapsed(kernel).mapping(), ()
+        z, table = GPLVM.latent.live(self), self.table
+        return exact.posterior(kernel, self.noise_variance, z, table.rows, complete=table.complete)
+
+    def _solved(self) -> tuple[Placer, tuple[Note, ...]]:
+        if (cached := self._cache.get(self)) is None:
+            with torch.inference_mode(False), torch.no_grad():
+                mapping, notes = self._mapping(copy.deepcopy(self.kernel).requires_grad_(False))
+                self._cache.put(self, cached := (Placer(mapping, self.noise_variance, self.latent), notes))
+        return cached
+
+    def _place(self, rows: Tensor) -> Moments:
+        return self._solved()[0].place(rows)
+
+    def _decode(self, z: Tensor, *, differentiable: bool = False) -> Moments:
+        return (self._mapping(self.kernel)[0] if differentiable else self._solved()[0].mapping)(z)
+
+    def _fill(self, rows: Tensor) -> Moments:
+        return self._solved()[0].integrate(rows)[1]
+
+    def _log_density(self, rows: Tensor) -> Tensor:
+        return self._solved()[0].integrate(rows)[0]
+
+    def _adopt(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
+        """A model that keeps its values and meets other rows places them first."""
+        placed = None
+        if not reset and self.columns is not None and len(Columns.of(y)) == len(self.columns):
+            rows = self._rows(y)
+            same = rows.shape == self.table.rows.shape and torch.allclose(
+                rows.nan_to_num(nan=math.inf), self.table.rows
+            )
+            placed = None if same else self._place(rows)
+        fresh = super()._adopt(y, trainer, reset=reset)
+        if placed is not None:
+            self._put(GPLVM.latent, placed.mean)
+            if self._variational:
+                self._put(GPLVM.log_latent_variance, placed.spread.log())
+        return fresh
+
+    def _start(self, trainer: Trainer, *, reset: bool) -> None:
+        self._require_size(self.n_components, spare=0)
+        if reset:
+            self._variational = self.inference == "variational" or (self.inference == "auto" and self._is_large())
+        if not self._variational:
+            try:
+                Exact().require_room(self.table.height, 1 if self.table.complete else 10, self.table.rows)
+            except InputError:
+                rows = counted(self.table.height, "row")
+                raise InputError(
+                    f'Exact inference on {rows} needs too much memory. Use inference="variational".'
+                ) from None
+        if reset:
+            self._start_note, starts = "", Starts(self.table.rows, self.n_components, trainer.seed)
+            self._start_at(self._first_points(starts), starts)
+
+    def _is_large(self) -> bool:
+        n, gaps = self.table.height, self.table.height - float(self.table.counts.min())
+        return n > _MOST_EXACT_ROWS or (
+            gaps > 0 and n**3 + n * len(self.table.counts) * gaps**2 > _MOST_EXACT_WORK_WITH_GAPS
+        )
+
+    def _first_points(self, starts: Starts) -> Tensor:
+        if self.init != "given":
+            return starts.geodesic(3, whiten=True) if self.init == "geodesic" else starts.linear()
+        if self._given.shape != (wanted := (self.table.height, self.n_components)):
+            raise InputError(f"init has shape {tuple(self._given.shape)}, where (rows, n_components) is {wanted}.")
+        if not self._given.std(0).any():
+            raise InputError("init puts every row at the same point, from which none could move. Spread them out.")
+        return self._given.clone()
+
+    @torch.no_grad()
+    def _start_at(self, z: Tensor, starts: Starts) -> None:
+        """Every dimension starts with the same lengthscale in z, so that the start's proportions count."""
+        table, spreads = self.table, z.std(0, correction=0).clamp_min(1e-6 * z.std())
+        ard = all(getattr(leaf, "ard", True) for leaf in self.kernel._leaves())
+        shrink = spreads.square().mean().sqrt() / spreads if ard else torch.ones_like(spreads)
+        shrink, inducing = shrink * starts.reach(z, NOISE_SHARE), slice(0)
+        if self._variational:
+            inducing = starts.inducing_rows(z, self.inducing)  # type: ignore[assignment]
+            z = z / spreads if ard and self.init != "given" else z
+        self._put(GPLVM.inducing_points, z[inducing])
+        self._put(
+            GPLVM.log_latent_variance, torch.full_like(z if self._variational else z[:0], math.log(_FIRST_VARIANCE))
+        )
+        GPLVM.latent._start_in_units(self, z, z.new_ones(()), reset=True)
+        GPLVM.noise_variance._start(self, z.new_tensor(NOISE_SHARE * table.variance), reset=True)
+        columns = Columns.numbered(z.shape[1])
+        self.kernel._start(Start(self.latent, columns, starts.rows[:, 0], table.variance, True, shrink=shrink))
+
+    def _put(self, weights: Weights, values: Tensor) -> None:
+        setattr(self, weights.typical, values.detach().clone())
+        weights._store(self, values)
+
+    def _train(self, trainer: Trainer, *, fresh: bool) -> FitResult:
+        tuned = self._tuned(trainer, patience=10)
+        tuned.tolerance = trainer.tolerance * self.table.height
+        if fresh and self.init == "best":
+            self._choose_start(tuned)
+        elif fresh and self.init == "given" and trainer.max_steps != 0 and not any(s.record.given for s in slots(self)):
+            z = self._given - self._given.mean(0)  # no value was passed in its units, so it may take the prior's
+            self._start_at(z / z.square().mean().sqrt(), Starts(self.table.rows, self.n_components, trainer.seed))
+        return tuned.fit(self)
+
+    def _choose_start(self, trainer: Trainer) -> None:
+        brief, starts = copy.copy(trainer), Starts(self.table.rows, self.n_components, trainer.seed)
+        brief.max_steps, brief.restarts, brief.callbacks = _TRIAL_STEPS, 0, []
+        candidates, losses = (
+            {
+                "PPCA": starts.linear(),
+                "Isomap with 3 neighbours": starts.geodesic(3, whiten=True),
+                "Isomap with 10 neighbours": starts.geodesic(10, whiten=False),
+            },
+            {},
+        )
+        for name, z in candidates.items():
+            self._start_at(z, starts)
+            try:
+                result = brief.fit(self)
+            except NumericalError:
+                continue
+            if result.interrupted:
+                raise KeyboardInterrupt
+            losses[name] = result.loss
+        best = min(losses, key=losses.__getitem__, default="PPCA")
+        self._start_at(candidates[best], starts)  # from its beginning, so that callbacks see the whole of it
+        tried = ", ".join(f"{loss:,.1f} from {name}" for name, loss in losses.items())
+        self._start_note = f"Started from {best}. After up to {_TRIAL_STEPS} steps the loss was {tried}."
+
+    def _preconditioner(self) -> Preconditioner:
+        return moves.preconditioner(self)
+
+    def _leap(self, step: int) -> bool:
+        return moves.leap(self, step)
+
+    def _tidy(self) -> None:
+        moves.tidy(self)
+
+    def _notes(self, *, fitted: bool) -> Iterator[Note]:
+        yield from super()._notes(fitted=fitted)
+        yield from self._solved()[1]
+        if self._start_note:
+            yield Note("start", self._start_note)
+        if self._variational:
+            why = "The table is too large for exact inference, so it is variational: the" * (self.inference == "auto")
+            what = "a lower bound" if self._likelihood_kind() == "bound" else "an estimate of a lower bound"
+            message = (
+                f"{why or 'The'} likelihood is {what}, with {counted(len(self.inducing_points), 'inducing point')}."
+            )
+            yield Note("approximation", message)
+        if fitted and self.noise_variance > 0.9 * self.table.variance:
+            message = (
+                "The model takes nearly all variation for noise. Try fewer columns, standardize=True or another init."
+            )
+            yield Note("no_signal", message, worrying=True)
+
+    def _headline(self) -> list[str]:
+        method = ("variational" if self._variational else "exact") if self.columns else self.inference
+        lines = [f"GPLVM: {counted(self.n_components, 'dimension')}, {write(self.kernel, None)}, {method} inference"]
+        if self.columns is not None:
+            name = "Bound on the log marginal likelihood" if self._variational else "Log likelihood, given the points"
+            relevance = ", ".join(f"{value:.3g}" for value in self.relevance.tolist())
+            lines += [self._extent(), f"{name}: {self._likelihood():.3f}", f"Relevance of each dimension: {relevance}"]
+        return lines
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name in ("n_components", "kernel", "init", "inference", "standardize", "inducing")
+        }
+
+    def _learned(self) -> dict[str, Any]:
+        return super()._learned() | {"variational": self._variational, "start_note": self._start_note}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        super()._relearn(learned)
+        self._variational, self._start_note = learned["variational"], learned["start_note"]

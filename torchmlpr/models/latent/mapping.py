@@ -1,0 +1,53 @@
+"""A GPLVM's posterior over the function from latent points to rows."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.linalg import whiten
+from torchmlpr.data.columns import Columns
+from torchmlpr.inference.interface import Moments
+from torchmlpr.kernels import Kernel
+
+_CELLS_PER_BATCH = 2**19
+
+
+def embed(kernel: Kernel, z: Tensor) -> list[Tensor]:
+    return kernel._embed(z, Columns.numbered(z.shape[1]))
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """With k = kernel(anchors, z), column j has mean kᵀ weights[:, j] and variance
+
+        kernel(z, z) − ‖upper⁻ᵀk‖² + ‖extra[group[j]] k‖².
+
+    The anchors are the training rows' latent points, or the inducing points.
+    """
+
+    kernel: Kernel
+    anchors: Tensor  # (a, q)
+    weights: Tensor  # (a, p)
+    upper: Tensor  # (a, a)
+    extra: Tensor | None = None  # (g, r, a)
+    group: Tensor | None = None  # (p,)
+
+    @property
+    def batch(self) -> int:
+        """How many points to evaluate at once."""
+        cells = max(*self.weights.shape, 0 if self.extra is None else self.extra.shape[:2].numel())
+        return max(_CELLS_PER_BATCH // cells, 64) * (32 if self.anchors.is_cuda else 1)
+
+    def __call__(self, z: Tensor) -> Moments:
+        """Means (m, p), and variances (m, p) or, where all columns share them, (m, 1)."""
+        return Moments(*map(torch.cat, zip(*map(self._batch, z.split(self.batch)), strict=True)))
+
+    def _batch(self, z: Tensor) -> Moments:
+        features = embed(self.kernel, z)
+        cross = self.kernel._cross(features, embed(self.kernel, self.anchors))
+        variance = (self.kernel._diagonal(features) - whiten(self.upper, cross.T).square().sum(0))[:, None]
+        if self.extra is not None:
+            further = (self.extra @ cross.T).square().sum(1).T
+            variance = variance + (further if len(self.extra) == 1 else further[:, self.group])
+        return Moments(cross @ self.weights, variance.clamp_min(0))

@@ -1,0 +1,208 @@
+"""Probabilistic principal component analysis."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.checks import one_of, whole_number
+from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.core.parameters import Positive
+from torchmlpr.inference.interface import Moments
+from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
+from torchmlpr.models.latent.factors import Factors
+from torchmlpr.models.latent.spectrum import Spectrum, signed, supported_components
+from torchmlpr.models.latent.table import observed
+from torchmlpr.training import FitResult, Trainer
+from torchmlpr.training.quasi_newton import Preconditioner
+
+_LEAST_LOADING = 1e-3  # as a share of the noise's deviation: at exactly 0 a component has no gradient to grow by
+_HIDDEN_SHARE = 0.1  # of the cells, to choose the number of components by
+_FRUITLESS_TRIES = 3
+_TRIAL_STEPS = 50
+
+
+class PPCA(LatentModel):
+    """y = mean + loadings · z + noise, so that y ~ N(mean, loadings loadingsᵀ + noise_variance · I).
+
+    Args:
+        n_components: q, or "auto" to choose it by Minka's evidence, or by held-out cells where some are empty.
+        init: "svd" starts at the closed-form solution, which is the optimum for complete data; or "random".
+        standardize: whether to divide each column by its standard deviation first. Results stay in the data's
+            units, except that `noise_variance` is then a share of each column's variance.
+        noise_variance: where the learned noise starts; `fixed(value)` holds it.
+
+    After `fit`, the columns of `loadings` (p, q) are orthogonal (before `standardize` is undone), longest first,
+    and each has its largest entry positive.
+    """
+
+    mean = Weights()
+    loadings = Weights()
+    noise_variance = Positive(limits=(1e-11, 1e5))
+    raw_mean: Tensor
+    raw_loadings: Tensor
+    _root: Tensor  # of the scatter matrix, where the rows are complete, centred and more than the columns
+
+    def __init__(
+        self, n_components: int | str = 2, *, init: str = "svd", standardize: bool = False, noise_variance: Any = None
+    ) -> None:
+        super().__init__(standardize)
+        self._automatic = isinstance(n_components, str) and bool(one_of(n_components, "n_components", ["auto"]))
+        self.n_components = n_components if self._automatic else whole_number(n_components, "n_components")
+        self.init, self.noise_variance = one_of(init, "init", ("svd", "random")), noise_variance
+        self._summarised = False
+        self.register_buffer("_root", torch.zeros(0, dtype=torch.float64))
+
+    @property
+    def latent(self) -> Tensor:
+        """The posterior mean of each training row's z, (n, q)."""
+        self._require_data()
+        return self._place(self.table.rows).mean.to(self._home)
+
+    @property
+    def explained_variance_ratio(self) -> Tensor:
+        """The share of the modelled variance that lies along each component, (q,), as in ordinary PCA."""
+        factors = self._factors(live=False)
+        along = factors.loadings.square().sum(0)
+        return ((along + factors.noise) / (along.sum() + len(factors.mean) * factors.noise)).to(self._home)
+
+    def log_marginal_likelihood(self) -> Tensor:
+        factors, table = self._factors(live=True), self.table
+        if not self._summarised:
+            return factors.total_log_density(table.rows) + table.log_jacobian
+        root, squares = self._root if self._root.numel() else table.rows, table.height * table.spreads.square().sum()
+        return factors.summarised_log_density(root, squares, table.height) + table.log_jacobian
+
+    def _factors(self, *, live: bool) -> Factors:
+        self._require_data()
+        table = self.table
+        mean, loadings = (PPCA.mean.live(self), PPCA.loadings.live(self)) if live else (self.mean, self.loadings)
+        noise = self.noise_variance if live else self.noise_variance.detach()
+        return Factors(
+            (mean[table.used] - table.centre) / table.scale, loadings[table.used] / table.scale[:, None], noise
+        )
+
+    def _place(self, rows: Tensor) -> Moments:
+        return self._factors(live=False).posterior(rows)
+
+    def _decode(self, z: Tensor, *, differentiable: bool = False) -> Moments:
+        factors = self._factors(live=differentiable)
+        return Moments(factors.mean + z @ factors.loadings.T, z.new_zeros(()))
+
+    def _fill(self, rows: Tensor) -> Moments:
+        return self._factors(live=False).reconstruction(rows)
+
+    def _log_density(self, rows: Tensor) -> Tensor:
+        return self._factors(live=False).log_density(rows)
+
+    def _start(self, trainer: Trainer, *, reset: bool) -> None:
+        table = self.table
+        self._summarised, self._root = reset and table.complete, self._root.new_zeros(0)
+        if not reset:
+            if not table.height:
+                raise InputError("y has no rows.")
+            return
+        self._require_size(0 if self._automatic else self.n_components, spare=1)
+        rows = table.rows if table.complete else observed(table.rows)[0]
+        spectrum = Spectrum.of(rows)
+        if self._summarised and spectrum.root is not rows:
+            self._root = spectrum.root
+        if self._automatic:
+            most = min(table.height - 2, rows.shape[1] - 1)
+            found = (
+                supported_components(rows, spectrum, table.height) if table.complete else self._trials(trainer, most)
+            )
+            self.n_components = min(found, most)
+
+        q, width, variances = self.n_components, rows.shape[1], spectrum.values / table.height
+        PPCA.noise_variance._start(self, rows.new_tensor(NOISE_SHARE * table.variance), reset=True)
+        if self.init == "random":
+            draws = torch.randn(width, q, dtype=torch.float64, generator=torch.Generator().manual_seed(trainer.seed))
+            loadings = draws.to(rows) * math.sqrt(table.variance / max(q, 1))
+        else:
+            if self.log_noise_variance.requires_grad and self._records["noise_variance"].given is None:
+                floor = PPCA.noise_variance._log_limits(self)[0].exp()
+                PPCA.noise_variance._store(self, (variances[q:].sum() / (width - q)).clamp_min(floor))
+            least = _LEAST_LOADING**2 * self.noise_variance * (not table.complete)
+            loadings = spectrum.axes(q) * (variances[:q] - self.noise_variance).clamp_min(least).sqrt()
+        unit = table.widened(table.scale, 1.0) * math.sqrt(table.variance)
+        PPCA.mean._start_in_units(self, table.widened(table.centre, 0.0), unit, reset=True)
+        PPCA.loadings._start_in_units(self, self._widened(loadings), unit[:, None], reset=True)
+
+    def _widened(self, loadings: Tensor) -> Tensor:
+        return self.table.widened(loadings.T * self.table.scale, 0.0).T
+
+    def _trials(self, trainer: Trainer, most: int) -> int:
+        """The fewest components that predict hidden cells within one standard error of the best."""
+        rows, generator = self.table.rows, torch.Generator().manual_seed(trainer.seed)
+        hidden = (torch.rand(rows.shape, generator=generator).to(rows.device) < _HIDDEN_SHARE) & rows.isfinite()
+        hidden &= (rows.isfinite() & ~hidden).any(0) & (rows.isfinite() & ~hidden).any(1, keepdim=True)
+        shown, scores, q = rows.nan_to_num(posinf=math.nan).masked_fill(hidden, math.nan), dict[int, Tensor](), 0
+        quick = Trainer(max_steps=_TRIAL_STEPS, tolerance=0.5, device=rows.device, progress=False)
+        best, most = 0, min(most, int(shown.isfinite().any(1).sum()) - 2)
+        while q <= most and hidden.sum() > 1 and sum(tried > best for tried in scores) < _FRUITLESS_TRIES:
+            with warnings.catch_warnings(action="ignore", category=FitWarning):
+                trial = PPCA(q).fit(shown, trainer=quick)
+            if trial.fit_result is not None and trial.fit_result.interrupted:
+                raise KeyboardInterrupt
+            scores[q] = trial.impute()[hidden].log_prob(rows[hidden])
+            best, q = max(scores, key=lambda tried: float(scores[tried].mean())), q + max(q // 6, 1)
+        gaps = {tried: scores[best] - score for tried, score in scores.items()}
+        return min((tried for tried, gap in gaps.items() if gap.mean() <= gap.std() / math.sqrt(len(gap))), default=0)
+
+    def _train(self, trainer: Trainer, *, fresh: bool) -> FitResult:
+        solved = fresh and self.init == "svd" and self._summarised
+        return self._tuned(trainer, patience=1 if solved else 20).fit(self)
+
+    @torch.no_grad()
+    def _tidy(self) -> None:
+        """The likelihood cannot tell W from a rotation of it, so choose the one with orthogonal columns."""
+        if self.raw_loadings.requires_grad and self.n_components:
+            axes, lengths, _ = torch.linalg.svd(self._factors(live=False).loadings, full_matrices=False)
+            PPCA.loadings._store(self, self._widened(signed(axes) * lengths))
+
+    def _preconditioner(self) -> Preconditioner:
+        """The inverse of the Fisher information is about C/n for the mean and for each component."""
+        table, factors = self.table, self._factors(live=False)
+        w, noise = self.table.widened(factors.loadings.T, 0.0).T, factors.noise
+        size = table.variance * table.cells / len(table.counts)
+
+        def precondition(parameter: Tensor, gradient: Tensor) -> Tensor:
+            if parameter is self.log_noise_variance:
+                at_wall = self.log_noise_variance < PPCA.noise_variance._log_limits(self)[0]
+                return gradient / (table.cells / 2 + at_wall * self._wall_stiffness())
+            return (w @ (w.T @ gradient) + noise * gradient) / size
+
+        return precondition
+
+    def _notes(self, *, fitted: bool) -> Iterator[Note]:
+        yield from super()._notes(fitted=fitted)
+        if self._automatic and fitted:
+            how = "Minka's approximation to the evidence" if self.table.complete else "predicting hidden cells"
+            yield Note("components", f"Chose {counted(self.n_components, 'component')} by {how}.")
+            if not self.n_components:
+                message = "The columns look like independent noise of one size, so there is nothing to embed."
+                yield Note("no_signal", message)
+
+    def _headline(self) -> list[str]:
+        if self.columns is None:
+            return [f"PPCA: n_components={self.n_components}"]
+        return [
+            f"PPCA: {counted(self.n_components, 'component')} for {self._extent()}, "
+            f"with {float(self.explained_variance_ratio.sum()):.1%} of the variance",
+            f"Log marginal likelihood {self._likelihood():.3f}",
+        ]
+
+    def _arguments(self) -> dict[str, Any]:
+        asked = "auto" if self._automatic else self.n_components
+        return {"n_components": asked, "init": self.init, "standardize": self.standardize}
+
+    def _learned(self) -> dict[str, Any]:
+        return super()._learned() | {"n_components": self.n_components, "summarised": self._summarised}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        super()._relearn(learned)
+        self.n_components, self._summarised = learned["n_components"], learned["summarised"]

@@ -1,0 +1,105 @@
+"""The principal axes of complete, centred rows, and how many of them stand above the noise."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_PANELS = 4  # a Gram matrix is symmetric, so with four panels 10 of its 16 blocks suffice
+_NULL = 100  # in units of rounding of the largest eigenvalue
+
+
+def gram(rows: Tensor) -> Tensor:
+    """rowsᵀ rows."""
+    width = rows.shape[1]
+    if width < 32 * _PANELS or rows.is_cuda:
+        return rows.T @ rows
+    upper, step = rows.new_zeros(width, width), math.ceil(width / _PANELS)
+    for piece in rows.split(2048):
+        for start in range(0, width, step):
+            upper[start : start + step, start:].addmm_(piece[:, start : start + step].T, piece[:, start:])
+    return upper.triu() + upper.triu(1).T
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """`root` (k, p) has the rows' scatter matrix rootᵀ root, whose eigenvalues in falling order are `values` (k,)."""
+
+    root: Tensor
+    values: Tensor
+    _vectors: Tensor  # of root rootᵀ for wide rows, which are their own root; else of rootᵀ root
+    _wide: bool
+
+    @classmethod
+    def of(cls, rows: Tensor) -> "Spectrum":
+        """By the smaller of the two Gram matrices, so that nothing is p × p where p is the large side."""
+        if len(rows) >= rows.shape[1]:
+            return cls.of_scatter(gram(rows))
+        values, vectors = torch.linalg.eigh(gram(rows.T))
+        return cls(rows, values.flip(0).clamp_min(0), vectors.flip(1), True)
+
+    @classmethod
+    def of_scatter(cls, scatter: Tensor) -> "Spectrum":
+        values, vectors = torch.linalg.eigh(scatter)
+        values, vectors = values.flip(0).clamp_min(0), vectors.flip(1)
+        return cls((vectors * values.sqrt()).T.contiguous(), values, vectors, False)
+
+    @property
+    def rank(self) -> int:
+        return int((self.values > _NULL * torch.finfo(self.values.dtype).eps * self.values[0]).sum())
+
+    def axes(self, count: int) -> Tensor:
+        """The first eigenvectors of the scatter matrix, (p, count)."""
+        if not self._wide:
+            return signed(self._vectors[:, :count])
+        return signed(torch.nn.functional.normalize((self._vectors[:, :count].T @ self.root).T, dim=0, eps=1e-300))
+
+
+def signed(axes: Tensor) -> Tensor:
+    """Each column with the sign that makes its largest entry positive."""
+    if not axes.numel():
+        return axes
+    size = axes.abs()
+    first = (size >= (1 - 1e-6) * size.amax(0)).int().argmax(0, keepdim=True)  # rounding must not decide a tie
+    return axes * torch.where(axes.gather(0, first) < 0, -1, 1)
+
+
+def supported_components(rows: Tensor, spectrum: Spectrum, height: int) -> int:
+    """The number of components with the highest evidence, for `height` rows of which `rows` are some or all."""
+    freedom, width = height - 1, rows.shape[1]
+    if spectrum.rank < min(freedom, width) and height == len(rows):
+        # Constant and copied columns have no noise of their own, and would make every direction look like signal.
+        kinds = rows.float().unique(dim=1, return_inverse=True)[1].tolist()  # their means differ by rounding
+        rows = rows[:, [j for j in {kind: j for j, kind in enumerate(kinds)}.values() if rows[:, j].any()] or [0]]
+        spectrum, width = Spectrum.of(rows), rows.shape[1]
+    rank, size = spectrum.rank, min(freedom, width)
+    if 2 * (size - rank) >= rank:  # too many exact relations for derived columns: the data have no noise
+        return rank
+    # Noise is alike along rows and columns, so a wide table is read as its transpose, where the approximation holds.
+    return int(minka_evidence(spectrum.values[:rank].double().cpu(), max(freedom, width)).argmax())
+
+
+def minka_evidence(values: Tensor, samples: int) -> Tensor:
+    """The log evidence of 0 to d − 1 components, up to a constant, from d positive eigenvalues in falling order.
+
+    This is the Laplace approximation of Minka (2000). Between tied eigenvalues it would let an angle range without
+    end, so each angle's precision is at least that of its uniform prior.
+    """
+    d = len(values)
+    k = torch.arange(d, dtype=torch.float64)
+    noise = values.flip(0).cumsum(0).flip(0) / (d - k)
+    before = _sums_before(values.log())
+    frames = _sums_before(torch.lgamma((d - k) / 2) - (d - k) / 2 * math.log(math.pi) - math.log(2))
+    angles = values.new_zeros(d)
+    for count in range(1, d):
+        fitted, kept = torch.where(k < count, values, noise[count]), values[:count, None]
+        precision = samples * (kept - values) * (1 / fitted - 1 / kept)
+        angles[count] = precision.clamp_min_(2 / math.pi).log_().triu_(1).sum()
+    free = d * k - k * (k + 1) / 2
+    likelihood = -samples / 2 * (before + (d - k) * noise.log())
+    return frames + likelihood + (free + k) / 2 * math.log(2 * math.pi) - angles / 2 - k / 2 * math.log(samples)
+
+
+def _sums_before(values: Tensor) -> Tensor:
+    return values.cumsum(0) - values

@@ -1,0 +1,148 @@
+"""The rows that a latent model is given: checked, centred, and with their gaps marked."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError, Note, listing
+from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.scale import varies
+from torchmlpr.data.columns import Columns
+
+_GAP = math.inf  # in `rows`: unlike NaN it equals itself, so that caches can compare the rows
+_DOMINANT_SHARE, _DOMINANT_RATIO = 0.5, 10.0  # of the total variance, and to the median column's spread
+
+
+class Table(Parametrized):
+    """`rows` holds (y − centre) / scale for the `used` columns, which are those that have any value.
+
+    `spreads` are the standard deviations of the columns of `rows`, and `counts` their numbers of values.
+    """
+
+    rows: Tensor
+    centre: Tensor
+    scale: Tensor
+    spreads: Tensor
+    counts: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.columns: Columns | None = None
+        self.empty: tuple[int, ...] = ()
+        self.height = 0
+        for name in ("rows", "centre", "scale", "spreads", "counts"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
+
+    def take(self, y: Any, *, standardize: bool, keep_units: bool) -> None:
+        """With `keep_units`, columns that are the same as before keep their centre and scale."""
+        known = self.columns if keep_units and self.columns is not None else None
+        columns = known if known is not None and known.named and known.fits(y) else Columns.of(y)
+        for column in columns:
+            if column.kind == "category":
+                raise InputError(f'Column "{column.name}" holds text, but a latent model needs numbers. Leave it out.')
+        keep_units = known is not None and len(known) == len(columns)
+        values = columns.encode(y, "y", gaps=True).detach().to(self.rows.device)
+        self.columns, self.height, sums = columns, len(values), values.sum(0)
+        gaps = None if sums.isfinite().all() else values.isnan()
+        counts = torch.full_like(sums, len(values)) if gaps is None else len(values) - gaps.sum(0).to(sums)
+        if not keep_units:
+            self.empty = tuple((counts == 0).nonzero()[:, 0].tolist())
+        if self.empty:
+            values, counts, gaps = values[:, self.used], counts[self.used], None if gaps is None else gaps[:, self.used]
+        centre = (sums[self.used] if gaps is None else values.nansum(0)) / counts.clamp_min(1)
+        centre = self.centre.double() if keep_units else centre
+        values -= centre
+        if gaps is not None:
+            values.masked_fill_(gaps, 0)
+        spreads = (_sums_of_squares(values) / counts.clamp_min(1)).sqrt()
+        if (flat := ~varies(spreads, 4 * centre.abs())).any():  # what is left of a constant is its mean's rounding
+            values[:, flat], spreads[flat] = 0, 0
+        scale = torch.where(flat | (not standardize), 1.0, spreads)
+        scale = self.scale.double() if keep_units else scale
+        if standardize:
+            values /= scale
+        if gaps is not None:
+            values.masked_fill_(gaps, _GAP)
+        self.rows, self.centre, self.scale, self.spreads, self.counts = (
+            each.to(self.rows) for each in (values, centre, scale, spreads / scale, counts)
+        )
+
+    @property
+    def used(self) -> list[int] | slice:
+        return [j for j in range(len(self.columns or ())) if j not in self.empty] if self.empty else slice(None)
+
+    @property
+    def complete(self) -> bool:
+        return bool((self.counts == self.height).all())
+
+    @property
+    def cells(self) -> float:
+        return float(self.counts.sum())
+
+    @property
+    def variance(self) -> float:
+        """Of a typical cell of `rows`. Every start and limit is relative to it."""
+        return float(self.spreads.square().mean()) or float(self.centre.square().mean()) or 1.0
+
+    @property
+    def log_jacobian(self) -> Tensor:
+        return -(self.counts * self.scale.log()).sum()
+
+    def standardised(self, values: Tensor) -> Tensor:
+        """New rows (m, p) in the units of `rows`."""
+        return (values[:, self.used].to(self.centre.device) - self.centre).to(self.rows) / self.scale
+
+    def widened(self, values: Tensor, fill: float = math.nan) -> Tensor:
+        """Values for the used columns, in the last axis, with `fill` for the empty ones."""
+        if not self.empty:
+            return values
+        wide = values.new_full((*values.shape[:-1], len(self.columns or ())), fill)
+        wide[..., self.used] = values
+        return wide
+
+    def notes(self, *, standardize: bool) -> Iterator[Note]:
+        assert self.columns is not None
+        if self.empty:
+            names = listing(self.columns[j].name for j in self.empty)
+            message = f"Column {names} is empty, so the fit leaves it out and cannot fill it in. Remove it."
+            yield Note("empty_column", message, worrying=True)
+        if not self.complete:
+            total = self.rows.numel()
+            yield Note("gaps", f"{total - self.cells:,.0f} of {total:,} cells are empty, and are integrated out.")
+        varying = self.spreads[self.spreads > 0]
+        if not len(varying):
+            yield Note("constant", "No column varies, so there is nothing to embed. Check the table.", worrying=True)
+        elif not standardize:
+            share = float(varying.max().square() / varying.square().sum())
+            if share > _DOMINANT_SHARE and varying.max() > _DOMINANT_RATIO * varying.median():
+                name = self.columns[int(self.widened(self.spreads, 0).argmax())].name
+                message = (
+                    f'Column "{name}" holds {share:.1%} of the variance, so the model will describe little else. '
+                    "If the columns have different units, set standardize=True."
+                )
+                yield Note("dominant_column", message, worrying=True)
+
+    def _learned(self) -> dict[str, Any]:
+        return {"columns": self.columns and self.columns.to_json(), "empty": self.empty, "height": self.height}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        self.columns = learned["columns"] and Columns.from_json(learned["columns"])
+        self.empty, self.height = tuple(learned["empty"]), learned["height"]
+
+
+def observed(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows with 0 in their gaps, and a mask that is 1 elsewhere."""
+    present = rows.isfinite()
+    return torch.where(present, rows, 0.0), present.to(rows.dtype)
+
+
+def _sums_of_squares(values: Tensor) -> Tensor:
+    """Down each column, in pieces that stay in the processor's cache."""
+    pieces = values.split(max(2**16 // max(values.shape[1], 1), 1) if not values.is_cuda else len(values) + 1)
+    total = torch.zeros_like(pieces[0])
+    for piece in pieces:
+        total[: len(piece)].addcmul_(piece, piece)
+    return total.sum(0)
