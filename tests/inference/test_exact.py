@@ -13,42 +13,13 @@ from torch.testing import assert_close
 from torchmlpr import GPRegressor, InputError
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.inference import tiles
-from torchmlpr.kernels import RBF, Deep, Kernel, Positive, parse
 
 TIGHT = {"rtol": 1e-8, "atol": 1e-9}
-
-
-class Brownian(Kernel):
-    variance = Positive()
-
-    def covariance(self, x1, x2):
-        return self.variance * torch.minimum(x1[:, :1].exp(), x2[:, 0].exp())
-
-
-def shared():
-    twice = RBF()
-    return twice + parse("linear") * twice
-
-
-KERNELS = {
-    "matern": lambda: parse("matern"),
-    "rough": lambda: parse("matern12(ard=False) + white"),
-    "mixed": lambda: parse("rq + rbf(dims=[0]) * periodic(period=2, dims=[1]) + polynomial + constant"),
-    "deep": lambda: Deep(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Tanh()).double()),
-    "own": Brownian,
-    "shared": shared,
-}
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     monkeypatch.setattr(tiles, "_CPU_TILE", (8, 16))
-
-
-@pytest.fixture(params=KERNELS)
-def kernel(request):
-    torch.manual_seed(0)
-    return KERNELS[request.param]()
 
 
 @pytest.fixture(params=["one output", "two outputs", "known variances"])
@@ -173,5 +144,5 @@ def test_agrees_with_scikit_learn(surface):
 
 def test_too_many_rows_are_refused_before_allocating():
     x = torch.arange(2_000_000.0)
-    with pytest.raises(InputError, match=r"2,000,000 rows needs .* sample of at most"):
-        GPRegressor().fit(x, x)
+    with pytest.raises(InputError, match='GiB.*"vecchia" or "sparse"'):
+        GPRegressor(inference="exact").fit(x, x)

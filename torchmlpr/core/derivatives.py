@@ -1,10 +1,12 @@
-"""Reverse-mode autograd put to two less usual uses."""
+"""Reverse-mode autograd put to some less usual uses."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from torchmlpr.core.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -33,6 +35,34 @@ class _Seed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: torch.autograd.function.FunctionCtx, *_: Tensor) -> tuple[Tensor, None]:
         return ctx.saved_tensors[0], None  # type: ignore[attr-defined]
+
+
+def with_gradients(value: Tensor, inputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
+    """A scalar whose gradients for `inputs` are already known. It refuses to be differentiated twice."""
+    return _Known.apply(value.detach(), [gradient.detach() for gradient in gradients], *inputs)
+
+
+class _Known(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *_: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise InputError('The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".')
+        return None, None, *(outer[0] * gradient for gradient in ctx.gradients)
+
+
+def jacobian(output: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    """∂output/∂θᵢ for every entry of the parameters, flattened and in order, as (entries, *output.shape)."""
+    sizes = [parameter.numel() for parameter in parameters]
+    table = output.new_zeros(sum(sizes), *output.shape)
+    rows = dict(zip(map(id, parameters), table.split(sizes), strict=True))
+    for parameter, entry, tangent in tangents(output, parameters):
+        rows[id(parameter)][entry] = tangent
+    return table
 
 
 def tangents(output: Tensor, parameters: Sequence[Tensor]) -> Iterator[tuple[Tensor, int, Tensor]]:

@@ -1,5 +1,6 @@
 """Linear algebra that works in one buffer, and that says when it had to add jitter."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -81,6 +82,23 @@ def guarded_cholesky(fill: Callable[[Tensor], None], diagonal: Tensor) -> tuple[
         f"The covariance matrix is not positive definite, even with {_JITTERS[-1]:g} of its diagonal added. "
         "Check that the kernel is a valid one and that not every variance is 0."
     )
+
+
+def stacked_cholesky(stack: Tensor) -> tuple[Tensor, Tensor]:
+    """Lower factors of (b, m, m) matrices, each with the least jitter that it needs, and those (b,) jitters.
+
+    A matrix that no jitter mends gets a factor of NaN.
+    """
+    diagonals, jitters = stack.detach().diagonal(dim1=1, dim2=2), stack.new_zeros(len(stack))
+    floor, shifted = _SMALLEST_PIVOT * torch.finfo(stack.dtype).eps * diagonals, stack
+    for jitter in (*(jitter for jitter in _JITTERS if jitter > torch.finfo(stack.dtype).eps), math.nan):
+        lower, failed = torch.linalg.cholesky_ex(shifted)
+        unsound = (failed > 0) | ~(lower.diagonal(dim1=1, dim2=2).square() > floor).all(1)
+        if not unsound.any():
+            return lower, jitters
+        jitters = torch.where(unsound, jitter, jitters)
+        shifted = stack + torch.diag_embed((jitters * diagonals.mean(1))[:, None].expand_as(diagonals))
+    return lower + 0 * jitters[:, None, None], jitters
 
 
 def jitter_notes(jitter: float) -> tuple[Note, ...]:

@@ -10,8 +10,7 @@ _ROUNDING = 8  # variation of fewer units in the last place than this is roundin
 def without_outliers(values: Tensor) -> Tensor:
     """Each column of (n, d) clipped to its central 98%, unless nothing would vary then."""
     cut = max(int(_TAIL * len(values)), 1 if len(values) >= 20 else 0)
-    ordered = values.sort(dim=0).values
-    low, high = ordered[cut], ordered[-1 - cut]
+    low, high = (values.topk(cut + 1, dim=0, largest=largest).values[-1] for largest in (False, True))
     return torch.where(high > low, values.clamp(low, high), values)
 
 

@@ -1,3 +1,5 @@
-"""How a Gaussian process is solved. Models choose a method by name; nothing here is public."""
+"""How a Gaussian process is solved. `GPRegressor(inference=...)` takes a name, or one of these with its settings."""
 
-__all__: list[str] = []
+from torchmlpr.inference.approximations import Sparse, Vecchia
+
+__all__ = ["Sparse", "Vecchia"]

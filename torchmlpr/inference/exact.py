@@ -1,6 +1,5 @@
 """Exact inference, by one Cholesky factorisation: O(n³) time and one n × n matrix."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,11 +8,12 @@ from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.linalg import invert_factor_in_place, jitter_notes, regular_cholesky, solve, whiten
+from torchmlpr.core.memory import total_memory
 from torchmlpr.core.objective import Objective
 from torchmlpr.inference.curvature import average_information
-from torchmlpr.inference.interface import Moments, Problem
+from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, Draws, Moments, Problem
 from torchmlpr.inference.likelihood import Factorised, negative_log_density
-from torchmlpr.inference.tiles import dense_factor, factorise
+from torchmlpr.inference.tiles import cross_product, dense_factor, factorise
 from torchmlpr.kernels.base import Kernel, rows
 
 _CELLS_PER_BATCH = 2**18  # of the cross-covariance, while predicting
@@ -23,14 +23,17 @@ _CUDA_BATCH_FACTOR = 32
 
 class Exact:
     def require_room(self, rows: int, groups: int, like: Tensor) -> None:
-        # `loo` and `update` hold a second matrix for a moment.
-        per_cell, memory = (groups + 1) * like.element_size(), _memory(like.device)
-        if memory is not None and rows**2 * per_cell > memory:
+        """Refuse, before allocating, a problem that the device of `like` cannot hold."""
+        memory, needed = total_memory(like.device), self.bytes_needed(rows, groups, like)
+        if needed > memory:
             raise InputError(
-                f"Exact inference on {rows:,} rows needs {rows**2 * per_cell / 2**30:,.0f} GiB, and the "
-                f"{like.device.type} device has {memory / 2**30:,.0f} GiB. Fit a random sample of at most "
-                f"{int((memory / per_cell) ** 0.5):,} rows, or use a device with more memory."
+                f"Exact inference on {rows:,} rows needs {needed / 2**30:,.0f} GiB, and the {like.device.type} device "
+                f"has {memory / 2**30:,.0f} GiB, which hold {int(rows * (memory / needed) ** 0.5):,} rows. "
+                'Use inference="auto", "vecchia" or "sparse".'
             )
+
+    def bytes_needed(self, rows: int, groups: int, like: Tensor) -> int:
+        return rows**2 * (groups + 1) * like.element_size()  # `loo` and `update` hold a second matrix for a moment
 
     def objective(self, problem: Problem) -> tuple[Objective, tuple[Note, ...]]:
         features, diagonals = _prepare(problem)
@@ -51,12 +54,6 @@ class Exact:
         return ExactPosterior(problem, features, factors, jitter_notes(max(jitters)))
 
 
-def _memory(device: torch.device) -> int | None:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else None
-
-
 def _prepare(problem: Problem) -> tuple[list[Tensor], Tensor]:
     """The kernel's features, and the (n, g) diagonals of the covariance matrices."""
     features = problem.kernel._embed(problem.x, problem.columns)
@@ -69,6 +66,8 @@ def _scale_term(problem: Problem) -> Tensor:
 
 class ExactPosterior:
     """With C = UᵀU and α = C⁻¹y, f(x) has mean k(x, X)α and covariance k(x, x) − ‖U⁻ᵀk(X, x)‖²."""
+
+    name, kind, most_joint_rows, scored = "exact", "exact", MOST_JOINT_ROWS, None
 
     def __init__(
         self, problem: Problem, features: Sequence[Tensor], factors: Sequence[Tensor], notes: tuple[Note, ...]
@@ -101,11 +100,20 @@ class ExactPosterior:
         covariance = torch.stack([prior - each.T @ each for each in whitened])
         return Moments(cross @ self.weights, (covariance + covariance.mT) / 2)
 
-    def leave_one_out(self) -> Moments:
+    def deviations(self, x: Tensor, group: int, draws: Draws) -> Tensor:
+        problem = self.problem
+        weights = solve(self._factors[group], draws.at(problem.x) + draws.noise(problem.noise[:, group]))
+        new = problem.kernel._embed(x, problem.columns)
+        return draws.at(x) - cross_product(problem.kernel, new, self._features, weights)
+
+    def residuals(self) -> tuple[Problem, Tensor]:
+        return self.problem, self.weights[:, 0]
+
+    def leave_one_out(self, rows: Tensor | slice = ALL) -> Moments:
         """Row i has variance 1/(C⁻¹)ᵢᵢ and mean yᵢ − αᵢ/(C⁻¹)ᵢᵢ (Rasmussen and Williams, 5.12)."""
         precisions = [invert_factor_in_place(upper.triu()).square_().sum(1) for upper in self._factors]
         variance = 1 / torch.stack(precisions, dim=1)
-        return Moments(self.problem.residual / self.problem.scale - self.weights * variance, variance)
+        return Moments((self.problem.residual / self.problem.scale - self.weights * variance)[rows], variance[rows])
 
     def extended(self, problem: Problem) -> "ExactPosterior":
         """Border each factor with the new rows, in O(n²m). Where jitter is involved, factorise afresh."""

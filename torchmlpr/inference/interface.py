@@ -1,15 +1,19 @@
 """What a way of solving a Gaussian process is given, and what it must provide."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.ranks import Ranks
 from torchmlpr.data.columns import Columns
 from torchmlpr.kernels.base import Kernel
+
+ALL = slice(None)
+MOST_JOINT_ROWS = 4096
+MOST_RESIDUALS = 20_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,26 @@ class Problem:
         count = self.noise.shape[1]
         return [slice(None)] if count == 1 else [slice(j, j + 1) for j in range(count)]
 
+    def take(self, rows: Tensor | slice) -> "Problem":
+        return replace(self, x=self.x[rows], residual=self.residual[rows], noise=self.noise[rows])
+
+
+class Sample(NamedTuple):
+    """Some rows, and how many of all rows each stands for."""
+
+    rows: Tensor
+    weights: Tensor
+
+
+class Draws(Protocol):
+    """Some functions drawn from the kernel's prior, and the randomness that goes with them."""
+
+    def at(self, x: Tensor, *, white: bool = True) -> Tensor:
+        """Their values at (m, d) inputs, as (m, draws). A white term is drawn afresh in each call."""
+
+    def noise(self, variance: Tensor) -> Tensor:
+        """Independent normal noise with these (m,) variances, as (m, draws)."""
+
 
 class Moments(NamedTuple):
     """A mean (m, p) with variances (m, g) or covariances (g, m, m), in the units of residual / scale."""
@@ -44,9 +68,19 @@ class Posterior(Protocol):
     """A solved `Problem`. It never changes."""
 
     problem: Problem
-    log_density: Tensor
-    weights: Tensor  # (n, p): the posterior mean at x is k(x, ·) @ weights
-    notes: tuple[Note, ...]
+    name: str  # of the method
+    kind: str  # of the log density: "exact", "bound" or "approximate"
+    most_joint_rows: int  # beyond this, `joint` is slow enough to be put off until it is needed
+
+    @property
+    def log_density(self) -> Tensor: ...
+
+    @property
+    def scored(self) -> Sample | None:
+        """The rows from which `log_density` is estimated, if they are not all."""
+
+    @property
+    def notes(self) -> tuple[Note, ...]: ...
 
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
         """f at each row of x, or the part of f that one term of the kernel's sum accounts for."""
@@ -54,18 +88,29 @@ class Posterior(Protocol):
     def joint(self, x: Tensor) -> Moments:
         """f at all rows of x together."""
 
-    def leave_one_out(self) -> Moments:
-        """Each training observation, given all the others."""
+    def deviations(self, x: Tensor, group: int, draws: Draws) -> Tensor:
+        """Draws of f less its mean at the rows of x, as (m, draws): the errors made in predicting prior draws."""
 
-    def extended(self, problem: Problem) -> "Posterior":
-        """The posterior of a problem that is this one with further rows."""
+    def leave_one_out(self, rows: Tensor | slice = ALL) -> Moments:
+        """Each of these training observations, given all the others."""
+
+    def residuals(self) -> tuple[Problem, Tensor]:
+        """All rows or many of them, and the first output's residuals there over their noise variance."""
 
 
-class Inference(Protocol):
-    def require_room(self, rows: int, groups: int, like: Tensor) -> None:
-        """Refuse, before allocating, a problem that the device of `like` cannot hold."""
+@dataclass(frozen=True)
+class Part:
+    """One rank's term of minus the log density. The ranks' values add up to the whole, and so do their gradients.
 
-    def objective(self, problem: Problem) -> tuple[Objective, tuple[Note, ...]]:
-        """Minus the log density of the residual, and anything that the user should know about it."""
+    `curvature` takes the same problem with a graph of its own, and gives this rank's term likewise.
+    """
 
-    def posterior(self, problem: Problem, *, differentiable: bool = False) -> Posterior: ...
+    loss: Tensor
+    curvature: Callable[[Problem, Sequence[Tensor]], Tensor] | None
+    notes: tuple[Note, ...]
+
+
+class Plan(Protocol):
+    """An approximation whose discrete choices have been made, so that its loss is smooth in the parameters."""
+
+    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part: ...

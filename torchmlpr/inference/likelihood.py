@@ -37,8 +37,7 @@ class Factorised:
         upper, self.jitter = factorise(kernel, features, diagonal)
         self.upper: Tensor | None = upper
         self.alpha = solve(upper, targets.detach())
-        # A network's weights reach the loss through the features, so only the leaves' own can enter a tile.
-        own = {id(tensor) for leaf in kernel._leaves() for tensor in leaf.parameters()}
+        own = set(map(id, kernel._cell_parameters()))
         self.names = [name for name, tensor in kernel.named_parameters() if id(tensor) in own]
 
     def loss(self, features: Sequence[Tensor], diagonal: Tensor, targets: Tensor) -> Tensor:

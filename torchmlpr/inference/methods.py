@@ -1,5 +1,88 @@
-"""The inference methods by name."""
+"""The inference methods by name, and the choice that "auto" makes among them."""
 
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core import syntax
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.memory import free_memory
 from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.ranks import Ranks
+from torchmlpr.inference.approximations import Approximation, Sparse, Stage, Vecchia
+from torchmlpr.inference.bound import Bound
+from torchmlpr.inference.exact import Exact
+from torchmlpr.inference.inducing import Inducing, greedy, variances
+from torchmlpr.inference.interface import Plan, Posterior, Problem
+from torchmlpr.inference.neighbours import has_distance
+from torchmlpr.inference.order import shuffled
+from torchmlpr.inference.projected import ProjectedPosterior
+from torchmlpr.inference.tiles import row_tiles
 
-SAVED: dict[str, type[Parametrized]] = {}
+SAVED: dict[str, type[Parametrized]] = {"Sparse": Sparse, "Vecchia": Vecchia}
+
+_MOST_EXACT_ROWS = {"cpu": 5000, "cuda": 20_000}  # a fit then takes about a minute
+_MANY_COLUMNS, _WIDE_FACTOR = 32, 1.6  # among so many, near rows are hard to find and tell little
+_NEGLIGIBLE = 2e-3  # of the noise: less than a prediction from a few hundred neighbours loses
+_CHECKED_ROWS = 32_768
+
+
+def read_method(choice: Any) -> str | Approximation:
+    """ "auto", "exact", or an approximation, given as itself or as text such as "sparse(inducing=256)"."""
+    if isinstance(choice, Approximation):
+        return choice
+    if not isinstance(choice, str):
+        raise InputError(f'inference must be "auto", "exact", "sparse", "vecchia" or such an option, not {choice!r}.')
+    known: dict[str, Any] = {"auto": lambda: "auto", "exact": lambda: "exact", "sparse": Sparse, "vecchia": Vecchia}
+    return syntax.build(syntax.tree(choice, "inference method"), "inference method", known)
+
+
+def exact_suits(x: Tensor, groups: int, like: Tensor) -> bool:
+    most = _MOST_EXACT_ROWS[like.device.type] * (_WIDE_FACTOR if x.shape[1] > _MANY_COLUMNS else 1)
+    needed = Exact().bytes_needed(len(x), groups, like)
+    return len(x) <= most and (needed < 2**26 or needed < free_memory(like.device) / 2)
+
+
+class Automatic(Approximation):
+    """What "auto" does where exact inference does not suit.
+
+    It is sparse if at the current hyperparameters that is as good as exact, and otherwise Vecchia. A fit cannot know
+    where the lengthscales will end, so it uses Vecchia's likelihood unless the kernel has none.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sparse, self.vecchia = Sparse(), Vecchia()
+
+    @torch.no_grad()
+    def _sufficient_points(self, problem: Problem) -> Tensor | None:
+        order = shuffled(problem.x)
+        points = greedy(problem, order, self.sparse.inducing)
+        inducing, checked, total = Inducing(problem, points), order[-_CHECKED_ROWS:], points.new_zeros(())
+        for tile in row_tiles(len(checked), len(points), points):
+            some = problem.take(checked[tile])
+            features = some.kernel._embed(some.x, some.columns)
+            prior, noise, _ = variances(some, features)
+            total += ((prior - inducing.at(features).square().sum(1)) / noise.amin(1)).sum()
+            if not total <= _NEGLIGIBLE * len(checked):
+                return None
+        return points
+
+    def _plan(self, problem: Problem, ranks: Ranks) -> Plan:
+        points = self._sufficient_points(problem)
+        return self.vecchia._plan(problem, ranks) if points is None else Bound(points)
+
+    def _stages(self, problem: Problem, *, first_order: bool) -> Iterator[Stage]:
+        finite = not any(map(has_distance, problem.kernel._leaves())) and self._sufficient_points(problem) is not None
+        return (self.sparse if finite else self.vecchia)._stages(problem, first_order=first_order)
+
+    def _posterior(self, problem: Problem) -> Posterior:
+        why, points = (
+            f"{len(problem.x):,} rows are too many for exact inference here, ",
+            self._sufficient_points(problem),
+        )
+        if points is None:
+            return self.vecchia._posterior(problem, why=f'{why}so "auto" chose "vecchia". ')
+        return ProjectedPosterior(problem, points, f'{why}and the function is smooth, so "auto" chose "sparse". ')

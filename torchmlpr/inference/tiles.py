@@ -1,5 +1,6 @@
-"""Visiting the upper triangle of a kernel matrix in pieces that fit the processor's cache."""
+"""Visiting a kernel matrix in pieces that fit the processor's cache."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.linalg import guarded_cholesky
-from torchmlpr.kernels.base import Kernel
+from torchmlpr.kernels.base import Kernel, picked
 
 _CPU_TILE = (128, 2048)
 _CUDA_TILE = (2048, 8192)
@@ -37,12 +38,31 @@ class Tile:
 def upper_tiles(like: Tensor) -> Iterator[Tile]:
     """Tiles that cover the upper triangle of a matrix with as many rows as `like`."""
     n, (height, width) = len(like), _CUDA_TILE if like.is_cuda else _CPU_TILE
-    # glibc hands freed memory back to the system, to be faulted in again for the next tile, until it has once
-    # seen a block this large come and go. The block is never touched, so it costs nothing.
-    torch.empty(_SCRATCH_BYTES, dtype=torch.uint8)
+    _keep_freed_memory()
     for top in range(0, n, height):
         for left in range(top, n, width):
             yield Tile(slice(top, min(top + height, n)), slice(left, min(left + width, n)))
+
+
+def row_tiles(count: int, cells_per_row: int, like: Tensor) -> Iterator[slice]:
+    """Slices that cover `count` rows, each with about as many cells as a tile has."""
+    height = max(math.prod(_CUDA_TILE if like.is_cuda else _CPU_TILE) // max(cells_per_row, 1), 1)
+    _keep_freed_memory()
+    return (slice(top, min(top + height, count)) for top in range(0, count, height))
+
+
+def cross_product(kernel: Kernel, a: Sequence[Tensor], b: Sequence[Tensor], right: Tensor) -> Tensor:
+    """k(a, b) @ right, without forming k(a, b)."""
+    product = right.new_empty(len(a[0]), right.shape[1])
+    for tile in row_tiles(len(product), len(right), right):
+        product[tile] = kernel._cross(picked(a, tile), b) @ right
+    return product
+
+
+def _keep_freed_memory() -> None:
+    # glibc hands freed memory back to the system, to be faulted in again for the next tile, until it has once
+    # seen a block this large come and go. The block is never touched, so it costs nothing.
+    torch.empty(_SCRATCH_BYTES, dtype=torch.uint8)
 
 
 @torch.no_grad()

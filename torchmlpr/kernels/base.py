@@ -5,6 +5,8 @@ Every kernel is evaluated in three stages, which is what lets inference work til
 1. `_embed` maps the n rows to features, once, giving one tensor for each leaf of the kernel's tree.
 2. Each leaf's `_pairs` makes a table from two sets of its features: squared distances or dot products.
 3. `_combine` turns those tables into covariances, cell by cell.
+
+The last two also take stacks: features (b, n, f) and (b, m, f) give (b, n, m).
 """
 
 import numbers
@@ -99,7 +101,12 @@ class Kernel(Parametrized):
         return expand_categories(x, levels)[0]
 
     def _pairs(self, a: Tensor, b: Tensor) -> Tensor:
-        return self.covariance(a, b)
+        if a.ndim == 2:
+            return self.covariance(a, b)
+        try:
+            return torch.vmap(self.covariance)(a, b)
+        except RuntimeError:  # it branches on values, say
+            return torch.stack(list(map(self.covariance, a, b)))
 
     def _own_pairs(self, a: Tensor) -> Tensor:
         """What `_pairs` gives for each row with itself, as (n,)."""
@@ -116,6 +123,17 @@ class Kernel(Parametrized):
 
     def _diagonal(self, a: Sequence[Tensor]) -> Tensor:
         return self._combine(leaf._own_pairs(own) for leaf, own in zip(self._leaves(), a, strict=True))
+
+    def _shared_diagonal(self, a: Sequence[Tensor]) -> Tensor:
+        """The diagonal without its white terms, which no other row shares."""
+        pairs = zip(self._leaves(), a, strict=True)
+        return self._combine(leaf._own_pairs(own) * leaf._between_rows for leaf, own in pairs)
+
+    _between_rows = 1.0  # what two rows with equal features share, of a leaf's diagonal
+
+    def _cell_parameters(self) -> list[Tensor]:
+        """The parameters that the last two stages can read. A network's reach them only through the features."""
+        return list({id(tensor): tensor for leaf in self._leaves() for tensor in leaf.parameters()}.values())
 
     def _gram(self, a: Sequence[Tensor]) -> Tensor:
         return self._cross(a, a).diagonal_scatter(self._diagonal(a))
@@ -167,9 +185,14 @@ class Kernel(Parametrized):
             setattr(self, name, _as_dims(learned["settings"][name]) if name == "dims" else learned["settings"][name])
 
 
+def picked(features: Sequence[Tensor], index: Tensor | slice) -> list[Tensor]:
+    """Some rows of each leaf's features. An index of shape (b, m) gives stacks."""
+    return [leaf[index] for leaf in features]
+
+
 def rows(features: Sequence[Tensor], start: int, stop: int | None) -> list[Tensor]:
     """A range of rows of each leaf's features."""
-    return [leaf[start:stop] for leaf in features]
+    return picked(features, slice(start, stop))
 
 
 def _as_dims(dims: Dims) -> tuple[int | str, ...] | None:

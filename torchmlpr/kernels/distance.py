@@ -10,28 +10,30 @@ _CANCELLED = 1e-4  # where ‖a − b‖² is below this share of ‖a‖² + �
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    """‖aᵢ − bⱼ‖² for rows (n, d) and (m, d), as (n, m). It is exactly 0 between equal rows."""
+    """‖aᵢ − bⱼ‖² for rows (n, d) and (m, d), as (n, m); or for stacks of them. Equal rows give exactly 0."""
     return _SquaredDistances.apply(a, b)
 
 
 def _by_differences(a: Tensor, b: Tensor) -> Tensor:
-    if a.shape[1] > 2 and not a.is_cuda:
+    if a.shape[-1] > 2 and not a.is_cuda:
         return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist").square_()
-    columns_a, columns_b = a.T.contiguous(), b.T.contiguous()
-    total = (columns_a[0, :, None] - columns_b[0]).square_()
+    columns_a, columns_b = a.movedim(-1, 0).contiguous()[..., None], b.movedim(-1, 0).contiguous()[..., None, :]
+    total = (columns_a[0] - columns_b[0]).square_()
     for column_a, column_b in zip(columns_a[1:], columns_b[1:], strict=True):
-        difference = column_a[:, None] - column_b
+        difference = column_a - column_b
         total.addcmul_(difference, difference)
     return total
 
 
 def _by_expansion(a: Tensor, b: Tensor) -> Tensor:
-    norms = a.square().sum(1)[:, None] + b.square().sum(1)
-    total = torch.addmm(norms, a, b.T, alpha=-2)
-    rows, columns = (total < norms.mul_(_CANCELLED)).nonzero(as_tuple=True)
-    if len(rows) * a.shape[1] > 4 * total.numel():  # too many close pairs to gather
+    if a.ndim == 3:  # a stack holds sets of neighbours, which are close to each other but not to the origin
+        a, b = a - b[:, -1:], b - b[:, -1:]
+    norms = a.square().sum(-1)[..., None] + b.square().sum(-1)[..., None, :]
+    total = (torch.addmm if a.ndim == 2 else torch.baddbmm)(norms, a, b.mT, alpha=-2)
+    *stack, rows, columns = (total < norms.mul_(_CANCELLED)).nonzero(as_tuple=True)
+    if len(rows) * a.shape[-1] > 4 * total.numel():  # too many close pairs to gather
         return _by_differences(a, b)
-    total[rows, columns] = (a[rows] - b[columns]).square().sum(1)
+    total[*stack, rows, columns] = (a[*stack, rows] - b[*stack, columns]).square().sum(1)
     return total
 
 
@@ -39,14 +41,14 @@ class _SquaredDistances(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
-        return (_by_differences if 0 < a.shape[1] <= _MOST_COLUMNS_BY_DIFFERENCES else _by_expansion)(a, b)
+        return (_by_differences if 0 < a.shape[-1] <= _MOST_COLUMNS_BY_DIFFERENCES else _by_expansion)(a, b)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (weights,), (a, b) = gradients, ctx.saved_tensors
         return (
-            2 * (weights.sum(1)[:, None] * a - weights @ b) if ctx.needs_input_grad[0] else None,
-            2 * (weights.sum(0)[:, None] * b - (a.T @ weights).T) if ctx.needs_input_grad[1] else None,
+            2 * (weights.sum(-1)[..., None] * a - weights @ b) if ctx.needs_input_grad[0] else None,
+            2 * (weights.sum(-2)[..., None] * b - (a.mT @ weights).mT) if ctx.needs_input_grad[1] else None,
         )
 
 

@@ -35,7 +35,7 @@ class Linear(Kernel):
         return features * per_column(self.variance.sqrt(), owners, len(levels), "variance")
 
     def _pairs(self, a: Tensor, b: Tensor) -> Tensor:
-        return a @ b.T
+        return a @ b.mT
 
     def _own_pairs(self, a: Tensor) -> Tensor:
         return a.square().sum(1)
@@ -90,7 +90,6 @@ class Constant(Kernel):
     """variance, for every pair of rows: an unknown level."""
 
     variance = Positive(limits=VARIANCE_LIMITS, may_be_zero=True)
-    _between_rows = 1.0
 
     def __init__(self, variance: Any = None, *, dims: Dims = None) -> None:
         super().__init__(dims=dims, variance=variance)
@@ -99,7 +98,7 @@ class Constant(Kernel):
         return x.new_zeros(len(x), 0)
 
     def _pairs(self, a: Tensor, b: Tensor) -> Tensor:
-        return a.new_full((len(a), len(b)), self._between_rows)
+        return a.new_full((*a.shape[:-1], b.shape[-2]), self._between_rows)
 
     def _own_pairs(self, a: Tensor) -> Tensor:
         return a.new_ones(len(a))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchmlpr.core.errors import Note, listing
 from torchmlpr.core.parameters import Slot, slots
 from torchmlpr.core.scale import is_constant, spread
-from torchmlpr.inference.interface import Posterior
+from torchmlpr.inference.interface import ALL, Posterior
 from torchmlpr.kernels.distance import squared_distances
 
 _SURPRISING = 4.0  # standard errors, so that chance alone rarely triggers a second attempt
@@ -69,11 +69,14 @@ def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[
     if trouble := target_notes(len(y), is_constant(y), targets):
         yield from trouble
     else:
-        squares = problem.residual.square()
-        levels = torch.logspace(-6, 0, 25).to(squares)[:, None, None] * squares.mean(0) + known
-        noise_alone = -0.5 * (squares / levels + (2 * math.pi * levels).log()).sum(1).amin(0).sum()
+        # A likelihood that is estimated from some rows is compared on those same rows.
+        rows, weights = posterior.scored or (ALL, y.new_ones(len(y)))
+        squares, known = problem.residual[rows].square(), known[rows]
+        levels = (share * (weights @ squares) / weights.sum() + known for share in torch.logspace(-6, 0, 25).tolist())
+        misfits = [weights @ (squares / level + (2 * math.pi * level).log()) for level in levels]
+        noise_alone = -0.5 * torch.stack(misfits).amin(0).sum()
         free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared.learned)
-        if not posterior.log_density - noise_alone > free + 1:
+        if not posterior.log_density - noise_alone > (free + 1) * weights.max():
             message = (
                 f"The model found no signal beyond its {mean} mean: noise alone explains the data about as well. "
                 "Try more rows, other columns, or a kernel that suits them, such as periodic."
@@ -87,9 +90,8 @@ def missed_scales(posterior: Posterior) -> Tensor | None:
     A good fit leaves neighbouring residuals unrelated or opposed. If they agree, along one column or in all
     at once, then the optimiser has taken a quick variation for noise.
     """
-    problem = posterior.problem
-    x, residual = problem.x, posterior.weights[:, 0]  # the weights are the residuals over their noise
-    unexplained = (problem.noise[:, 0] * residual * problem.scale[0]).norm()
+    problem, residual = posterior.residuals()
+    x, unexplained = problem.x, (problem.noise[:, 0] * residual * problem.scale[0]).norm()
     if len(x) < _FEWEST_VALUES or unexplained <= _NEGLIGIBLE * problem.residual[:, 0].norm():
         return None
     numeric = x.new_tensor(problem.columns.levels) == 0

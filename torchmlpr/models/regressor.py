@@ -7,9 +7,11 @@ from torch import Tensor
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
 from torchmlpr.models.base import Model
 from torchmlpr.models.observations import Observations
+from torchmlpr.models.shares import read_shares
 from torchmlpr.training import Trainer
 
 # Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
@@ -49,6 +51,14 @@ class Regressor(Model):
     def loo(self) -> Prediction:
         raise NotImplementedError
 
+    def _loo_sample(self, most: int) -> tuple[Prediction, Tensor]:
+        """`loo()` for at most so many rows, evenly spaced, and their row numbers."""
+        rows = self._spaced_rows(most)
+        return self.loo()[rows.to(self._home)], rows
+
+    def _spaced_rows(self, most: int) -> Tensor:
+        return torch.linspace(0, len(self._x) - 1, min(most, len(self._x)), dtype=torch.float64).round().long()
+
     @property
     def x(self) -> Any:
         """A copy of the training inputs in use, which `predict` accepts: a DataFrame or an (n, d) tensor."""
@@ -70,13 +80,20 @@ class Regressor(Model):
     def _is_log(self) -> bool:
         return self.target_transform == "log"
 
-    def _read(self, x: Any, y: Any, y_variance: Any, *, keep_columns: bool) -> Observations:
+    def _read(self, x: Any, y: Any, y_variance: Any, *, keep_columns: bool, ranks: Ranks = ALONE) -> Observations:
+        """These rows, which among several ranks are this one's share."""
         known = self.columns if keep_columns else None
-        columns = known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
-        data = Observations.read(columns, x, y, y_variance, positive=self._is_log)
-        if not len(data.x):
-            raise InputError("x has no rows.")
-        return data
+
+        def describe() -> Columns:
+            return known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
+
+        def read(columns: Columns) -> Observations:
+            data = Observations.read(columns, x, y, y_variance, positive=self._is_log)
+            if not len(data.x):
+                raise InputError("x has no rows.")
+            return data
+
+        return read(describe()) if ranks.size == 1 else read_shares(ranks, describe, read)
 
     def _store(self, data: Observations, home: torch.device) -> None:
         self.columns, self.targets, self._flat, self._home = data.columns, data.targets, data.flat, home

@@ -16,6 +16,7 @@ from torchmlpr.training import Callback, TrainingState
 
 _SUSPECT_SHARE = 2 / 3  # of repeated inputs whose targets all agree; the others are replicates, which pin the noise
 _COLLAPSE = 0.5  # the noise variance with the copies, as a share of that without
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _OUTCOMES = {
     "kept": "kept.",
     "dropped": "dropped.",
@@ -61,5 +62,15 @@ class NoiseWatch(Callback):
 
 def _groups(rows: Tensor) -> tuple[Tensor, Tensor]:
     """A label for each row that equal rows share, and the position of each label's first row, in order."""
-    _, first, group = np.unique(rows.cpu().numpy(), axis=0, return_index=True, return_inverse=True)
-    return torch.from_numpy(group.ravel()).to(rows.device), torch.from_numpy(np.sort(first)).to(rows.device)
+    values = (rows.double() + 0.0).cpu().numpy()  # adding 0 turns −0 into 0
+    # Sorting whole rows is slow, so only those whose hashes agree are compared.
+    hashes = np.zeros(len(values), np.uint64)
+    for column in values.view(np.uint64).T:
+        hashes = (hashes ^ column ^ (column >> np.uint64(32))) * _MIXER
+    _, alike, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    suspects, group = np.flatnonzero(counts[alike] > 1), np.arange(len(values))
+    _, first, label = np.unique(values[suspects], axis=0, return_index=True, return_inverse=True)
+    group[suspects] = suspects[first][label.ravel()]
+    is_first = group == np.arange(len(values))
+    labels = (np.cumsum(is_first) - 1)[group]
+    return torch.from_numpy(labels).to(rows.device), torch.from_numpy(np.flatnonzero(is_first)).to(rows.device)

@@ -1,10 +1,11 @@
-"""The one optimisation loop: runs, steps, the stopping rule and recovery."""
+"""The one optimisation loop: runs from several starts, each a descent on each of the model's rounds."""
 
 import math
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,9 +13,11 @@ from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
 from torchmlpr.core.errors import Note, NumericalError, counted
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.objective import Objective, Round
 from torchmlpr.core.parameters import Positive, slots
 from torchmlpr.training import optimizers
+from torchmlpr.training.descent import Descent, Rule, Snapshot
+from torchmlpr.training.journal import Journal
 from torchmlpr.training.newton import Newton
 from torchmlpr.training.progress import Progress
 from torchmlpr.training.state import FitResult, StopReason, TrainingState
@@ -22,37 +25,24 @@ from torchmlpr.training.state import FitResult, StopReason, TrainingState
 if TYPE_CHECKING:
     from torchmlpr.training.trainer import Trainer
 
-_MOST_FAILURES = 10  # in one run; each goes back to the run's best point and takes shorter steps from there
-
-
-class _Snapshot:
-    """A copy of some parameters, with the loss there."""
-
-    def __init__(self, parameters: list[Tensor], loss: float = math.inf) -> None:
-        self.loss, self._pairs = loss, [(parameter, parameter.detach().clone()) for parameter in parameters]
-
-    def is_current(self) -> bool:
-        return all(torch.equal(parameter, value) for parameter, value in self._pairs)
-
-    def restore(self) -> None:
-        with torch.no_grad():
-            for parameter, value in self._pairs:
-                parameter.copy_(value)
+_ROUGH_SHARE = 1 / 20  # of an optimiser's usual steps, in each rough round
+_MOST_ROUGH_SHARE = 1 / 8  # of the steps that the user allows
 
 
 class Fit:
     """One call of `Trainer.fit`: a first run, the further starts that the model asks for, and the restarts."""
 
     def __init__(self, trainer: "Trainer", model: Any, device: torch.device) -> None:
-        self.trainer, self.model, self.device = trainer, model, device
+        self.trainer, self.model, self.device, self.ranks = trainer, model, device, trainer._ranks()
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad and p.numel()]
-        self.first = self.best = self.best_of_run = _Snapshot(self.parameters)
-        self.last: tuple[_Snapshot, list[Tensor | None]] | None = None
-        self.losses: list[float] = []  # one for each evaluation
-        self.history: list[float] = []  # one for each step
+        self.first = self.best = Snapshot(self.parameters)
+        self.descent: Descent | None = None  # the latest
+        self.is_final = True  # whether its loss is the one that runs are compared by
+        self.evaluations = 0
+        self.history: list[float] = []  # one loss for each step
         self.failures: list[str] = []
         self.state = TrainingState(model, max_steps=0)
-        on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        on_terminal = sys.stderr is not None and sys.stderr.isatty() and self.ranks.rank == 0
         self.callbacks = trainer.callbacks + [Progress()] * (
             on_terminal if trainer.progress is None else trainer.progress
         )
@@ -60,15 +50,20 @@ class Fit:
     def run(self) -> FitResult:
         if not self.parameters:
             return FitResult(self.model.loss().item(), "converged", device=str(self.device), evaluations=1)
-        began, optimizer = time.perf_counter(), self._optimizer()
-        pace = optimizers.pace_of(optimizer)
-        self.state.max_steps = pace.max_steps if self.trainer.max_steps is None else self.trainer.max_steps
+        stores = [callback._store() for callback in self.callbacks if hasattr(callback, "_store")]
+        self.journal = Journal(stores[0] if stores else None, self.trainer, self.model, self.device, self.ranks)
+        self.began, self.rounds = time.perf_counter() - self.journal.seconds, self._rounds()
+        optimizer = self._optimizer(self.rounds[-1])
+        usual = optimizers.pace_of(optimizer).max_steps
+        self.state.max_steps = usual if self.trainer.max_steps is None else self.trainer.max_steps
         self._call("on_fit_start")
         try:
-            reason = self._all_runs(self.trainer.patience or pace.patience)
+            reason = self._all_runs()
+            self.journal.write(time.perf_counter() - self.began)
         except KeyboardInterrupt:
             reason = "interrupted"
         finally:
+            self._account()
             self.best.restore()
             self.model.zero_grad()
         if reason == "failed" and not math.isfinite(self.best.loss):
@@ -80,24 +75,32 @@ class Fit:
             type(optimizer).__name__,
             str(self.device),
             steps=self.state.step,
-            evaluations=len(self.losses),
+            evaluations=self.evaluations,
             runs=self.state.run + 1,
-            seconds=time.perf_counter() - began,
+            seconds=time.perf_counter() - self.began,
             history=tuple(self.history),
         )
         self.state.result = replace(self.state.result, notes=tuple(self._notes(self.state.result)))
         self._call("on_fit_end")
         return self.state.result
 
-    def _all_runs(self, patience: int) -> StopReason:
+    def _rounds(self) -> list[Round]:
+        if hasattr(self.model, "_rounds"):
+            first_order = not isinstance(self._optimizer(), Newton | LBFGS)
+            if rounds := list(self.model._rounds(first_order=first_order)):
+                return rounds
+        whole = self.model.objective if hasattr(self.model, "objective") else lambda: Objective(self.model.loss())
+        return [Round(lambda: lambda _: whole())]
+
+    def _all_runs(self) -> StopReason:
         """Why the run that found the best loss ended."""
         reason: StopReason = "failed"
         for run, _ in enumerate(self._starts()):
-            self.state.run = run
-            ending = self._one_run(patience)
-            if self.state.stop:
-                return "callback"
-            reason = ending if self.best is self.best_of_run else reason
+            self.state.run, before = run, self.best
+            ending = self._one_run()
+            if ending == "callback":
+                return ending
+            reason = reason if self.best is before else ending
         return reason
 
     def _starts(self) -> Iterator[None]:
@@ -121,85 +124,70 @@ class Fit:
                 parameter.detach().add_(move * spreads.get(id(parameter), 0.0 if spreads else 1.0))
             yield
 
-    def _one_run(self, patience: int) -> StopReason:
-        self.best_of_run, self.last = _Snapshot(self.parameters), None
-        optimizer, failures, bests = self._optimizer(), 0, list[float]()
-        while len(bests) < self.state.max_steps:
-            evaluations = len(self.losses)
-            try:
-                self.state.loss = self._step(optimizer)
-            except (NumericalError, torch.linalg.LinAlgError) as error:
-                self.failures.append(str(error))
-                failures += 1
-                if failures > _MOST_FAILURES or not math.isfinite(self.best_of_run.loss):
-                    return "failed"
-                self.best_of_run.restore()
-                optimizer, self.last = self._optimizer(caution=0.25**failures), None
-                continue
-            bests.append(self.best_of_run.loss)
-            self._report_step()
-            if self.state.stop:
-                return "callback"
-            # A Newton step that was taken at the first try shows by itself how little is left to gain.
-            decisive = isinstance(optimizer, Newton) and len(self.losses) == evaluations + 1
-            window = 1 if decisive and self.trainer.patience is None else patience
-            if len(bests) > window and bests[-1 - window] - bests[-1] < self.trainer.tolerance:
-                return "converged"
-        try:  # a first-order optimiser has not yet seen where its last step led
-            if not self.best_of_run.is_current():
-                self._evaluate()
-        except NumericalError as error:
-            self.failures.append(str(error))
-        return "max_steps" if math.isfinite(self.best_of_run.loss) else "failed"
+    def _one_run(self) -> StopReason:
+        ending: StopReason | None = None
+        first_step = self.state.step
+        for each in self.rounds:
+            pace = optimizers.pace_of(self._optimizer(each))
+            steps = self.state.max_steps - (self.state.step - first_step)
+            if each.rough:
+                steps = int(min(_ROUGH_SHARE * pace.max_steps, _MOST_ROUGH_SHARE * self.state.max_steps, steps))
+                if not steps:
+                    continue
+            tolerance, patience = self.trainer.tolerance * each.slack, self.trainer.patience
+            ending = self._descend(
+                each, Rule(steps, tolerance, patience or pace.patience, not patience, each.minibatches)
+            )
+            if ending == "callback":
+                break
+        assert ending is not None
+        return ending
 
-    def _optimizer(self, caution: float = 1.0) -> Optimizer:
-        optimizer = optimizers.build(self.trainer.optimizer, self.model, self.parameters, self.trainer.lr)
-        for group in optimizer.param_groups:
-            group.update({key: group[key] * caution for key in ("lr", "max_step") if key in group})
-        return optimizer
+    def _descend(self, this: Round, rule: Rule) -> StopReason:
+        descent, memory = Descent(self.parameters, partial(self._optimizer, this), rule), self.journal.recalled()
+        self.descent, self.is_final = descent, not this.rough
+        if memory is None or memory["tally"]["ending"] is None:
+            descent.begin(this.begin())
+        if memory is not None:
+            descent.recall(memory)
+            self.journal.restore_surroundings(memory)
+            self.history += descent.tally.history
+            self.state.step = len(self.history)
+        while descent.tally.ending is None:
+            if descent.step():
+                self._report_step(descent)
+                self.journal.write(time.perf_counter() - self.began, descent)
+        self.journal.ended(descent)
+        descent.best.restore()
+        self._account(rough_too=descent.tally.ending == "callback")
+        return descent.tally.ending
 
-    def _step(self, optimizer: Optimizer) -> float:
-        if isinstance(optimizer, Newton):
-            return optimizer.step(self._evaluate).item()
-        optimizer.step(self._recalled if isinstance(optimizer, LBFGS) else self._differentiated)  # type: ignore[arg-type]
-        return self.best_of_run.loss if isinstance(optimizer, LBFGS) else self.losses[-1]
+    def _account(self, *, rough_too: bool = True) -> None:
+        """Count the latest descent in. A rough one's best is kept only by a fit that ends with nothing better."""
+        descent, self.descent = self.descent, None
+        if descent is not None:
+            self.evaluations += descent.tally.evaluations
+            self.failures += descent.tally.failures
+            better = self.is_final and descent.best.loss < self.best.loss
+            if better or (rough_too and self.best is self.first and math.isfinite(self.state.loss)):
+                self.best = descent.best
 
-    def _evaluate(self) -> Objective:
-        objective = self.model.objective() if hasattr(self.model, "objective") else Objective(self.model.loss())
-        loss = objective.loss.item()
-        self.losses.append(loss)
-        if not math.isfinite(loss):
-            raise NumericalError(f"The loss is {loss}.")
-        if loss < self.best_of_run.loss:
-            self.best_of_run = _Snapshot(self.parameters, loss)
-            self.best = self.best_of_run if loss < self.best.loss else self.best
-        return objective
+    def _optimizer(self, this: Round | None = None) -> Optimizer:
+        idle, choice = set(map(id, this.idle if this else ())), self.trainer.optimizer
+        parameters = [parameter for parameter in self.parameters if id(parameter) not in idle] or self.parameters
+        return optimizers.build(choice, self.model, parameters, self.trainer.lr)
 
-    def _differentiated(self) -> Tensor:
-        self.model.zero_grad()
-        loss = self._evaluate().loss
-        loss.backward()
-        if not math.isfinite(self._gradient_norm()):
-            raise NumericalError("The gradient is not finite.")
-        return loss.detach()
-
-    def _recalled(self) -> Tensor:
-        """L-BFGS begins each step by asking again for the point where its line search ended."""
-        if self.last is None or not self.last[0].is_current():
-            loss = self._differentiated().item()
-            self.last = _Snapshot(self.parameters, loss), [parameter.grad for parameter in self.parameters]
-        for parameter, gradient in zip(self.parameters, self.last[1], strict=True):
-            parameter.grad = gradient
-        return torch.tensor(self.last[0].loss, dtype=torch.float64)
-
-    def _gradient_norm(self) -> float:
-        return math.sqrt(sum(p.grad.square().sum() for p in self.parameters if p.grad is not None))
-
-    def _report_step(self) -> None:
-        self.history.append(self.state.loss)
-        self.state.step += 1
-        self.state.best_loss, self.state.gradient_norm = self.best.loss, self._gradient_norm()
+    def _report_step(self, descent: Descent) -> None:
+        state = self.state
+        self.history.append(descent.tally.history[-1])
+        state.step, state.loss, state.gradient_norm = len(self.history), self.history[-1], descent.gradient_norm()
+        comparable = self.is_final or self.best is self.first
+        state.best_loss = min(self.best.loss, descent.best.loss) if comparable else self.best.loss
         self._call("on_step")
+        if self.ranks.size > 1:  # a callback may be on one rank alone
+            state.stop = bool(self.ranks.sum(torch.tensor(float(state.stop))))
+        if state.stop:
+            descent.tally.ending = "callback"
 
     def _call(self, hook: str) -> None:
         for callback in self.callbacks:

@@ -73,6 +73,17 @@ class Newton(Optimizer):
         self._point = here
         return torch.tensor(here.loss, dtype=torch.float64)
 
+    def _memory(self) -> dict[str, Any]:
+        """The state between steps, less the graph of the loss."""
+        point = self._point and vars(self._point) | {"objective": None}
+        return {"radius": self._radius, "max_step": self.param_groups[0]["max_step"], "point": point}
+
+    def _recall(self, memory: dict[str, Any], closure: Closure) -> None:
+        self._radius, self.param_groups[0]["max_step"] = memory["radius"], memory["max_step"]
+        self._point = memory["point"] and _Point(**memory["point"])
+        if self._point is not None and self._point.gradient is None:
+            self._point.objective = self._evaluate(closure).objective
+
     def _advance(self, here: _Point, closure: Closure) -> _Point:
         gradient, curvature = self._derivatives(here, closure)
         if here.previous is not None:

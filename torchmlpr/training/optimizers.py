@@ -48,9 +48,12 @@ def by_name(name: str) -> Callable[..., Optimizer]:
 
 
 def build(choice: OptimizerChoice, model: nn.Module, parameters: Sequence[Tensor], lr: float | None) -> Optimizer:
-    has_network = sum(p.numel() for p in free_weights(model)) > _MOST_WEIGHTS_FOR_NEWTON
+    # Inducing points are no hyperparameters, but unlike a network's weights they suit L-BFGS.
+    points = {id(point) for module in model.modules() for point in getattr(module, "_points_to_train", ())}
+    has_network = sum(p.numel() for p in free_weights(model) if id(p) not in points) > _MOST_WEIGHTS_FOR_NEWTON
     if choice == "auto":
         few = hasattr(model, "objective") and sum(p.numel() for p in parameters) <= _MOST_FOR_NEWTON
+        few = few and not points & set(map(id, parameters))
         choice = "adam" if has_network or lr is not None else "newton" if few else "lbfgs"
     factory = by_name(choice) if isinstance(choice, str) else choice
     if factory is Newton and lr is not None:

@@ -1,0 +1,202 @@
+"""Titsias's collapsed bound and its gradient, streamed over the rows.
+
+Row i has noise λᵢ, prior variance kᵢ and aᵢ = L⁻¹k(Z, xᵢ). With B = I + Σ aᵢaᵢᵀ/λᵢ and c = Σ aᵢyᵢ/λᵢ, each output has
+
+    2 loss = Σ yᵢ²/λᵢ − cᵀB⁻¹c + log|B| + Σ log 2πλᵢ + Σ (kᵢ − ‖aᵢ‖²)/λᵢ.
+
+One pass gathers these sums. With β = B⁻¹c and rᵢ = (yᵢ − aᵢᵀβ)/λᵢ, a second rebuilds each tile with a graph and
+back-propagates ∂loss/∂aᵢ = (B⁻¹ − I)aᵢ/λᵢ − βrᵢ through the kernel alone.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
+from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
+from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.inference.inducing import Inducing, variances
+from torchmlpr.inference.interface import ALL, Part, Problem
+from torchmlpr.inference.tiles import row_tiles
+from torchmlpr.kernels.base import picked
+
+_PANELS = 4  # of a symmetric product, of which only the upper ones are computed
+_TOLERABLE = 1e-10  # nats for each row, lost to rounding
+_CURVATURE_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The bound's sums for one group of outputs, solved."""
+
+    precision: Tensor  # B
+    lower: Tensor  # its Cholesky factor
+    beta: Tensor  # (m, p)
+    gap: Tensor  # Σ (kᵢ − ‖aᵢ‖²)/λᵢ: what the inducing points leave unexplained
+    loss: Tensor
+
+
+class Rows:
+    """Some rows as the bound reads them, and their tiles against the inducing points."""
+
+    def __init__(self, problem: Problem, inducing: Inducing) -> None:
+        self.problem, self.inducing, self.y = problem, inducing, problem.residual / problem.scale
+        self.features = problem.kernel._embed(problem.x, problem.columns)
+        self.prior, self.noise, self.jitter = variances(problem, self.features)
+        self.tiles = list(row_tiles(len(self.y), len(inducing.lower), self.y))
+
+    def sums(self, ranks: Ranks = ALONE, *, raw: bool = False) -> list[Sums]:
+        """With `raw`, L⁻¹ is applied to the sums rather than to each row, which is faster but squares its condition."""
+        inducing, groups, size = self.inducing, self.problem.groups, len(self.inducing.lower)
+        grams, crossed = self.y.new_zeros(len(groups), size, size), self.y.new_zeros(size, self.y.shape[1])
+        width, scales = math.ceil(size / _PANELS), self.noise.rsqrt()
+        for tile in self.tiles:
+            cross = inducing.kernel._cross(picked(self.features, tile), inducing.features)
+            rows = cross if raw else inducing.whitened(cross)
+            crossed = crossed + rows.T @ (self.y[tile] / self.noise[tile])
+            for group in range(len(groups)):
+                scaled = rows * scales[tile, group, None]
+                for top in range(0, size, width):
+                    grams[group, top : top + width, top:].addmm_(scaled[:, top : top + width].T, scaled[:, top:])
+        logs = (2 * math.pi * self.noise).log().sum(0)
+        plain = torch.stack([logs, (self.prior[:, None] / self.noise).sum(0)])
+        grams, crossed, plain, squares = map(ranks.sum, (grams, crossed, plain, (self.y.square() / self.noise).sum(0)))
+
+        found = []
+        for gram, (logs, priors), outputs in zip(grams, plain.T, groups, strict=True):
+            gram, c = gram.triu() + gram.triu(1).T, crossed[:, outputs]
+            if raw:
+                gram, c = inducing.whitened(inducing.whitened(gram).T), inducing.whitened(c.T).T
+            precision = gram + torch.eye(size).to(gram)
+            lower = stacked_cholesky(precision[None])[0][0]
+            beta, gap = torch.cholesky_solve(c, lower), priors - gram.trace()
+            each = 2 * lower.diagonal().log().sum() + logs + gap
+            loss = 0.5 * (squares[outputs].sum() - (c * beta).sum() + c.shape[1] * each)
+            found.append(Sums(precision, lower, beta, gap, loss))
+        return found
+
+    def gradients(self, sums: Sequence[Sums], *, raw: bool, share: float) -> tuple[list[Tensor], list[Tensor]]:
+        """What the loss depends on, and its gradients. What all ranks compute alike is multiplied by `share`."""
+        inducing, kernel, groups = self.inducing, self.inducing.kernel, self.problem.groups
+        points = [leaf.detach().requires_grad_(leaf.requires_grad) for leaf in inducing.features]
+        parameters, leaves = kernel._cell_parameters(), len(points)
+        inputs = [self.y, self.noise, self.prior, inducing.gram, *self.features, *inducing.features, *parameters]
+        for_y, for_noise, for_prior, for_gram, *totals = (torch.zeros_like(tensor) for tensor in inputs)
+
+        with torch.no_grad():
+            identity = torch.eye(len(inducing.lower)).to(self.y)
+            inverse, pulls, lifted = inducing.whitened(identity).T, [], []
+            for each in sums:
+                covariance, count = torch.cholesky_inverse(each.lower), each.beta.shape[1]
+                inner = count * (2 * identity - covariance - each.precision) - each.beta @ each.beta.T
+                for_gram -= 0.5 * share * inverse.T @ inner @ inverse
+                pull = count * (covariance - identity) @ inverse
+                pulls.append(inverse.T @ pull if raw else pull)
+                lifted.append(inverse.T @ each.beta)
+
+        for tile in self.tiles:
+            own = [leaf.detach()[tile].requires_grad_(leaf.requires_grad) for leaf in self.features]
+            cross, slope = kernel._cross(own, points), None
+            with torch.no_grad():
+                rows = cross if raw else inducing.whitened(cross)
+                for group, (each, outputs) in enumerate(zip(sums, groups, strict=True)):
+                    noise, count = self.noise[tile, group, None], each.beta.shape[1]
+                    r = (self.y[tile, outputs] - rows @ (lifted[group] if raw else each.beta)) / noise
+                    pulled = rows @ pulls[group]
+                    left = count * self.prior[tile, None] + torch.linalg.vecdot(pulled, cross)[:, None]
+                    for_y[tile, outputs] = r
+                    for_noise[tile, group] = 0.5 * ((count - left / noise) / noise - r.square().sum(1, True))[:, 0]
+                    for_prior[tile] += 0.5 * count / noise[:, 0]
+                    pulled.div_(noise).addmm_(r, lifted[group].T, alpha=-1)
+                    slope = pulled if slope is None else slope + pulled
+            assert slope is not None
+            sinks = [*picked(totals[:leaves], tile), *totals[leaves:]]
+            for total, gradient in zip(sinks, pull_back(cross, slope, [*own, *points, *parameters]), strict=True):
+                if gradient is not None:
+                    total += gradient
+        return inputs, [for_y, for_noise, for_prior, for_gram, *totals]
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The bound for some inducing points, on all rows or on `some`, which then stand for all."""
+
+    points: Tensor
+    some: Tensor | None = None
+
+    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part:
+        count, problem = len(problem.x), problem if self.some is None else problem.take(self.some)
+        inducing, weight = Inducing(problem, self.points), count / len(problem.x)
+        rows = Rows(problem.take(ranks.share(len(problem.x))), inducing)
+        with torch.no_grad():
+            raw = _is_well_conditioned(inducing, problem.noise)
+            sums = rows.sums(ranks, raw=raw)
+            loss = torch.stack([each.loss for each in sums]).sum() / ranks.size
+        if torch.is_grad_enabled():
+            loss = with_gradients(loss, *rows.gradients(sums, raw=raw, share=1 / ranks.size))
+        loss = weight * (loss + len(rows.y) * problem.scale.log().sum())
+        curvature = None if self.points.requires_grad else partial(self._curvature, sums, weight / ranks.size)
+        return Part(loss, curvature, jitter_notes(rows.jitter))
+
+    @torch.enable_grad()
+    def _curvature(self, sums: Sequence[Sums], weight: float, problem: Problem, parameters: Sequence[Tensor]) -> Tensor:
+        """A stand-in for the Hessian that needs no further pass over the rows. It is a sum of squares of
+
+        - the signal's average information (see `curvature.py`), with the kernel's derivative interpolated from Z,
+        - and on a sample of rows: the noise's, the mean's, and Gauss–Newton for the root of what is unexplained.
+        """
+        problem = problem if self.some is None else problem.take(self.some)
+        sample = problem.take(
+            torch.randperm(len(problem.x), generator=torch.Generator().manual_seed(0))[:_CURVATURE_ROWS]
+        )
+        inducing, stands_for = Inducing(problem, self.points), len(problem.x) / len(sample.x)
+        rows, log_scale = Rows(sample, inducing), problem.scale.log()
+        cross = inducing.kernel._cross(rows.features, inducing.features)
+        with torch.no_grad():
+            a, inverse = inducing.whitened(cross), inducing.whitened(torch.eye(len(inducing.lower)).to(cross)).T
+            interpolation = a @ inverse
+        # With the best interpolation held, this has the value and the derivative of k − ‖a‖².
+        gaps = rows.prior + ((interpolation @ inducing.gram - 2 * cross) * interpolation).sum(1)
+        gaps = gaps + (inducing.jitter - gaps).clamp_min(0).detach()
+        blocks = []
+        for each, noise, outputs in zip(sums, rows.noise.T, problem.groups, strict=True):
+            signal = inverse @ (inducing.gram @ (inverse.T @ each.beta)) + 2 * log_scale[outputs] * each.beta
+            errors = ((rows.y[:, outputs] - a @ each.beta).square() / noise[:, None]).detach()
+            by_row = [
+                (noise.log()[:, None] + 2 * log_scale[outputs]) * (1 + errors).sqrt() / 2,
+                (2 * each.beta.shape[1] * gaps / noise).sqrt()[:, None],
+            ]
+            sampled = torch.cat(by_row, dim=1).flatten() * math.sqrt(stands_for)
+            of_signal, of_rows = jacobian(torch.cat([signal.flatten(), sampled]), parameters).tensor_split(
+                [signal.numel()], 1
+            )
+            blocks += [of_rows @ of_rows.T, 0.5 * _quadratic(of_signal.unflatten(1, signal.shape), each.lower)]
+            root = (stands_for / noise.detach()[:, None]).sqrt()
+            of_mean = jacobian(sample.residual[:, outputs] / problem.scale[outputs].detach() * root, parameters)
+            blocks.append(_quadratic_in_the_inverse(of_mean, a * root))
+        return weight * torch.stack(blocks).sum(0).detach()
+
+
+def _quadratic(columns: Tensor, lower: Tensor) -> Tensor:
+    """tᵀ(I − B⁻¹)t among (parameters, m, p) columns, summed over outputs."""
+    plain, shrunk = columns.flatten(1), torch.linalg.solve_triangular(lower, columns, upper=False).flatten(1)
+    return plain @ plain.T - shrunk @ shrunk.T
+
+
+def _quadratic_in_the_inverse(columns: Tensor, a: Tensor) -> Tensor:
+    """jᵀ(I + aaᵀ)⁻¹j among (parameters, n, p) columns, as the least ‖t‖² + ‖j − at‖², which cannot cancel."""
+    used, total = columns.flatten(1).any(1).nonzero()[:, 0], columns.new_zeros(len(columns), len(columns))
+    lower = stacked_cholesky((a.T @ a + torch.eye(a.shape[1]).to(a))[None])[0]
+    t = torch.cholesky_solve(a.T @ columns[used], lower)
+    both = torch.cat([t, columns[used] - a @ t], dim=1).flatten(1)
+    return total.index_put_((used[:, None], used), both @ both.T)
+
+
+def _is_well_conditioned(inducing: Inducing, noise: Tensor) -> bool:
+    inverse = inducing.whitened(torch.eye(len(inducing.lower)).to(noise))
+    amplification = inverse.square().sum() * inducing.size * (1 + inducing.size / noise.min())
+    return bool(torch.finfo(noise.dtype).eps * amplification < _TOLERABLE)

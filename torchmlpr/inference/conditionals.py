@@ -1,0 +1,159 @@
+"""Vecchia's likelihood, Π p(yᵢ | y at the neighbours of i), with its gradient and curvature.
+
+Let C = LLᵀ be the covariance of a row's neighbours and then the row itself, and e the last unit vector. With
+u = L⁻ᵀe, the row's standardised error is w = uᵀy, and with a = C⁻¹y over the neighbours alone,
+
+    loss = ½ w² + log Lₑₑ + ½ log 2π,        d loss = uᵀ dC (½ (1 − w²) u − w a) + w uᵀ dy.
+
+So autograd sees only the kernel, one stack of blocks at a time.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
+from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
+from torchmlpr.core.ranks import Ranks
+from torchmlpr.inference.interface import ALL, Part, Problem, Sample
+from torchmlpr.inference.neighbours import NONE, Neighbours
+from torchmlpr.inference.tiles import row_tiles
+from torchmlpr.kernels.base import picked
+
+_CURVATURE_ROWS = 2048  # it costs a pass for each parameter, and a rough one steers as well
+_RUN = 64  # consecutive rows of a sample that go to one rank
+
+
+@dataclass(frozen=True)
+class _Solved:
+    u: Tensor  # (b, k + 1, 1)
+    a: Tensor  # (b, k + 1, p), ending in 0
+    w: Tensor  # (b, 1, p)
+    jitters: Tensor  # (b,)
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, cross: Tensor, diagonal: Tensor, y: Tensor, present: Tensor | None) -> "_Solved":
+        blocks = cross.clone() if present is None else cross * (present[:, :, None] & present[:, None, :])
+        blocks.diagonal(dim1=1, dim2=2).copy_(diagonal)
+        lower, jitters = stacked_cholesky(blocks)
+        whitened = torch.linalg.solve_triangular(lower, y if present is None else y * present[..., None], upper=False)
+        right = torch.cat([torch.zeros_like(y[..., :1]), whitened], dim=2)
+        right[:, -1], right[:, -1, 0] = 0, 1
+        both = torch.linalg.solve_triangular(lower.mT, right, upper=True)
+        return cls(both[..., :1], both[..., 1:], whitened[:, -1:], jitters)
+
+    @property
+    def losses(self) -> Tensor:
+        return (0.5 * (self.w[:, 0].square() + math.log(2 * math.pi)) - self.u[:, -1].log()).sum(1)
+
+
+@dataclass(frozen=True)
+class Conditionals:
+    """This rank's part of a sample of rows, each with its neighbours."""
+
+    blocks: Tensor  # (b, k + 1): the neighbours' row numbers, then the row's own
+    weights: Tensor  # (b,)
+    numbers: Tensor  # (b,): places in the sample of all ranks
+    size: int  # of that sample
+
+    @classmethod
+    @torch.no_grad()
+    def chosen(cls, problem: Problem, order: Tensor, sample: Sample, count: int, ranks: Ranks) -> "Conditionals":
+        numbers = torch.arange(len(sample.rows), device=order.device)
+        numbers = numbers[numbers // _RUN % ranks.size == ranks.rank]
+        search = Neighbours(problem.kernel, problem.kernel._embed(problem.x[order], problem.columns))
+        places = sample.rows[numbers]
+        blocks = torch.cat([search.earlier(places, min(count, len(order) - 1)), places[:, None]], dim=1)
+        return cls(order[blocks].masked_fill_(blocks == NONE, NONE), sample.weights[numbers], numbers, len(sample.rows))
+
+    def _every(self, some: slice) -> "Conditionals":
+        if some.step in (None, 1):
+            return self
+        kept = (self.numbers % some.step == some.start).nonzero()[:, 0]
+        return replace(
+            self, blocks=self.blocks[kept], weights=self.weights[kept] * some.step, numbers=self.numbers[kept]
+        )
+
+    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part:
+        loss, jitter = self._every(minibatch)._loss(problem)
+        return Part(
+            loss, self._every(slice(0, None, math.ceil(self.size / _CURVATURE_ROWS)))._curvature, jitter_notes(jitter)
+        )
+
+    def _loss(self, problem: Problem) -> tuple[Tensor, float]:
+        if not len(self.blocks):
+            return problem.x.new_zeros(()), 0.0
+        (problem, index), kernel = _needed(problem, self.blocks), problem.kernel
+        features, y = kernel._embed(problem.x, problem.columns), problem.residual / problem.scale
+        diagonals, parameters = kernel._diagonal(features)[:, None] + problem.noise, kernel._cell_parameters()
+        inputs = [y, diagonals, *features, *parameters]
+        wanted = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+        totals = [torch.zeros_like(tensor) for tensor in inputs] if wanted else []
+        total, jitter, whole = y.new_zeros(()), y.new_zeros(()), _first_whole(self.blocks)
+
+        for tile in row_tiles(len(index), index.shape[1] ** 2, y):
+            rows, weights = index[tile], self.weights[tile]
+            present = self.blocks[tile] != NONE if tile.start < whole else None
+            stacks = [leaf.detach()[rows].requires_grad_(wanted and leaf.requires_grad) for leaf in features]
+            cross, slopes = kernel._cross(stacks, stacks), []
+            for group, outputs in enumerate(problem.groups):
+                solved = _Solved.of(cross, diagonals.detach()[rows, group], y.detach()[:, outputs][rows], present)
+                total, jitter = total + weights @ solved.losses, jitter.maximum(solved.jitters.max())
+                if wanted:
+                    u, w = solved.u * weights[:, None, None], solved.w
+                    v = (0.5 * (1 - w.square()) * solved.u - w * solved.a).sum(2, keepdim=True)
+                    own = (u * v)[..., 0]
+                    own = own + solved.jitters[:, None] * own.mean(1, keepdim=True)
+                    totals[0][:, outputs].index_add_(0, rows.flatten(), (u * w).flatten(0, 1))
+                    totals[1][:, group].index_add_(0, rows.flatten(), own.flatten())
+                    slopes.append(u * v.mT)
+            if wanted:
+                slope = sum(slopes[1:], slopes[0])
+                slope.diagonal(dim1=1, dim2=2).zero_()
+                for i, gradient in enumerate(pull_back(cross, slope, [*stacks, *parameters])):
+                    if gradient is not None and i < len(stacks):
+                        totals[2 + i].index_add_(0, rows.flatten(), gradient.flatten(0, 1))
+                    elif gradient is not None:
+                        totals[2 + i] += gradient
+
+        loss = with_gradients(total, inputs, totals) if wanted else total
+        return loss + self.weights.sum() * problem.scale.log().sum(), jitter.item()
+
+    @torch.enable_grad()
+    def _curvature(self, whole: Problem, parameters: Sequence[Tensor]) -> Tensor:
+        """Gauss–Newton for each row's normal density: (d mean / σ)² + ¼ (1 + w²) (d log σ²)²."""
+        size, kernel = sum(parameter.numel() for parameter in parameters), whole.kernel
+        total = whole.x.new_zeros(size, size)
+        for tile in row_tiles(len(self.blocks), self.blocks.shape[1] ** 2, total):
+            (problem, rows), present = _needed(whole, self.blocks[tile]), self.blocks[tile] != NONE
+            features, scale = kernel._embed(problem.x, problem.columns), problem.scale.detach()
+            diagonals, stacks = (kernel._diagonal(features)[:, None] + problem.noise)[rows], picked(features, rows)
+            cross, moves = kernel._cross(stacks, stacks), []
+            for group, outputs in enumerate(problem.groups):
+                y = (problem.residual / scale)[:, outputs][rows]
+                solved = _Solved.of(cross, diagonals[..., group], y, present)
+                u, own = solved.u, diagonals[..., group] - cross.diagonal(dim1=1, dim2=2)
+                pulled = cross @ u + own[..., None] * u
+                log_variance = pulled.mT @ u + 2 * problem.scale[outputs].log()
+                moves += [u.mT @ y - pulled.mT @ solved.a, log_variance * (1 + solved.w.square()).sqrt() / 2]
+            rates = jacobian(torch.cat(moves, dim=2) * self.weights[tile, None, None].sqrt(), parameters).flatten(1)
+            total += rates @ rates.T
+        return total
+
+
+def _needed(problem: Problem, blocks: Tensor) -> tuple[Problem, Tensor]:
+    """The rows that the blocks read, and the blocks in terms of those. A missing neighbour becomes the row itself."""
+    blocks = torch.where(blocks == NONE, blocks[:, -1:], blocks)
+    if blocks.numel() > 2 * len(problem.x):
+        return problem, blocks
+    rows, index = blocks.unique(return_inverse=True)
+    return problem.take(rows), index
+
+
+def _first_whole(blocks: Tensor) -> int:
+    """Only the earliest rows lack neighbours, and they come first."""
+    return int((blocks == NONE).any(1).sum())

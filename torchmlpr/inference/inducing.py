@@ -1,0 +1,79 @@
+"""Inducing points: choosing them, and what they explain of any row."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import NumericalError
+from torchmlpr.core.linalg import regular_cholesky
+from torchmlpr.inference.interface import Problem
+from torchmlpr.inference.order import tie_breakers
+from torchmlpr.kernels.base import picked
+
+_CANDIDATES_PER_POINT, _FEWEST_CANDIDATES = 8, 2048
+_JITTER = 1e-12  # of the mean prior variance. Inducing values with a little noise still give a lower bound
+_LEAST_NOISE = 1e-10  # likewise: the bound divides by the noise
+
+
+def _rounding(like: Tensor) -> float:
+    return max(_JITTER, 64 * torch.finfo(like.dtype).eps)
+
+
+@torch.no_grad()
+def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1) -> Tensor:
+    """Up to `count` rows of x, each the one that those before it explain least (a pivoted Cholesky factorisation).
+
+    They are chosen among a sample and the rows that are extreme in some column. Once nothing but rounding is left
+    to explain, the number found is multiplied by `spare` with rows at random.
+    """
+    sample = order[: max(_CANDIDATES_PER_POINT * count, _FEWEST_CANDIDATES)]
+    extremes = order[torch.cat([problem.x[order].argmin(0), problem.x[order].argmax(0)])].unique()
+    x, kernel = problem.x[torch.cat([sample, extremes[~torch.isin(extremes, sample)]])], problem.kernel
+    features, count = kernel._embed(x, problem.columns), min(count, len(x))
+    left = kernel._shared_diagonal(features).clone()
+    floor, preference = _rounding(x) * left.mean(), 1 + 1e-6 * tie_breakers(left)
+    factor, chosen, gains = x.new_zeros(count, len(x)), order.new_zeros(count), x.new_zeros(count)
+    for step in range(count):
+        best = (left * preference).argmax(dim=0, keepdim=True)
+        chosen[step : step + 1], gains[step : step + 1] = best, left[best]
+        if step % 16 == 15 and not gains[step] > floor:  # looking only now and then spares a GPU the wait
+            break
+        column = kernel._cross(picked(features, best), features) - factor[:step, best].T @ factor[:step]
+        factor[step] = column[0] * torch.where(gains[step] > floor, gains[step].rsqrt(), 0.0)
+        left.sub_(factor[step].square()).index_fill_(0, best, 0.0)
+    chosen = chosen[: max(int((gains > floor).sum()), 1)]
+    others = torch.ones_like(left, dtype=torch.bool).index_fill_(0, chosen, False).nonzero()[:, 0]
+    return x[torch.cat([chosen, others])[: min(spare * len(chosen), count)]]
+
+
+class Inducing:
+    """The points' `features`, their covariance `gram` with its jitter, and its `lower` Cholesky factor L."""
+
+    def __init__(self, problem: Problem, points: Tensor) -> None:
+        self.kernel, self.features = problem.kernel, problem.kernel._embed(points, problem.columns)
+        cross, diagonal = self.kernel._cross(self.features, self.features), self.kernel._shared_diagonal(self.features)
+        self.size = diagonal.mean()
+        self.size = torch.where(self.size > 0, self.size, 1.0)  # a kernel may be all white
+        for growth in (1, 1e2, 1e4, 1e6):
+            self.jitter = growth * _rounding(points) * self.size
+            self.gram = cross.diagonal_scatter(diagonal + self.jitter)
+            if (lower := regular_cholesky(self.gram)) is not None:
+                self.lower = lower
+                return
+        raise NumericalError("The inducing points' covariance is not positive definite. Check the kernel.")
+
+    def whitened(self, cross: Tensor) -> Tensor:
+        """The rows a = L⁻¹k(Z, x), from k(x, Z). They explain ‖a‖² of each prior variance."""
+        return torch.linalg.solve_triangular(self.lower, cross.T, upper=False).T
+
+    def at(self, features: Sequence[Tensor]) -> Tensor:
+        return self.whitened(self.kernel._cross(features, self.features))
+
+
+def variances(problem: Problem, features: Sequence[Tensor]) -> tuple[Tensor, Tensor, float]:
+    """Each row's (n,) prior variance and (n, g) noise, with white terms counted as noise; and any jitter in that."""
+    shared, total = problem.kernel._shared_diagonal(features), problem.kernel._diagonal(features)
+    noise, least = problem.noise + (total - shared)[:, None], max(_LEAST_NOISE, _rounding(shared))
+    jitter = least * bool((noise <= _rounding(shared) * total[:, None]).any())
+    return shared, noise + jitter * total[:, None] if jitter else noise, jitter

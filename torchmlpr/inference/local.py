@@ -1,0 +1,189 @@
+"""The posterior of Vecchia's approximation: each new row is predicted from its nearest training rows alone."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import Note, NumericalError
+from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
+from torchmlpr.core.ranks import ALONE
+from torchmlpr.inference.conditionals import Conditionals
+from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Part, Problem, Sample
+from torchmlpr.inference.neighbours import Neighbours
+from torchmlpr.inference.order import along, shuffled
+from torchmlpr.inference.tiles import cross_product, row_tiles
+from torchmlpr.kernels.base import Kernel, picked
+
+_PROBES = 16  # rows whose blocks show whether predictions need jitter
+_MOST_NEIGHBOURS_IN_ALL = 8192  # of the rows of a joint covariance that is formed at once
+
+
+class _Local(NamedTuple):
+    """The predictor at some rows: f ≈ Σ weights · y[near], which explains so much of f's variance."""
+
+    tile: slice
+    near: Tensor  # (b, k)
+    weights: Tensor  # (b, k, g)
+    explained: Tensor  # (b, g)
+    jitter: Tensor
+
+
+class LocalPosterior:
+    """Variances and covariances are those of this predictor's errors under the GP itself, so they are honest."""
+
+    name, kind = "vecchia", "approximate"
+
+    def __init__(self, problem: Problem, neighbours: int, for_prediction: int, batch: int, why: str = "") -> None:
+        self.problem, self._settings, self._order = (
+            problem,
+            (neighbours, for_prediction, batch, why),
+            shuffled(problem.x),
+        )
+        self._count, self._rows = min(for_prediction, len(problem.x)), problem.take(self._order)
+        self._features = problem.kernel._embed(self._rows.x, problem.columns)
+        self._diagonals = problem.kernel._diagonal(self._features)[:, None] + self._rows.noise
+        self._y, self._search = self._rows.residual / problem.scale, Neighbours(problem.kernel, self._features)
+        few = len(problem.x) <= _MOST_NEIGHBOURS_IN_ALL
+        self.most_joint_rows = MOST_JOINT_ROWS // 4 if few else _MOST_NEIGHBOURS_IN_ALL // self._count
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return along(len(self._y), self._settings[2], self._y)
+
+    @property
+    def scored(self) -> Sample | None:
+        places, weights = self._sample
+        return Sample(self._order[places], weights) if len(places) < len(self._y) else None
+
+    @cached_property
+    @torch.no_grad()
+    def _part(self) -> Part:
+        plan = Conditionals.chosen(self.problem, self._order, self._sample, self._settings[0], ALONE)
+        return plan.part(self.problem, ALONE)
+
+    @property
+    def log_density(self) -> Tensor:
+        return -self._part.loss
+
+    @cached_property
+    @torch.no_grad()
+    def notes(self) -> tuple[Note, ...]:
+        neighbours, _, _, why = self._settings
+        message = (
+            f"{why}Vecchia's approximation conditions each row on {min(neighbours, len(self._y) - 1):,} neighbours, "
+            f"and each prediction on {self._count:,}, so the likelihood is approximate."
+        )
+        if self.scored:
+            message += f" The fit and the summary estimate it from {len(self._sample.rows):,} of the rows."
+        probes = self._predictors(picked(self._features, slice(_PROBES)), self.problem.kernel, self._features)
+        return Note("inference", message), *jitter_notes(max(float(each.jitter) for each in probes))
+
+    def _predictors(
+        self,
+        new: Sequence[Tensor],
+        kernel: Kernel,
+        known: Sequence[Tensor],
+        near: Tensor | None = None,
+    ) -> Iterator[_Local]:
+        """`kernel` is the whole or a term of it, and `new` and `known` are its features."""
+        near = self._search.of(new, self._count) if near is None else near
+        for tile in row_tiles(len(near), near.shape[1] ** 2, self._y):
+            stacks = picked(self._features, near[tile])
+            blocks = self.problem.kernel._cross(stacks, stacks)
+            cross = kernel._cross(picked(known, near[tile]), [leaf[tile, None] for leaf in new])
+            weights, explained, jitter = [], [], blocks.new_zeros(())
+            for diagonal in self._diagonals[near[tile]].unbind(2):
+                blocks = blocks.clone() if blocks.requires_grad else blocks
+                blocks.diagonal(dim1=1, dim2=2).copy_(diagonal)
+                lower, jitters = stacked_cholesky(blocks)
+                whitened = torch.linalg.solve_triangular(lower, cross, upper=False)
+                weights.append(torch.linalg.solve_triangular(lower.mT, whitened, upper=True))
+                explained.append(whitened.square().sum(1))
+                jitter = jitter.maximum(jitters.max())
+            if jitter.isnan():
+                raise NumericalError(
+                    "A row's neighbours have a covariance that is not positive definite. Check the kernel."
+                )
+            yield _Local(tile, near[tile], torch.cat(weights, dim=2), torch.cat(explained, dim=1), jitter)
+
+    def _moments(self, prior: Tensor, predictors: Iterator[_Local]) -> Moments:
+        mean, variance = prior.new_empty(len(prior), self._y.shape[1]), prior.new_empty(len(prior), prior.shape[1])
+        for local in predictors:
+            mean[local.tile] = (local.weights * self._y[local.near]).sum(1)
+            variance[local.tile] = prior[local.tile] - local.explained
+        return Moments(mean, variance.clamp_min(0))
+
+    def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
+        whole, columns = self.problem.kernel, self.problem.columns
+        kernel, known = (whole, self._features) if term is None else (term, term._embed(self._rows.x, columns))
+        mean, variance = x.new_empty(len(x), self._y.shape[1]), x.new_empty(len(x), self._diagonals.shape[1])
+        for tile in row_tiles(len(x), self._count, x):
+            new = kernel._embed(x[tile], columns)
+            near = self._search.of(new if term is None else whole._embed(x[tile], columns), self._count)
+            prior = kernel._diagonal(new)[:, None].expand(-1, variance.shape[1])
+            mean[tile], variance[tile] = self._moments(prior, self._predictors(new, kernel, known, near))
+        return Moments(mean, variance)
+
+    def joint(self, x: Tensor) -> Moments:
+        """With the predictor as a matrix W, its errors have covariance K** − WK* − (WK*)ᵀ + WCWᵀ."""
+        kernel = self.problem.kernel
+        new = kernel._embed(x, self.problem.columns)
+        _, nears, weights, _, _ = zip(*self._predictors(new, kernel, self._features), strict=True)
+        near, weight = torch.cat(nears), torch.cat(weights)
+        used, index = near.unique(return_inverse=True)
+        known, covariances = picked(self._features, used), []
+        own = self._diagonals[used] - kernel._shared_diagonal(known)[:, None]
+        for group in range(own.shape[1]):
+            w = x.new_zeros(len(x), len(used)).scatter(1, index, weight[..., group]).T
+            half = cross_product(kernel, known, known, w) + own[:, group, None] * w - 2 * kernel._cross(known, new)
+            covariances.append(kernel._gram(new) + w.T @ half)
+        covariance = torch.stack(covariances)
+        return Moments((weight * self._y[near]).sum(1), (covariance + covariance.mT) / 2)
+
+    def deviations(self, x: Tensor, group: int, draws: Draws) -> Tensor:
+        kernel, errors = self.problem.kernel, draws.at(x)
+        observed, drawn = (
+            errors.new_empty(len(self._y), errors.shape[1]),
+            torch.zeros_like(self._order, dtype=torch.bool),
+        )
+        for tile in row_tiles(len(x), self._count, x):
+            new = kernel._embed(x[tile], self.problem.columns)
+            near = self._search.of(new, self._count)
+            fresh = near[~drawn[near]].unique()
+            observed[fresh] = draws.at(self._rows.x[fresh]) + draws.noise(self._rows.noise[fresh, group])
+            drawn[fresh] = True
+            for local in self._predictors(new, kernel, self._features, near):
+                errors[tile][local.tile] -= (local.weights[..., group, None] * observed[local.near]).sum(1)
+        return errors
+
+    def _left_out(self, places: Tensor, count: int) -> Moments:
+        if len(self._y) == 1:
+            return Moments(torch.zeros_like(self._y[places]), self._diagonals[places])
+        parts = []
+        for tile in row_tiles(len(places), count, self._y):
+            own = picked(self._features, places[tile])
+            near = self._search.of(own, min(count, len(self._y) - 1), without=places[tile])
+            predictors = self._predictors(own, self.problem.kernel, self._features, near)
+            parts.append(self._moments(self._diagonals[places[tile]], predictors))
+        mean, variance = map(torch.cat, zip(*parts, strict=True))
+        return Moments(mean, variance.maximum(self._rows.noise[places]))
+
+    def leave_one_out(self, rows: Tensor | slice = ALL) -> Moments:
+        return self._left_out(self._order.argsort()[rows], self._count)
+
+    def residuals(self) -> tuple[Problem, Tensor]:
+        return self._residuals
+
+    @cached_property
+    @torch.no_grad()
+    def _residuals(self) -> tuple[Problem, Tensor]:
+        places = torch.arange(min(len(self._y), MOST_RESIDUALS), device=self._y.device)
+        if len(places) < len(self._y):  # pairs of neighbours, so that the finest scales show too
+            some = places[: len(places) // 4]
+            places = torch.cat([some, self._search.of(picked(self._features, some), 1, without=some)[:, 0]]).unique()
+        mean, variance = self._left_out(places, self._settings[0])
+        tiny = torch.finfo(variance.dtype).eps * self._diagonals[places, 0]
+        return self._rows.take(places), (self._y[places] - mean)[:, 0] / variance[:, 0].maximum(tiny)

@@ -1,0 +1,226 @@
+"""What lies under `GPRegressor`: its hyperparameters' starts, its likelihood and its posterior, by any method."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import Note, warn_of
+from torchmlpr.core.objective import Objective, Round
+from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.scale import spread, without_outliers
+from torchmlpr.inference.approximations import Approximation, Stage
+from torchmlpr.inference.exact import Exact, ExactPosterior
+from torchmlpr.inference.interface import ALL, Part, Plan, Posterior, Problem
+from torchmlpr.inference.methods import Automatic, exact_suits
+from torchmlpr.kernels import Kernel
+from torchmlpr.kernels.start import Start
+from torchmlpr.models import diagnosis
+from torchmlpr.models.cache import Cache
+from torchmlpr.models.means import ZeroMean
+from torchmlpr.models.observations import Observations
+from torchmlpr.models.regressor import NOISE_LIFT, Regressor
+
+_NOISE_SHARE = 0.1  # of the target's variance, at the start
+_NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many digits
+_SAMPLE_SLACK = 10  # times the tolerance: a sample's optimum is a few of its own nats from that of all rows anyway
+_ROUGH_SLACK = 50
+
+
+@dataclass(frozen=True)
+class _Solved:
+    posterior: Posterior
+    mean: ZeroMean
+
+
+class Process(Regressor):
+    noise_variance = Positive(limits=_NOISE_LIMITS, may_be_zero=True, lift=NOISE_LIFT)
+    output_scale = Positive()
+    log_noise_variance: Tensor
+    kernel: Kernel
+    mean: ZeroMean
+    inference: str | Approximation
+
+    _ranks = ALONE
+    _too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
+    _planned: tuple[Plan, slice] | None = None  # while the Trainer evaluates a round's loss
+    _near_optimum = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cache = Cache[_Solved]()
+
+    @property
+    def _approximation(self) -> Approximation | None:
+        if isinstance(self.inference, Approximation):
+            return self.inference
+        return Automatic() if self.inference == "auto" and self._too_large else None
+
+    def log_marginal_likelihood(self) -> Tensor:
+        """The sparse method gives a lower bound on it, and Vecchia's an approximation, both over all rows."""
+        cached = None if torch.is_grad_enabled() else self._cache.get(self)
+        if cached and cached.posterior.scored is None:
+            return cached.posterior.log_density + self._log_jacobian()
+        objective, notes = self._evaluate(ALONE)
+        self._note(notes)
+        warn_of(notes)
+        return -objective.loss
+
+    def _objective(self) -> Objective:
+        return self._evaluate(self._ranks)[0]
+
+    def _evaluate(self, ranks: Ranks) -> tuple[Objective, tuple[Note, ...]]:
+        if (method := self._approximation) is None:
+            self._cache.clear()  # training is about to outdate it, and it is as large as the loss's own buffer
+            objective, notes = Exact().objective(self._live_problem())
+        else:
+            objective, notes = self._summed(*(self._planned or (self._plan(method._plan, ranks), ALL)), ranks)
+        return replace(objective, loss=objective.loss - self._log_jacobian()), notes
+
+    @torch.no_grad()
+    def _plan(self, make: Callable[[Problem, Ranks], Plan], ranks: Ranks) -> Plan:
+        return make(self._live_problem(), ranks)
+
+    def _summed(self, plan: Plan, minibatch: slice, ranks: Ranks) -> tuple[Objective, tuple[Note, ...]]:
+        parts: list[Part] = []
+
+        def term() -> Tensor:
+            parts.append(plan.part(self._live_problem(), ranks, minibatch))
+            return parts[0].loss
+
+        @torch.enable_grad()
+        def curvature(parameters: Sequence[Tensor]) -> Tensor:
+            assert parts[0].curvature is not None
+            return ranks.sum(parts[0].curvature(self._live_problem(), parameters))
+
+        return Objective(ranks.sum_over(self, term), parts[0].curvature and curvature), parts[0].notes
+
+    def _rounds(self, *, first_order: bool) -> Iterator[Round]:
+        """The Trainer's hook. Exact inference has one loss throughout, so it yields nothing."""
+        if (method := self._approximation) is not None:
+            with torch.no_grad():
+                stages = list(method._stages(self._live_problem(), first_order=first_order))
+            for stage in stages[-1:] if self._near_optimum else stages:
+                weight = len(self._x) / stage.rows
+                slack = weight * (_ROUGH_SLACK if stage.rough else _SAMPLE_SLACK if weight > 1 else 1)
+                idle = method._points_to_train if stage.rough else ()
+                yield Round(partial(self._begin, stage), stage.rough, slack, stage.minibatches, idle)
+
+    def _begin(self, stage: Stage) -> Callable[[int | None], Objective]:
+        plan = self._plan(stage.plan, self._ranks)
+
+        def objective(minibatch: int | None) -> Objective:
+            self._planned = plan, ALL if minibatch is None else slice(minibatch, None, stage.minibatches)
+            try:
+                return self.objective()
+            finally:
+                self._planned = None
+
+        return objective
+
+    def _likelihood(self) -> float:
+        return float(self._solved().posterior.log_density + self._log_jacobian())
+
+    def _likelihood_kind(self) -> str:
+        return "exact" if self._approximation is None else self._solved(quiet=True).posterior.kind
+
+    def _wall_stiffness(self) -> float:
+        return float(self._y.numel())
+
+    def _modelled(self) -> tuple[Tensor, Tensor]:
+        """The targets and their known variances after the transform, the variances to first order."""
+        if not self._is_log:
+            return self._y, self._y_variance
+        return self._y.log(), self._y_variance / self._y.square() if self._y_variance.any() else self._y_variance
+
+    def _log_jacobian(self) -> Tensor | float:
+        return -self._y.log().sum() if self._is_log else 0.0
+
+    def _adopt(self, data: Observations, home: torch.device, *, reset: bool) -> None:
+        groups = len(data.targets) if data.y_variance.any() else 1
+        too_large = self.inference == "auto" and not exact_suits(data.x, groups, self._x)
+        if self.inference == "exact":
+            Exact().require_room(len(data.x), groups, self._x)
+        if too_large != self._too_large:
+            self._cache.clear()
+        self._too_large = too_large
+        self._store(data, home)
+        self._start(reset=reset)
+
+    @torch.no_grad()
+    def _start(self, *, reset: bool, shrink: Tensor | None = None) -> None:
+        """Size every hyperparameter for the data, and start those without a value from the data's scale."""
+        assert self.columns is not None
+        y, _ = self._modelled()
+        self.mean._start(self._x, self.columns, y, reset=reset)
+        residual = y - self.mean(self._x)
+        size = without_outliers(residual).square().mean(0).sqrt()
+        size = torch.where(size > 1e-6 * spread(y), size, spread(y))  # the mean may leave nothing over
+        # A variance that the user gave is in the units of y, so the outputs then start unscaled.
+        given = any(slot.record.given for slot in slots(self) if slot.declared.name.endswith("variance"))
+        several = len(self.targets) > 1
+        scale = size if several and not given else torch.ones_like(size)
+        Process.output_scale._start(self, scale.squeeze(), reset=reset, hold=not several)
+        variance = (size / self.output_scale).square().mean()
+        Process.noise_variance._start(self, _NOISE_SHARE * variance, reset=reset)
+        self.kernel._start(Start(self._x, self.columns, residual[:, 0], float(variance), reset, shrink=shrink))
+        if isinstance(self.inference, Approximation):
+            self.inference._start(self._x, self.columns, self._live_problem, reset=reset)
+
+    _may_start_again = False
+
+    def _further_starts(self) -> Iterator[None]:
+        """The Trainer's hook for a second attempt, where the first has taken a quick variation for noise."""
+        shrink = diagnosis.missed_scales(self._solved(quiet=True).posterior) if self._may_start_again else None
+        if shrink is not None:
+            self._start(reset=True, shrink=shrink)
+            yield
+
+    def _parts(self, *, live: bool) -> tuple[Kernel, ZeroMean]:
+        """The kernel and the mean, or copies of them that no gradient reaches and no training changes."""
+        if live:
+            return self.kernel, self.mean
+        return copy.deepcopy(self.kernel).requires_grad_(False), copy.deepcopy(self.mean).requires_grad_(False)
+
+    def _problem(self, kernel: Kernel, mean: ZeroMean) -> Problem:
+        columns, (y, known), scale = self._require_data(), self._modelled(), self.output_scale.reshape(-1)
+        noise = self.noise_variance + (known / scale.square() if known.any() else known[:, :1])
+        return Problem(kernel, columns, self._x, y - mean(self._x), scale, noise)
+
+    def _live_problem(self) -> Problem:
+        return self._problem(self.kernel, self.mean)
+
+    def _solved(
+        self, *, differentiable: bool = False, extending: Posterior | None = None, quiet: bool = False
+    ) -> _Solved:
+        if not differentiable and (cached := self._cache.get(self)):
+            return cached
+        # What is cached must serve later calls, whichever mode they are made in.
+        with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
+            kernel, mean = self._parts(live=differentiable)
+            problem, method = self._problem(kernel, mean), self._approximation
+            if method is not None:
+                posterior = method._posterior(problem)
+            elif isinstance(extending, ExactPosterior):
+                posterior = extending.extended(problem)
+            else:
+                posterior = Exact().posterior(problem, differentiable=differentiable)
+            if not differentiable:
+                self._cache.put(self, _Solved(posterior, mean))
+        if not quiet:
+            self._note(posterior.notes)
+            warn_of(posterior.notes)
+        return _Solved(posterior, mean)
+
+    def _learned(self) -> dict[str, Any]:
+        return super()._learned() | {"target_transform": self.target_transform, "too_large": self._too_large}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        super()._relearn(learned)
+        self.target_transform, self._too_large = learned["target_transform"], learned.get("too_large", False)
+        self._cache.clear()
