@@ -1,6 +1,7 @@
 path: null  # a CSV or similar file
 name: null  # or a built-in set
 target: null  # one column or a list; by default the last
+label: null  # for latent models: a column that colours the plots, and never enters the fit
 features: null  # by default all other columns but identifiers
 ignore: []
 categories: []  # columns to treat as categories although they hold numbers

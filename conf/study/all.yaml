@@ -11,6 +11,7 @@ defaults:
   - estimators@estimators
   - gp-prior@gp-prior
   - gp-posterior@gp-posterior
+  - spiral@spiral
   - _self_
 
 name: all

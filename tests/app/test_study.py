@@ -9,7 +9,8 @@ SMALL = (
     "baselines.repeats=2 baselines.highest_order=2 peeking.looks=[1,2] peeking.repeats=5 error-bars.repeats=1 "
     "error-bars.rows=200 error-bars.refits=2 online.rows=40 normal.draws=100 normal.bins=5 clt.draws=100 clt.terms=[2] "
     "clt.tail_terms=[2] covariance.draws=100 covariance.collapse=[1] linear-posterior.counts=[201] "
-    "linear-posterior.repeats=2 estimators.sizes=[20] estimators.repeats=2 gp-prior.lengthscales=[1] gp-prior.draws=10"
+    "linear-posterior.repeats=2 estimators.sizes=[20] estimators.repeats=2 gp-prior.lengthscales=[1] gp-prior.draws=10 "
+    "spiral.points=20 spiral.turns=0.5 spiral.columns=3"
 )
 
 

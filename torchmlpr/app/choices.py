@@ -1,21 +1,19 @@
-"""From settings to models and trainers."""
+"""From settings to models."""
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from torchmlpr.app.inputs import Settings
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
-from torchmlpr.models import BayesLinear, GPRegressor
-from torchmlpr.models.regressor import Regressor
-from torchmlpr.training import Callback, Trainer
+from torchmlpr.models import GPLVM, PPCA, BayesLinear, GPRegressor
 
-_MODELS: dict[str, Callable[..., Regressor]] = {"gp": GPRegressor, "linear": BayesLinear}
+_MODELS: dict[str, Callable[..., Any]] = {"gp": GPRegressor, "linear": BayesLinear, "ppca": PPCA, "gplvm": GPLVM}
 
 
-def model_from(settings: Settings) -> Regressor:
+def model_from(settings: Settings) -> Any:
     """The model of the `model` group."""
     arguments = dict(settings)
     build = _MODELS[one_of(arguments.pop("name"), "model", _MODELS)]
@@ -48,10 +46,3 @@ def _rival(text: str) -> Any:
     from sklearn.utils import all_estimators
 
     return make_pipeline(StandardScaler(), syntax.build(node, "model", _MODELS | dict(all_estimators("regressor"))))
-
-
-def trainer_from(config: Settings, callbacks: Iterable[Callback] = (), **changes: Any) -> Trainer:
-    try:
-        return Trainer(**config["trainer"] | changes, seed=config["seed"], device=config["device"], callbacks=callbacks)
-    except TypeError as error:
-        raise InputError(f"The trainer settings do not fit: {error}.") from None

@@ -4,14 +4,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from torchmlpr import plots
-from torchmlpr.app import choices, run_folder, sealing, validation
-from torchmlpr.app.inputs import Settings, read_inputs
+from torchmlpr.app import choices, fitting, run_folder, sealing, validation
+from torchmlpr.app.inputs import Settings, read_inputs, read_rows
 from torchmlpr.app.pages import Picture, results_are_saved, write_page
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError, Note, counted
 from torchmlpr.evaluation.comparison import run
 from torchmlpr.evaluation.metrics import loss_metric
 from torchmlpr.evaluation.splits import checked_share, plan
+from torchmlpr.models.latent.base import LatentModel
 
 _CAPTION = (
     "Each bar is the 95% interval of one model's gap to the best, row by row. The colours also allow for the number "
@@ -23,8 +24,12 @@ def compare(config: Settings, out: Path) -> None:
     settings, metric = config["split"], loss_metric(config["metric"])
     if settings["name"] == "none":
         raise InputError("compare scores held-out rows, so split=none cannot be used. Choose random, group or time.")
-    models, trainer = choices.rivals_from(config["models"]), choices.trainer_from(config)
-    inputs = read_inputs(config["data"], settings)
+    models, trainer = choices.rivals_from(config["models"]), fitting.trainer_from(config)
+    latent = [name for name, model in models.items() if isinstance(model, LatentModel)]
+    if 0 < len(latent) < len(models):
+        raise InputError(f'"{latent[0]}" models all the columns and others a target, so compare the two kinds apart.')
+    inputs = (read_rows if latent else read_inputs)(config["data"], settings)
+    inputs = inputs.with_values() if latent else inputs
     sample, how = validation.sample_of(inputs, settings)
     sample, _ = sealing.set_aside(inputs, sample, settings)
     folds = whole_number(settings["folds"], "split.folds", least=1)
@@ -35,7 +40,7 @@ def compare(config: Settings, out: Path) -> None:
         models, sample, layout, metric, trainer, on_model=lambda name: print(f"Scoring {name}", flush=True)
     )
     scored = f"{counted(len(layout.scored), 'held-out row')} in {counted(len(layout.splits), 'split')}"
-    heading = f"Scores on {scored}, {how}, ± one standard error:"
+    heading = f"Scores on {'the cells of ' * bool(latent)}{scored}, {how}, ± one standard error:"
     print(f"\n{heading}\n{comparison}")
     validation.print_notes(list(comparison.notes))
     notes = [

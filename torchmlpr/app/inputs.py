@@ -1,15 +1,17 @@
 """From the `data` settings to inputs and targets, with an account of what was used and what was left out."""
 
+import fnmatch
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from torchmlpr.core.errors import InputError, counted, listing
+from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data import tables
 from torchmlpr.data.builtin import load_dataset
 from torchmlpr.data.cells import Spelling, kind_of
@@ -20,11 +22,15 @@ Settings = Mapping[str, Any]
 
 _ROW_NUMBER_NAMES = re.compile(r"column1|unnamed: 0|id|index|idx|row ?_?(names?|id)?|no\.?|#", re.IGNORECASE)
 _FEWEST_ROWS_FOR_IDENTIFIER = 10
+_MOST_NAMED = 40  # columns in one line of the account
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The rows that have a target, indexed by their row in the file. `x` may still have empty cells."""
+    """The rows in use, indexed by their row in the file. `x` may still have empty cells.
+
+    For a latent model, `x` is its table and `y` has no columns.
+    """
 
     source: str
     credit: str | None
@@ -35,43 +41,63 @@ class Inputs:
     whole: pd.DataFrame  # the same rows with all the file's columns, as they are spelt
     spelling: Spelling
     account: list[str]
+    label: pd.Series | None = None
+
+    def with_values(self) -> "Inputs":
+        """Without the rows whose inputs are all empty."""
+        kept, split_by = self.x.notna().any(axis=1), self.split_by
+        parts = {"x": self.x[kept], "y": self.y[kept], "whole": self.whole[kept]}
+        return replace(self, **parts, split_by=None if split_by is None else split_by[kept])  # type: ignore[arg-type]
 
 
-def read_file(data: Settings) -> tuple[pd.DataFrame, Spelling]:
+@dataclass(frozen=True)
+class _Source:
+    raw: pd.DataFrame
+    spelling: Spelling
+    name: str
+    credit: str | None = None
+    targets: tuple[str, ...] = ()  # of a built-in set
+
+
+def read_file(data: Settings, ranks: Ranks = ALONE) -> tuple[pd.DataFrame, Spelling]:
     text = tables.read_cells(data["path"], sep=data["sep"], header=data["header"], encoding=data["encoding"])
     return text, tables.spelling_of(text, data["decimal"], data["dayfirst"], data["missing"] or ())
 
 
-def read_inputs(data: Settings, split: Settings) -> Inputs:
+def _source(data: Settings, ranks: Ranks) -> _Source:
     if data["path"] is not None:
-        (raw, spelling), source, credit = read_file(data), Path(data["path"]).name, None
-        taken = _named(raw, data["y_variance"]) + _named(raw, data["ignore"]) + _named(raw, split.get("column"))
-        usual: tuple[str, ...] = tuple(name for name in raw.columns if name not in taken)[-1:]
-    elif data["name"] is not None:
-        dataset, spelling, source = load_dataset(data["name"]), Spelling(), data["name"]
-        raw, usual, credit = dataset.table, dataset.targets, dataset.credit
-    else:
+        return _Source(*read_file(data, ranks), Path(data["path"]).name)
+    if data["name"] is None:
         raise InputError("Say which table to use: data.path=FILE.csv, or a built-in one such as experiment=co2.")
+    dataset = load_dataset(data["name"])
+    table = dataset.table.iloc[ranks.share(len(dataset.table))]
+    return _Source(table, Spelling(), data["name"], dataset.credit, dataset.targets)
 
-    targets, variance = _named(raw, data["target"]) or list(usual), _named(raw, data["y_variance"])[:1]
+
+def read_inputs(
+    data: Settings, split: Settings, *, target: Literal["number", "class", "either"] = "number", ranks: Ranks = ALONE
+) -> Inputs:
+    """For a model of a target. A "class" target is read as a category, and "either" as what it appears to be."""
+    source = _source(data, ranks)
+    raw, variance = source.raw, _named(source.raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
-    if both := set(chosen + variance + split_by) & set(targets):
+    reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
+    last = [name for name in raw.columns if name not in {*reasons, *split_by, *chosen}][-1:]
+    targets = _named(raw, data["target"]) or list(source.targets) or last
+    if not targets:
+        raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
+    if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
         raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
-    reasons = dict.fromkeys(split_by if split["name"] == "group" and not chosen else (), "it groups the rows")
-    reasons |= dict.fromkeys(variance, "it holds known variances") | dict.fromkeys(
-        _named(raw, data["ignore"]), "ignored"
-    )
     features = [name for name in chosen or raw.columns if name not in targets and name not in reasons]
-    kinds: dict[str, Kind] = dict.fromkeys(_named(raw, data["categories"]), "category")
-    if split["name"] == "group":
-        kinds |= {name: "category" for name in split_by if name not in features + targets}
-    table = tables.convert(raw[list(dict.fromkeys(features + targets + variance + split_by))], spelling, kinds)
+    table = _converted(source, data, split, features + targets + variance, targets if target == "class" else [])
 
-    for name in targets + variance:
+    for name in variance + (targets if target == "number" else []):
         if kind_of(table[name]) != "number":
             raise InputError(
-                f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but a model needs '
+                f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but this model needs '
                 "numbers. Choose the column to predict with data.target=NAME."
+                + " For two classes, use model=logistic."
+                * (table[name].nunique() == 2)
             )
     used = table.dropna(subset=targets)
     if used.empty:
@@ -85,37 +111,88 @@ def read_inputs(data: Settings, split: Settings) -> Inputs:
     if variance and (negative := used[variance[0]] < 0).any():
         raise InputError(f'Column "{variance[0]}", row {negative.idxmax()} is negative, which no variance can be.')
 
+    without_input = len(table) - without_target - len(used)
     account = [
-        f"Read {source}: {counted(len(used), 'row')} used"
+        f"Read {source.name}: {counted(len(used), 'row')} used"
         + f", {without_target:,} left out for lack of a target" * bool(without_target)
-        + f", {len(table) - without_target - len(used):,} for lack of any input"
-        * (len(table) > without_target + len(used))
+        + f", {without_input:,} for lack of any input" * bool(without_input)
         + ".",
         f"Target: {', '.join(targets)}"
-        + " (the last column; set data.target for another)" * (not data["target"] and not credit),
-        f"Inputs: {', '.join(_described(used[name]) for name in features)}",
+        + " (the last column; set data.target for another)" * (not data["target"] and not source.targets),
+        f"Inputs: {_described(used[features])}",
         *filter(None, [_left_out(reasons), describe_gaps(used[features])]),
     ]
-    extras = (used[names[0]] if names else None for names in (variance, split_by))
-    return Inputs(
-        source,
-        credit,
-        used[features],
-        used[targets],
-        next(extras),
-        next(extras),
-        raw.loc[used.index],
-        spelling,
-        account,
-    )
+    known, by = (used[names[0]] if names else None for names in (variance, split_by))
+    whole = raw.loc[used.index]
+    return Inputs(source.name, source.credit, used[features], used[targets], known, by, whole, source.spelling, account)
 
 
-def _named(table: pd.DataFrame, setting: Any) -> list[str]:
-    """The columns that a setting names: one, a list, or several with commas between."""
-    if isinstance(setting, str) and setting not in table.columns:
+def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Inputs:
+    """For a latent model, which takes every row, and every column of numbers that has no other role."""
+    for key in ("target", "y_variance"):
+        if data[key] is not None:
+            raise InputError(
+                f"A latent model describes all its columns alike, so it takes no data.{key}. To colour the plots by "
+                "a column, use data.label; to leave one out, data.ignore."
+            )
+    source = _source(data, ranks)
+    raw, chosen, reasons = source.raw, _named(source.raw, data["features"]), _set_aside(source.raw, data, split)
+    label = _named(raw, data["label"])[:1] or [name for name in source.targets if name == "label"]
+    reasons |= dict.fromkeys(label, "it colours the plots")
+    features = [name for name in chosen or raw.columns if name not in reasons]
+    table = _converted(source, data, split, features, [])
+    for name in features:
+        if why := _useless(table[name], table[name], asked=bool(chosen)):
+            reasons[name] = why
+        elif kind_of(table[name]) == "category" or (kind_of(table[name]) == "date" and not chosen):
+            reasons[name] = "dates" if kind_of(table[name]) == "date" else "text"
+    y = table[[name for name in features if name not in reasons]]
+    if y.columns.empty:
+        raise InputError(f"No column of numbers is left to model. {_left_out(reasons)}".strip())
+    split_by = _named(raw, split.get("column"))[:1]
+    require_usable(table[[*dict.fromkeys([*y.columns, *split_by])]], complete=split_by)
+    account = [f"Read {source.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
+    account += filter(None, [_left_out(reasons)])
+    by, colours = table[split_by[0]] if split_by else None, _labels(raw[label[0]], source.spelling) if label else None
+    return Inputs(source.name, source.credit, y, y[[]], None, by, raw, source.spelling, account, colours)
+
+
+def _set_aside(raw: pd.DataFrame, data: Settings, split: Settings) -> dict[str, str]:
+    """The columns that are no inputs by the user's word, each with the reason."""
+    groups = _named(raw, split.get("column"))[:1] if split["name"] == "group" and not data["features"] else []
+    reasons = dict.fromkeys(groups, "it groups the rows") | dict.fromkeys(_named(raw, data["label"]), "the label")
+    return reasons | dict.fromkeys(_named(raw, data["ignore"]), "ignored")
+
+
+def _converted(source: _Source, data: Settings, split: Settings, names: list[str], classes: list[str]) -> pd.DataFrame:
+    split_by = _named(source.raw, split.get("column"))[:1]
+    groups = [name for name in split_by if split["name"] == "group" and name not in names]
+    kinds: dict[str, Kind] = dict.fromkeys(_named(source.raw, data["categories"]) + classes + groups, "category")
+    return tables.convert(source.raw[list(dict.fromkeys(names + split_by))], source.spelling, kinds)
+
+
+def _labels(values: pd.Series, spelling: Spelling) -> pd.Series:
+    """A label only colours plots, so a mixture of numbers and text is no error."""
+    try:
+        return tables.convert(values.to_frame(), spelling, {}).iloc[:, 0]
+    except InputError:
+        return tables.convert(values.to_frame(), spelling, {str(values.name): "category"}).iloc[:, 0]
+
+
+def _named(table: pd.DataFrame, setting: Any, *, patterns: bool = True) -> list[str]:
+    """The columns that a setting names: one, a list, or several with commas between. `*` stands for any text."""
+    if isinstance(setting, str) and not tables.has_column(table, setting):
         setting = [part for part in setting.split(",") if part]
-    names = [] if setting is None else setting if isinstance(setting, list) else [setting]
-    return list(dict.fromkeys(tables.find_column(table, name) for name in names))
+    found: list[str] = []
+    for name in [] if setting is None else setting if isinstance(setting, list) else [setting]:
+        if "*" not in str(name) or tables.has_column(table, name):
+            found.append(tables.find_column(table, name))
+        elif patterns:
+            pattern = re.sub(r"[\[?]", r"[\g<0>]", name.strip().casefold())
+            if not (matches := [each for each in table.columns if fnmatch.fnmatchcase(each.casefold(), pattern)]):
+                raise InputError(f'No column matches "{name}". There are {listing(table.columns)}.')
+            found += matches
+    return list(dict.fromkeys(found))
 
 
 def _useless(everywhere: pd.Series, used: pd.Series, *, asked: bool) -> str | None:
@@ -130,12 +207,25 @@ def _useless(everywhere: pd.Series, used: pd.Series, *, asked: bool) -> str | No
 
 
 def _left_out(reasons: Mapping[str, str]) -> str:
-    return f"Not inputs: {', '.join(f'{name} ({why})' for name, why in reasons.items())}" if reasons else ""
+    return f"Not inputs: {_some([f'{name} ({why})' for name, why in reasons.items()])}" if reasons else ""
 
 
-def _described(values: pd.Series) -> str:
-    details = {"number": "", "date": " (dates)", "category": f" ({counted(values.nunique(dropna=False), 'level')})"}
-    return f"{values.name}{details[kind_of(values)]}"
+def _described(table: pd.DataFrame) -> str:
+    """Each column's name, with its type unless it holds numbers."""
+
+    def detail(values: pd.Series) -> str:
+        if kind_of(values) == "category":
+            return f" ({counted(values.nunique(dropna=False), 'level')})"
+        return " (dates)" * (kind_of(values) == "date")
+
+    details = {name: detail(values) for name, values in table.items()}
+    numbers, others = ([f"{name}{text}" for name, text in details.items() if bool(text) == kind] for kind in (0, 1))
+    plain = f"{_some(numbers)} (number{'s' * (len(numbers) > 1)})" if numbers else ""
+    return "; ".join(filter(None, [plain, _some(others)]))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= _MOST_NAMED else [*names[:8], f"and {len(names) - 8:,} more"])
 
 
 def require_usable(table: pd.DataFrame, complete: list[str]) -> None:

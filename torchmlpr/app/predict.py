@@ -1,70 +1,99 @@
-"""The `predict` command: a fitted model and a table in, `predictions.csv` out."""
+"""The `predict` command: a fitted model and a table in, a table of results out."""
 
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from torchmlpr.app import run_folder
+from torchmlpr.app import latent, run_folder, sheets
 from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usable
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import FitWarning, InputError, counted
-from torchmlpr.core.files import write_atomically
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.data import tables
-from torchmlpr.data.cells import Spelling, as_text
+from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Columns, Kind
 from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.models import load
+from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training.trainer import resolve_device
-
-_FORMULA = r"^(?![-+]?[\d.,]*(?:[eE][-+]?\d+)?$)(?=[-+=@\t\r])"  # what a spreadsheet would run; numbers are not
 
 
 def predict(config: Settings, out: Path) -> None:
     if config["run"] is None or config["data"]["path"] is None:
         raise InputError("Name the model and the rows to predict: run=FOLDER data.path=FILE.csv.")
-    run, result = Path(config["run"]), out / "predictions.csv"
     if not isinstance(config["level"], float):
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {config['level']!r}.")
-    if result.exists() and Path(config["data"]["path"]).exists() and result.samefile(config["data"]["path"]):
-        raise InputError(f'"{result}" is the input, and would be overwritten. Choose another out=.')
-    model: Regressor = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
-    columns = model._require_data()
-    latent = one_of(config["latent"], "value of latent", (True, False))
+    one_of(config["latent"], "value of latent", (True, False))
+    run = Path(config["run"])
+    model = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
-    text, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if latent else trained)
-    if known is None and model._y_variance.any() and not latent:
-        print(
-            "Warning: the model was trained with known variances, and these intervals have none. Set data.y_variance."
-        )
-
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
-        prediction = model.predict(fill_gaps(x, columns.decode(model._x)), latent=latent, y_variance=known)
-    parts = prediction.mean, prediction.stddev, *prediction.interval(config["level"])
-    added = {
-        f"{f'log_{target}' if latent and model._is_log else target}_{suffix}": values.reshape(len(x), -1)[
-            :, output
-        ].numpy()
-        for output, target in enumerate(model.targets)
-        for suffix, values in zip(("mean", "std", "lower", "upper"), parts, strict=True)
-    }
-    table = text.rename(columns={name: f"{name}_input" for name in added})
-    table = table.apply(lambda cells: cells.str.replace(_FORMULA, "'", regex=True)).assign(**added)
-    header = table.columns.str.replace(_FORMULA, "'", regex=True).tolist()
-    write_atomically(result, table.to_csv(index=False, header=header, lineterminator="\n").encode())
-
-    for message in filter(None, [describe_gaps(x), *(str(warning.message) for warning in caught)]):
+        done = (_embed if isinstance(model, LatentModel) else _predict)(model, config, trained, out)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {message}")
-    print(f"Predicted {counted(len(table), 'row')}: {result}")
+    print(done)
+
+
+def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, out: Path) -> str:
+    sheets.spare_input(config["data"]["path"], out, latent.RESULTS)
+    if (out / run_folder.MODEL).exists():
+        raise InputError(f'"{out}" holds the latent.csv of its own training rows. Choose another out=.')
+    whole, y, _ = _read(config["data"], model._require_data(), trained)
+    named = y.set_axis(model._require_data().names, axis=1)
+    latent.write_results(out, model, whole, y, model.transform(named), log_density=model.log_prob(named).numpy())
+    return f"Embedded {counted(len(y), 'row')}: {out / 'latent.csv'}"
+
+
+def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Path) -> str:
+    if not hasattr(model, "predict"):
+        raise InputError(f"A saved {type(model).__name__} does not predict. Train the model that it favours.")
+    sheets.spare_input(config["data"]["path"], out, ["predictions.csv"])
+    columns, noiseless = model._require_data(), config["latent"]
+    whole, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if noiseless else trained)
+    x = x.set_axis(columns.names, axis=1)
+    if gaps := describe_gaps(x):
+        warnings.warn(gaps, FitWarning, stacklevel=1)
+        x = fill_gaps(x, columns.decode(model._x))
+    if isinstance(model, Regressor):
+        if known is None and model._y_variance.any() and not noiseless:
+            message = "The model was trained with known variances, and these intervals have none. Set data.y_variance."
+            warnings.warn(message, FitWarning, stacklevel=1)
+        targets = [f"log_{name}" if noiseless and model._is_log else name for name in model.targets]
+        added = _summaries(model.predict(x, latent=noiseless, y_variance=known), targets, config["level"])
+    else:
+        added = _classes(model.predict(x), model.targets[0])
+    sheets.write_csv(out / "predictions.csv", sheets.beside(whole, added))
+    return f"Predicted {counted(len(x), 'row')}: {out / 'predictions.csv'}"
+
+
+def _summaries(prediction: Prediction, targets: list[str], level: float) -> pd.DataFrame:
+    lower, upper = prediction.interval(level)
+    parts = {"mean": prediction.mean, "std": prediction.stddev, "lower": lower, "upper": upper}
+    return pd.DataFrame(
+        {
+            f"{target}_{suffix}": values.reshape(-1, len(targets))[:, output].numpy()
+            for output, target in enumerate(targets)
+            for suffix, values in parts.items()
+        }
+    )
+
+
+def _classes(prediction: Any, target: str) -> pd.DataFrame:
+    classes, probabilities = list(prediction.classes), prediction.probs.numpy()
+    table = pd.DataFrame(probabilities, columns=[f"{target}_probability_{name}" for name in classes])
+    table.insert(0, f"{target}_predicted", [classes[index] for index in probabilities.argmax(1)])
+    return table
 
 
 def _read(
     data: Settings, columns: Columns, trained: run_folder.Reading
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
-    """The file's cells as text, the model's inputs, and any known variances."""
+    """The file's cells, the model's inputs under the file's names for them, and any known variances."""
     text, spelling = read_file({**data, "header": trained.header if data["header"] is None else data["header"]})
     spelling = Spelling(
         spelling.decimal or trained.spelling.decimal,
@@ -87,5 +116,5 @@ def _read(
     table = tables.convert(text[list(kinds)], spelling, kinds)
     require_usable(table, complete=variance)
     for name in (name for name, kind in kinds.items() if kind == "number"):  # the output has one decimal mark
-        text[name] = as_text(table[name])
-    return text, table[found].set_axis(columns.names, axis=1), table[variance[0]] if variance else None
+        text[name] = table[name]
+    return text, table[found], table[variance[0]] if variance else None

@@ -15,7 +15,7 @@ from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.data.cells import kind_of
-from torchmlpr.evaluation import Comparison, Estimate, row_losses
+from torchmlpr.evaluation import Comparison, Estimate, cells, row_losses
 from torchmlpr.evaluation.comparison import aligned
 from torchmlpr.evaluation.findings import findings
 from torchmlpr.evaluation.fitting import baselines_for, forecast
@@ -38,6 +38,8 @@ def sample_of(inputs: Inputs, settings: Settings) -> tuple[Sample, str]:
         how = f"whole groups of {groups.name}"
     elif any(kind_of(values) == "date" for _, values in inputs.x.items()):
         how += " (to judge a forecast, use split=time)"
+    if inputs.y.columns.empty:
+        return cells.sample_of(inputs.x, groups=groups, time=time), how
     y = inputs.y.iloc[:, 0] if inputs.y.shape[1] == 1 else inputs.y
     return Sample.of(inputs.x, y, y_variance=inputs.y_variance, groups=groups, time=time, gaps=True), how
 

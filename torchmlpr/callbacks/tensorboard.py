@@ -11,39 +11,57 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from torch.utils.tensorboard import SummaryWriter
 
 from torchmlpr import plots
+from torchmlpr.callbacks.latent_view import LatentView
 from torchmlpr.core.errors import FitWarning
 from torchmlpr.core.prediction import of_output
 from torchmlpr.models import Model
+from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Callback, TrainingState
+
+_STEPS_BETWEEN_MAPS = 10
 
 
 class TensorBoard(Callback):
     """Writes the loss, the gradient norm, each hyperparameter in data units, and pictures of the fit.
 
     Pictures are drawn at steps 0, 1, 2, 4, 8, ... and at the end, so their cost stays small beside the fit's.
+    A latent model's points are also drawn every tenth step, coloured by `labels`, and end up in the projector.
     `prefix` goes before every tag. A failure to log is a warning, and never ends the fit.
     """
 
-    def __init__(self, log_dir: str | os.PathLike[str], *, pictures: bool = True, prefix: str = "") -> None:
+    def __init__(
+        self, log_dir: str | os.PathLike[str], *, pictures: bool = True, prefix: str = "", labels: Any = None
+    ) -> None:
         self.log_dir, self.pictures, self.prefix = os.fspath(log_dir), pictures, prefix
         self._writer: SummaryWriter | None = None
-        self._broken = False
+        self._broken, self.labels = False, labels
+        self._view: LatentView | None = None
 
     def on_fit_start(self, state: TrainingState) -> None:
         with self._logging():
+            model = state.model
+            drawn = self.pictures and isinstance(model, LatentModel) and model.n_components
+            self._view = LatentView(model, self.labels) if drawn else None  # type: ignore[arg-type]
             self._log_model(state, picture=True)
 
     def on_step(self, state: TrainingState) -> None:
         with self._logging():
             self._log_scalars({"fit/loss": state.loss, "fit/gradient_norm": state.gradient_norm}, state.step)
-            self._log_model(state, picture=state.step.bit_count() == 1)
+            if isinstance(state.model, LatentModel) and (prior := state.model._latent_loss()) is not None:
+                terms = {"fit/loss_of_latents": prior.item(), "fit/loss_of_data": state.loss - prior.item()}
+                self._log_scalars(terms, state.step)
+            regular = self._view is not None and state.step % _STEPS_BETWEEN_MAPS == 0
+            self._log_model(state, picture=regular or state.step.bit_count() == 1)
 
     def on_fit_end(self, state: TrainingState) -> None:
         """One further step shows the parameters that were kept, which need not be the last ones tried."""
         with self._logging():
             self._log_scalars({"fit/loss": state.loss}, state.step + 1)
             self._log_model(state, picture=not (state.result and state.result.interrupted), step=state.step + 1)
+            if self._view is not None:
+                self._view.project(self._open(), f"{self.prefix}latent", state.step + 1)
+        self._view = None
         self._close()
 
     def log_hparams(self, settings: Mapping[str, Any], metrics: Mapping[str, float]) -> None:
@@ -57,8 +75,12 @@ class TensorBoard(Callback):
         model, step = state.model, state.step if step is None else step
         if isinstance(model, Model):
             self._log_scalars({f"hyperparameters/{k}": value for k, value in model.hyperparameters().items()}, step)
-        if picture and self.pictures and not self._broken and isinstance(model, Regressor) and len(model._x):
-            with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
+        if not picture or not self.pictures or self._broken:
+            return
+        with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
+            if self._view is not None:
+                self._open().add_image(f"{self.prefix}fit/latent", self._view.picture(), step, dataformats="HWC")
+            elif isinstance(model, Regressor) and len(model._x):
                 self._open().add_image(f"{self.prefix}fit/picture", _picture(model), step, dataformats="HWC")
 
     def _log_scalars(self, values: Mapping[str, float], step: int) -> None:

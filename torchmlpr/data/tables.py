@@ -164,6 +164,10 @@ def find_column(table: pd.DataFrame, name: object) -> str:
     return wanted if wanted in matches else matches[0]
 
 
+def has_column(table: pd.DataFrame, name: object) -> bool:
+    return cells.tidy(str(name)).casefold() in {column.casefold() for column in table.columns}
+
+
 def spelling_of(text: pd.DataFrame, decimal: str | None, dayfirst: bool | None, missing: Iterable[str]) -> Spelling:
     """The options as given, with the decimal mark found from all columns together."""
     mark = _DECIMALS[one_of(decimal, "decimal mark", _DECIMALS)]

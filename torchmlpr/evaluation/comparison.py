@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
-from torchmlpr.evaluation import paired
+from torchmlpr.evaluation import cells, paired
 from torchmlpr.evaluation.estimates import Estimate
 from torchmlpr.evaluation.fitting import baselines_for, forecast, require_model
 from torchmlpr.evaluation.metrics import LABELS, loss_metric, row_losses, summarise, value_of
@@ -145,7 +145,7 @@ def aligned(rows: list[list[str]]) -> str:
 def compare(
     models: Mapping[str, Any],
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     cv: Any = 5,
     groups: Any = None,
@@ -162,6 +162,9 @@ def compare(
     Each split fits a fresh copy, so all that a model learns, preprocessing included, comes from training rows.
     A model that fails in some split is reported and left out; the others are kept.
 
+    Without y, the models are latent ones and x is their table. Each cell of a held-out row is then predicted from
+    most of that row's other cells, beside the column means.
+
     Args:
         models: by name: models of this library, scikit-learn regressors, or functions that return either.
         cv, groups, time, seed: see `split`.
@@ -171,7 +174,10 @@ def compare(
         fill_gaps: whether to fill empty inputs with each training part's medians, instead of refusing them.
         trainer: for this library's models; by default `Trainer(seed=seed)`.
     """
-    sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps)
+    if y is None:
+        sample = cells.sample_of(x, groups=groups, time=time)
+    else:
+        sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps)
     trainer = Trainer(seed=seed) if trainer is None else checked_trainer(trainer)
     result = run(models, sample, plan(sample, cv, seed), metric, trainer, baselines=baselines)
     warn_of([*result.notes, *(Note("failed", f'"{name}" failed {why}', True) for name, why in result.failures.items())])
@@ -194,7 +200,10 @@ def run(
     named = {str(name): model for name, model in models.items()}
     for name, model in named.items():
         require_model(model, name)
-    named |= {name: model for name, model in baselines_for(sample).items() if baselines and name not in named}
+    latent = not sample.targets.shape[1]
+    simple = {"column means": cells.ColumnMeans()} if latent else baselines_for(sample)
+    named |= {name: model for name, model in simple.items() if baselines and name not in named}
+    split_losses = cells.split_losses if latent else _split_losses
     losses, failures, notes = {}, {}, list[Note]()
     for name, model in named.items():
         on_model(name)
@@ -203,14 +212,14 @@ def run(
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", FitWarning)
                 try:
-                    parts.append(_split_losses(model, sample, Split(train, held_out), trainer))
+                    parts.append(split_losses(model, sample, Split(train, held_out), trainer))
                 except Exception as error:
                     failures[name] = f"in split {number} of {len(layout.splits)}: {_one_line(error)}"
                     break
             for message in dict.fromkeys(_one_line(warning.message) for warning in caught):
                 said.setdefault(message, []).append(number)
         else:
-            losses[name] = pd.concat(parts).groupby(level=0).mean().loc[layout.scored]
+            losses[name] = pd.concat(parts).groupby(level=0).mean().reindex(layout.scored, fill_value=0.0)
         for message, numbers in list(said.items())[:3] if name in models else ():
             where = f"in {len(numbers)} of {len(layout.splits)} splits"
             notes.append(Note("fit_warning", f'"{name}", {where}: {message}', worrying=True))

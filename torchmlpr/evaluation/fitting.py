@@ -16,6 +16,7 @@ from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import plan
 from torchmlpr.models import BayesLinear, LastValueBaseline, MeanBaseline
+from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 
@@ -43,6 +44,8 @@ def forecast(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Pre
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(trainer.seed)
         model = copy.deepcopy(model) if hasattr(model, "fit") and not isinstance(model, type) else model()
+    if isinstance(model, LatentModel):
+        raise InputError("A latent model has no target. Leave y out, and pass the whole table as x.")
     if isinstance(model, Regressor):
         model.fit(training.x, training.y, y_variance=training.y_variance, trainer=trainer)
         if model.fit_result is not None and model.fit_result.interrupted:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 MODEL, HELD_OUT, DATA = "#0072B2", "#D55E00", "#333333"
+COLOURS = (MODEL, HELD_OUT, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # less its black and its faint yellow
 
 
 def panels(count: int = 1, *, across: int = 1, size: tuple[float, float] = (8, 4.2)) -> tuple[Figure, list[Axes]]:

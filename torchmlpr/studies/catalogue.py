@@ -15,6 +15,7 @@ from torchmlpr.studies import (
     normal,
     online,
     peeking,
+    spiral,
 )
 from torchmlpr.studies.outcome import Study
 
@@ -37,4 +38,5 @@ STUDIES = {
     "estimators": Entry("ML, MAP and type-II ML", estimators.run),
     "gp-prior": Entry("A Gaussian process prior", gp_prior.run),
     "gp-posterior": Entry("A Gaussian process posterior", gp_posterior.run),
+    "spiral": Entry("Finding a hidden spiral", spiral.run),
 }

@@ -8,12 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from torchmlpr.plots.style import HELD_OUT, MODEL
+from torchmlpr.plots.style import COLOURS as COLOURS
 
 Array = NDArray[np.float64]
-
-# Okabe and Ito's palette, less its black and its faint yellow.
-COLOURS = (MODEL, HELD_OUT, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
 
 @dataclass(frozen=True)

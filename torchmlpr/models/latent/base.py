@@ -147,6 +147,10 @@ class LatentModel(Model):
     def _train(self, trainer: Trainer, *, fresh: bool) -> FitResult:
         raise NotImplementedError
 
+    def _latent_loss(self) -> Tensor | None:
+        """The part of the loss that the latent points' prior adds, where they are parameters."""
+        return None
+
     def _tidy(self) -> None:
         """Put the latent axes in their canonical order, which leaves the likelihood as it is."""
 

@@ -103,22 +103,24 @@ class GPLVM(LatentModel):
         self._require_data()
         z, table = GPLVM.latent.live(self), self.table
         if self._variational:
-            variance = GPLVM.log_latent_variance.live(self).exp()
-            fit = self._collapsed(self.kernel).fit - variational.divergence(z, variance)
+            fit = self._collapsed(self.kernel).fit - self._latent_loss()
         else:
             fit = exact.log_likelihood(self.kernel, self.noise_variance, z, table.rows, complete=table.complete)
         return fit + table.log_jacobian
 
     def _objective(self) -> Objective:
-        """Points and lengthscale could shrink together for ever, to the prior's gain alone. The last term, the
-        Jacobian of that scaling, ends it where the points have the prior's own mean square.
-        """
         self._cache.clear()
         loss = -self.log_marginal_likelihood()
+        return Objective(loss if self._variational else loss + self._latent_loss())
+
+    def _latent_loss(self) -> Tensor:
+        """Exact points and their lengthscale could shrink together for ever, to the prior's gain alone. The last
+        term, the Jacobian of that scaling, ends it where the points have the prior's own mean square.
+        """
+        z = GPLVM.latent.live(self)
         if self._variational:
-            return Objective(loss)
-        squares = GPLVM.latent.live(self).square()
-        return Objective(loss + 0.5 * squares.numel() * (squares.mean() + math.log(2 * math.pi) - squares.mean().log()))
+            return variational.divergence(z, GPLVM.log_latent_variance.live(self).exp())
+        return 0.5 * z.numel() * (z.square().mean() + math.log(2 * math.pi) - z.square().mean().log())
 
     def _likelihood_kind(self) -> str:
         if not self._variational:

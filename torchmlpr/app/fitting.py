@@ -1,0 +1,69 @@
+"""What every run of `train` does around its fit: the trainer, the saved model, and the record."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torchmlpr.app import run_folder
+from torchmlpr.app.inputs import Settings
+from torchmlpr.callbacks import TensorBoard
+from torchmlpr.core.errors import FitWarning, InputError, Note
+from torchmlpr.models import Model
+from torchmlpr.training import Callback, Trainer
+
+
+def trainer_from(config: Settings, callbacks: Iterable[Callback] = (), **changes: Any) -> Trainer:
+    try:
+        return Trainer(**config["trainer"] | changes, seed=config["seed"], device=config["device"], callbacks=callbacks)
+    except TypeError as error:
+        raise InputError(f"The trainer settings do not fit: {error}.") from None
+
+
+@contextmanager
+def saving(latest: Callable[[], Any], out: Path) -> Iterator[None]:
+    """Save the `latest()` model and print its summary when the block ends. After Ctrl-C, save the best so far."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the summary has them all
+        try:
+            yield
+            if latest().fit_result.interrupted:
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:  # in a fit, which has kept its best, or between two
+            if latest().columns is not None:
+                latest().save(out / run_folder.MODEL)
+                print(f"\nSaved the best model so far as {out / run_folder.MODEL}")
+            raise
+        latest().save(out / run_folder.MODEL)
+        print(f"\n{latest().summary()}", flush=True)
+
+
+def record(
+    out: Path,
+    config: Settings,
+    model: Model,
+    content: Mapping[str, Any],
+    scores: Mapping[str, float],
+    notes: Iterable[Note],
+) -> None:
+    """Write metrics.json, which begins with `content`, and the run's row of `scores` in TensorBoard's HParams."""
+    result, likelihood = model.fit_result, model._likelihood()
+    assert result is not None
+    rest = {
+        "log_marginal_likelihood": likelihood,
+        "likelihood_kind": model._likelihood_kind(),
+        "hyperparameters": model.hyperparameters(),
+        "fit": {key: value for key, value in asdict(result).items() if key not in ("history", "notes")},
+        "notes": [asdict(note) for note in notes],
+    }
+    run_folder.write_json(out / run_folder.METRICS, {**content, **rest})
+    groups = ("model", "trainer", "split")
+    settings = {f"{group}.{key}": value for group in groups for key, value in config[group].items()}
+    settings |= {"data": config["data"]["path"] or config["data"]["name"], "seed": config["seed"]}
+    settings |= {"target": ", ".join(getattr(model, "targets", ()))}
+    TensorBoard(out).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
+
+
+def point_to(out: Path) -> None:
+    print(f"\nRun folder: {out}\nOpen report.html there, or run: torchmlpr predict run={out} data.path=NEW.csv")

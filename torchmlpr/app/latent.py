@@ -1,0 +1,98 @@
+"""`train` and `predict` for PPCA and the GPLVM: every row embedded, and its empty cells filled in."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torchmlpr import plots
+from torchmlpr.app import fitting, run_folder, sheets
+from torchmlpr.app.inputs import Inputs, Settings, read_rows
+from torchmlpr.app.pages import Picture, results_are_saved, write_page
+from torchmlpr.callbacks import TensorBoard
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.models import GPLVM, PPCA
+from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.plots.latent import reconstruction_errors
+
+RESULTS = ("latent.csv", "latent_std.csv", "imputed.csv", "imputed_std.csv")
+
+
+def train(model: LatentModel, config: Settings, out: Path) -> None:
+    if config["split"]["test"]:
+        raise InputError("A latent model fits all rows, so split.test cannot seal any. Use compare to score it.")
+    inputs = read_rows(config["data"], config["split"])
+    sheets.spare_input(config["data"]["path"], out, RESULTS)
+    print(*inputs.account, sep="\n", flush=True)
+    run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"]))
+    with fitting.saving(lambda: model, out):
+        model.fit(inputs.x, trainer=fitting.trainer_from(config, [TensorBoard(out, labels=inputs.label)]))
+    assert model.fit_result is not None
+
+    table = model.table
+    ours, means = (
+        float((each.square() @ table.counts / table.cells).sqrt())
+        for each in (reconstruction_errors(model), table.spreads * table.scale)
+    )
+    verdict = (
+        f"Rebuilt from their latent points, the rows have an RMSE of {ours:.4g}, against {means:.4g} for the column "
+        "means. That is optimistic, since all were fitted; compare scores cells that were not."
+    )
+    print(f"\n{verdict}")
+    if isinstance(model, GPLVM):
+        placed: Prediction = NormalPrediction(model.latent.cpu(), model.latent_variance.cpu())
+        own = {"relevance": model.relevance.tolist(), "kernel": str(model.kernel)}
+    else:
+        assert isinstance(model, PPCA)
+        placed, own = model.transform(inputs.x), {"explained_variance_ratio": model.explained_variance_ratio.tolist()}
+    rmse = {"model": ours, "column means": means}
+    content = {"rows": table.height, "n_components": model.n_components, "reconstruction_rmse": rmse, **own}
+    fitting.record(out, config, model, content, {"reconstruction/rmse": ours}, model.fit_result.notes)
+    write_results(out, model, inputs.whole, inputs.x, placed)
+    with results_are_saved():
+        values = {"inputs": inputs, "model": model, "verdict": verdict}
+        write_page(out, "latent.html", _pictures(model, inputs), credit=inputs.credit, **values)
+    fitting.point_to(out)
+
+
+def write_results(
+    out: Path, model: LatentModel, whole: pd.DataFrame, y: pd.DataFrame, placed: Prediction, **further: Any
+) -> None:
+    """`y` has the model's columns under the names that they have in `whole`, which is the file."""
+    others, names = whole.drop(columns=y.columns), [f"z{index + 1}" for index in range(model.n_components)]
+    tables = {"latent.csv": pd.DataFrame(placed.mean.numpy(), columns=names).assign(**further)}
+    if placed.variance.any():
+        tables["latent_std.csv"] = pd.DataFrame(placed.stddev.numpy(), columns=names)
+    for name, table in tables.items():
+        joined = sheets.beside(others, table)
+        sheets.write_csv(out / name, joined[[*table.columns, *joined.columns[: others.shape[1]]]])
+    if y.isna().to_numpy().any():
+        columns = model._require_data()
+        filled = model.impute(y.set_axis(columns.names, axis=1))
+        means = columns.decode(filled.mean).set_axis(y.columns, axis=1).set_axis(y.index)
+        deviations = pd.DataFrame(filled.stddev.numpy(), y.index, y.columns)
+        for name, table in (("imputed.csv", y.fillna(means)), ("imputed_std.csv", deviations)):
+            sheets.write_csv(out / name, pd.concat([others, table], axis=1)[whole.columns])
+
+
+def _pictures(model: LatentModel, inputs: Inputs) -> Iterator[Picture]:
+    curved = isinstance(model, GPLVM)
+    if model.n_components:
+        caption = "Each point is a row, and rows that are alike lie near each other."
+        caption += " Where the background is dark, the model has seen too little to say what a row would be." * curved
+        caption += " The colours played no part in the fit." * (inputs.label is not None)
+        yield Picture("latent", "The latent map", caption, plots.latent_map(model, labels=inputs.label))
+    if curved:
+        caption = "A dimension near 0 hardly changes the rows, and can be done without."
+        yield Picture("relevance", "Which dimensions matter", caption, plots.scree(model))
+    else:
+        caption = "Axes that stand well above the rest carry structure. n_components=auto chooses how many to keep."
+        yield Picture("scree", "How many components", caption, plots.scree(model))
+    if model.n_components:
+        caption = "Red columns rise along a dimension, and blue ones fall."
+        caption += " The mapping is curved, so these are its average slopes." * curved
+        yield Picture("loadings", "What each dimension stands for", caption, plots.loadings(model))
+    caption = "A column near the line is one that the latent points say little about."
+    yield Picture("reconstruction", "Reconstruction error", caption, plots.reconstruction(model))

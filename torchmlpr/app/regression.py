@@ -1,0 +1,138 @@
+"""`train` for a regressor: validate on held-out rows, refit on all, and leave a run folder."""
+
+import copy
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+from torchmlpr.app import fitting, report, run_folder, sealing, validation
+from torchmlpr.app.inputs import Inputs, Settings, read_inputs
+from torchmlpr.app.pages import results_are_saved
+from torchmlpr.app.validation import Check
+from torchmlpr.callbacks import TensorBoard
+from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.splits import checked_share, plan
+from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
+from torchmlpr.models.regressor import Regressor
+from torchmlpr.training import Trainer
+
+_FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
+
+
+def train(model: Regressor, config: Settings, out: Path) -> None:
+    trainer = fitting.trainer_from(config, [TensorBoard(out)])
+    inputs = read_inputs(config["data"], config["split"])
+    _require_positive_targets(inputs, model)
+    sample, how = validation.sample_of(inputs, config["split"])
+    sample, sealed = sealing.set_aside(inputs, sample, config["split"])
+    training, held_out, why_not = _hold_out(sample, config["split"], trainer.seed)
+    print(*inputs.account, sep="\n", flush=True)
+    variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
+    run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance))
+    if sealed is not None:
+        sealing.write(
+            out, sealed, sample, Path(config["ledger"] or Path(config["out"]).resolve().parent / "test-ledger")
+        )
+
+    with fitting.saving(lambda: model, out):
+        validated = _fit(model, training, trainer)
+        if held_out is not None:
+            board = TensorBoard(out, pictures=False, prefix="refit_")
+            model = _refit(copy.deepcopy(validated), sample, fitting.trainer_from(config, [board], restarts=0))
+    assert model.fit_result is not None
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        name = config["model"]["name"]
+        if held_out is None:
+            checks = _leave_one_out(name, model)
+            heading = (
+                f"No rows were held out ({why_not}). These leave-one-out scores are optimistic, since all were fitted:"
+            )
+        else:
+            checks = _validate(name, validated, training, held_out)
+            heading = f"Validation on {counted(len(held_out), 'held-out row')}, {how}, ± one standard error:"
+            held_out = held_out.filled(training)
+
+    validation.print_checks(heading, checks)
+    notes = (*model.fit_result.notes, *(note for each in checks for note in each.notes))
+    _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
+    with results_are_saved():
+        report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes))
+    fitting.point_to(out)
+    if sealed is not None:
+        print(f"Once you have settled on a model, open the test set: torchmlpr test run={out}")
+
+
+def _require_positive_targets(inputs: Inputs, model: Regressor) -> None:
+    """The model checks this too, but could not name the row in the file."""
+    for name, values in inputs.y.items() if model._is_log else ():
+        if (bad := values[values <= 0]).size:
+            raise InputError(
+                f'Column "{name}", row {bad.index[0]} is {bad.iloc[0]:g}, but a log target must be positive.'
+            )
+
+
+def _hold_out(sample: Sample, settings: Settings, seed: int) -> tuple[Sample, Sample | None, str]:
+    """The rows to train on, and those to validate on or else why there are none."""
+    if settings["name"] == "none" or len(sample) < _FEWEST_ROWS:
+        return sample, None, "split=none" if settings["name"] == "none" else f"there are fewer than {_FEWEST_ROWS}"
+    ((train, held_out),) = plan(sample, checked_share(settings["validation"]), seed).splits
+    return sample.take(train), sample.take(held_out), ""
+
+
+def _fit(model: Regressor, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Regressor:
+    return model.fit(rows.filled().x, rows.y, y_variance=rows.y_variance, trainer=trainer, warm_start=warm_start)
+
+
+def _refit(model: Regressor, rows: Sample, trainer: Trainer) -> Regressor:
+    first = model.fit_result
+    if first is not None and first.interrupted:
+        model.condition(rows.filled().x, rows.y, y_variance=rows.y_variance).fit_result = first
+        return model
+    # A GP goes on from the optimum that was validated. A basis must be laid out afresh over all the rows.
+    return _fit(model, rows, trainer, warm_start=isinstance(model, GPRegressor))
+
+
+def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -> list[Check]:
+    prediction = model.predict(held_out.filled(training).x, y_variance=held_out.y_variance)
+    forecasts = {name: prediction} | validation.baseline_forecasts(training, held_out)
+    return validation.check(
+        forecasts, held_out.targets, model.targets, validation.single_split(held_out, len(training))
+    )
+
+
+def _leave_one_out(name: str, model: Regressor) -> list[Check]:
+    x, y = model.x, model.y
+    linear = BayesLinear().fit(x, y, y_variance=model._y_variance, trainer=Trainer(device="cpu", progress=False))
+    forecasts = {
+        name: model.loo(),
+        "mean baseline": MeanBaseline().fit(x, y).loo(),
+        "linear baseline": linear.loo(),
+    }
+    rows = Sample(pd.DataFrame(x), y)
+    return validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(rows)))
+
+
+def _write_metrics(
+    out: Path, config: Settings, model: Regressor, checks: list[Check], notes: tuple[Note, ...], section: str
+) -> None:
+    content = {
+        "rows": len(model.y),
+        section: {each.target: validation.scores_as_json(each.scores) for each in checks},
+        **_learned(model),
+    }
+    scores = {
+        f"{section}/{metric}" + f"[{each.target}]" * (len(checks) > 1): estimate.value
+        for each in checks
+        for metric, estimate in each.scores[config["model"]["name"]].items()
+    }
+    fitting.record(out, config, model, content, scores, notes)
+
+
+def _learned(model: Regressor) -> dict[str, object]:
+    if not isinstance(model, BayesLinear):
+        return {"kernel": str(model.kernel)}
+    weights = model.weights
+    rows = zip(model.weight_names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
+    return {"weights": [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in rows]}

@@ -1,0 +1,78 @@
+"""Scoring a latent model on the cells of rows that it has not seen."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.data.columns import Columns
+from torchmlpr.evaluation.metrics import row_losses
+from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.splits import Split
+from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.models.latent.table import Table
+from torchmlpr.training import Trainer
+
+_TURNS = 5  # each hides a fifth of a row's cells
+_LEAST_VARIANCE = 1e-3  # of the columns' mean: a column that was constant in training may yet move
+
+
+class ColumnMeans:
+    """Fills each cell from its own column's mean and variance, ignoring the rest of the row."""
+
+    def fit(self, y: Any, *, trainer: Trainer | None = None) -> "ColumnMeans":
+        self._table = Table()
+        self._table.take(y, standardize=False, keep_units=False)
+        return self
+
+    def impute(self, y: Any) -> Prediction:
+        table = self._table
+        variance = table.spreads.square() * (table.counts + 1) / (table.counts - 1).clamp_min(1)
+        variance = torch.where(variance > 0, variance, _LEAST_VARIANCE * table.variance)
+        return NormalPrediction(table.widened(table.centre).expand(len(y), -1), table.widened(variance))
+
+
+def sample_of(y: Any, *, groups: Any = None, time: Any = None) -> Sample:
+    """The rows as a `Sample` with no target, so that they split as any others do."""
+    table = y.drop(columns=groups) if isinstance(groups, str) and groups in getattr(y, "columns", ()) else y
+    columns = Columns.of(table)
+    values = columns.encode(table, "y", gaps=True).detach().cpu()
+    if any(columns.levels):
+        name = next(column.name for column in columns if column.levels)
+        raise InputError(f'Column "{name}" holds text, but a latent model needs numbers. Leave it out.')
+    if values.isnan().all(1).any():
+        raise InputError(f"y, row {int(values.isnan().all(1).int().argmax())} has no values to score. Leave it out.")
+    labels = (
+        y[each] if isinstance(each, str) and each in getattr(y, "columns", ()) else each for each in (groups, time)
+    )
+    rows = Sample.of(np.zeros(len(values)), np.zeros(len(values)), groups=next(labels), time=next(labels))
+    return Sample(
+        pd.DataFrame(values.numpy(), columns=columns.names), np.zeros((len(values), 0)), None, rows.groups, rows.times
+    )
+
+
+def split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
+    """Each held-out row's mean loss over its cells, each predicted once, from about four fifths of the others."""
+    model = copy.deepcopy(model) if hasattr(model, "fit") and not isinstance(model, type) else model()
+    if not isinstance(model, LatentModel | ColumnMeans):
+        raise InputError("It needs a target y. Without one, only latent models such as PPCA can be compared.")
+    model.fit(sample.x.iloc[split.train], trainer=trainer)
+    if isinstance(model, LatentModel) and model.fit_result is not None and model.fit_result.interrupted:
+        raise KeyboardInterrupt
+    new = sample.x.iloc[split.held_out]
+    values, generator = torch.tensor(new.to_numpy()), torch.Generator().manual_seed(trainer.seed)
+    turn = torch.rand(values.shape, generator=generator).argsort(1) % _TURNS
+    scored = values.isfinite() & torch.tensor(sample.x.iloc[split.train].notna().any().to_numpy())
+    parts = []
+    for hidden in (scored & (turn == number) for number in range(_TURNS)):
+        if hidden.any():
+            prediction = model.impute(new.mask(hidden.numpy(), math.nan))[hidden]
+            parts.append(
+                row_losses(prediction, values[hidden]).set_axis(split.held_out[hidden.nonzero()[:, 0].numpy()])
+            )
+    return pd.concat(parts).groupby(level=0).mean().rename_axis("row")

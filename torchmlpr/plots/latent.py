@@ -1,0 +1,191 @@
+"""Figures of a fitted PPCA or GPLVM."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
+
+from torchmlpr.core.errors import InputError
+from torchmlpr.data.cells import as_text, kind_of
+from torchmlpr.models import GPLVM, PPCA
+from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.models.latent.spectrum import Spectrum
+from torchmlpr.models.latent.table import observed
+from torchmlpr.plots.style import COLOURS, DATA, MODEL, array, dot_size, literal, panels
+
+_MARKERS = "os^Dv"  # five shapes with six colours tell up to 30 groups apart
+_MOST_GROUPS, _MOST_NAMED, _MOST_COMPONENTS = 12, 30, 6
+_GRID = 60
+_SWITCHED_OFF = 1e-3  # of the greatest relevance
+
+Layer = tuple[PathCollection, NDArray[np.bool_]]
+
+
+def latent_map(model: LatentModel, *, labels: Any = None) -> Figure:
+    """Each training row in the first two latent dimensions, coloured by `labels`.
+
+    For a GPLVM, the background darkens where the mapping from latent points to rows is uncertain.
+    """
+    figure, (axes,) = panels(size=(8, 5.8))
+    scatter(axes, model, labels)
+    if isinstance(model, GPLVM):
+        flat = model.n_components == 1
+        across, up = (torch.linspace(*limits, _GRID).double() for limits in (axes.get_xlim(), axes.get_ylim()))
+        grid = model.latent.cpu().mean(0).repeat(_GRID if flat else _GRID**2, 1)
+        grid[:, :2] = across[:, None] if flat else torch.cartesian_prod(up, across).flip(1)
+        variance = model._decode(grid.to(model.table.rows)).spread.mean(1) / model.table.variance
+        image = axes.imshow(
+            array(variance.sqrt()).reshape(-1, _GRID),
+            extent=(*axes.get_xlim(), *axes.get_ylim()),
+            origin="lower",
+            aspect="auto",
+            cmap="Greys",
+            vmin=0,
+            alpha=0.5,
+            interpolation="bilinear",
+            zorder=0,
+        )
+        figure.colorbar(image, label="uncertainty of the mapping (the data's spread is 1)", shrink=0.8)
+        axes.grid(visible=False)
+    return figure
+
+
+def positions(model: LatentModel) -> NDArray[np.float64]:
+    """(n, 2). A single latent dimension is set against the order of the rows."""
+    model._require_data()
+    if not model.n_components:
+        raise InputError("This model has no components, so there is no latent space to draw.")
+    z = array(model.latent[:, :2])
+    return z if z.shape[1] == 2 else np.c_[z, np.arange(1, len(z) + 1)]
+
+
+def scatter(axes: Axes, model: LatentModel, labels: Any) -> list[Layer]:
+    """Draw the latent points, and return each group's artist with the rows that it shows."""
+    points, layers = positions(model), []
+    size = 1.5 * dot_size(len(points)) + 3
+    for rows, style in _styles(checked_labels(labels, len(points)), len(points)):
+        layers.append((axes.scatter(points[rows, 0], points[rows, 1], s=size, linewidths=0, **style), rows))
+    axes.set(xlabel="z1", ylabel="z2" if model.n_components > 1 else "row")
+    title = literal(str(getattr(labels, "name", None) or "label"), 30)
+    if layers[0][0].get_array() is not None:
+        axes.figure.colorbar(layers[0][0], label=title, shrink=0.8)
+    elif labels is not None:
+        artists = [artist for artist, _ in layers]
+        names = [str(artist.get_label()).strip() for artist in artists]
+        axes.figure.legend(
+            artists, names, title=title, loc="outside right upper", frameon=False, markerscale=6 / size**0.5
+        )
+    return layers
+
+
+def checked_labels(labels: Any, rows: int) -> pd.Series | None:
+    if labels is None:
+        return None
+    values = labels.cpu().numpy() if isinstance(labels, torch.Tensor) else labels
+    if np.ndim(values) != 1 or len(values) != rows:
+        raise InputError(f"labels must have one value for each of the {rows:,} rows.")
+    return pd.Series(values).reset_index(drop=True)
+
+
+def _styles(labels: pd.Series | None, count: int) -> Iterator[tuple[NDArray[np.bool_], dict[str, Any]]]:
+    if labels is None:
+        yield np.ones(count, dtype=bool), {"color": MODEL}
+    elif kind_of(labels) != "category" and labels.nunique() > _MOST_GROUPS:
+        known, values = labels.notna().to_numpy(), labels.dropna()
+        years = values.dt.year + values.dt.dayofyear / 366 if kind_of(values) == "date" else values
+        yield known, {"c": years.to_numpy(float), "cmap": "viridis"}
+        yield ~known, {"color": DATA, "marker": "X"}
+    else:
+        text, common = as_text(labels), labels.value_counts().index[:_MOST_GROUPS]
+        for index, name in enumerate(as_text(labels[labels.isin(common)].sort_values()).unique()):
+            style = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+            yield (text == name).to_numpy(), style | {"label": f" {literal(name, 24)}"}
+        if (rest := ~labels.isin(common).to_numpy()).any():
+            yield rest, {"color": DATA, "marker": ".", "label": "(other or empty)"}
+
+
+def scree(model: LatentModel) -> Figure:
+    """For PPCA, the variance along each principal axis beside the noise. For a GPLVM, each dimension's relevance."""
+    figure, (axes,) = panels(size=(7, 3.4))
+    model._require_data()
+    q = model.n_components
+    if isinstance(model, GPLVM):
+        axes.bar([f"z{index + 1}" for index in range(q)], array(model.relevance), color=MODEL, width=0.6)
+        axes.set(xlabel="latent dimension", ylabel="spread of the rows, in lengthscales")
+        return figure
+    table = model.table
+    filled = table.rows if table.complete else table.standardised(model.impute().mean)
+    values = array(Spectrum.of(filled).values / table.height)
+    total, shown = values.sum() or 1.0, values[: max(2 * q, q + 10)]
+    for rows, colour, label in ((slice(q), MODEL, "kept"), (slice(q, None), "#999999", "left to the noise")):
+        axes.bar(np.arange(1, len(shown) + 1)[rows], shown[rows] / total, color=colour, label=label)
+    axes.axhline(model.noise_variance.item() / total, color=DATA, linewidth=1, linestyle="--", label="noise")
+    axes.set(xlabel="principal axis", ylabel="share of the variance")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False)
+    return figure
+
+
+def loadings(model: LatentModel) -> Figure:
+    """How far each column moves, in its own standard deviations, along each of the first latent dimensions.
+
+    A GPLVM's mapping is curved, so for it these are the slopes of the best straight line.
+    """
+    table, z = model.table, model.latent.to(model.table.rows)
+    if isinstance(model, PPCA):
+        slopes = model._factors(live=False).loadings
+    else:
+        assert isinstance(model, GPLVM)
+        z = (z - z.mean(0)) / z.std(0) * (model.relevance >= _SWITCHED_OFF * model.relevance.max()).to(z)
+        slopes = (torch.linalg.pinv(z.nan_to_num()) @ model._decode(model.latent).mean).T
+    values, names = array(slopes / table.spreads[:, None]).T[:_MOST_COMPONENTS], _names(model)
+    values[:, array(table.spreads) == 0] = 0
+    figure, (axes,) = panels(size=(9, 2.0 + 0.35 * len(values)))
+    reach = float(np.abs(values).max(initial=1e-9))
+    image = axes.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
+    axes.set_yticks(range(len(values)), [f"z{index + 1}" for index in range(len(values))])
+    _name_columns(axes, names)
+    axes.grid(visible=False)
+    figure.colorbar(image, label="standard deviations")
+    return figure
+
+
+def reconstruction(model: LatentModel) -> Figure:
+    """Each column's error when the training rows are rebuilt from their latent points, beside its mean's."""
+    errors, spreads = array(reconstruction_errors(model)), array(model.table.spreads * model.table.scale)
+    figure, (axes,) = panels(size=(9, 3.6))
+    shares, places = np.where(spreads > 0, errors / np.where(spreads > 0, spreads, 1), 0), np.arange(len(errors))
+    if len(errors) > 10 * _MOST_NAMED:
+        axes.plot(places, shares, color=MODEL, linewidth=0.8, label="this model")
+    else:
+        axes.bar(places, shares, color=MODEL, label="this model")
+    axes.axhline(1, color=DATA, linewidth=1, linestyle="--", label="the column's mean")
+    _name_columns(axes, _names(model))
+    axes.set(ylabel="RMSE / standard deviation", ylim=(0, None))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+    return figure
+
+
+def reconstruction_errors(model: LatentModel) -> torch.Tensor:
+    """The RMSE of each column that has values, in its own units."""
+    table, (values, mask) = model.table, observed(model.table.rows)
+    errors = (values - model._decode(model.latent.to(values)).mean) * mask
+    return (errors.square().sum(0) / table.counts.clamp_min(1)).sqrt() * table.scale
+
+
+def _names(model: LatentModel) -> list[str]:
+    return [name for index, name in enumerate(model._require_data().names) if index not in model.table.empty]
+
+
+def _name_columns(axes: Axes, names: list[str]) -> None:
+    shown = range(0, len(names), -(-len(names) // _MOST_NAMED))
+    axes.set_xticks(shown, [literal(names[i], 22) for i in shown], rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_xlabel("column")

@@ -1,0 +1,112 @@
+"""A spiral hidden in ten columns: PPCA finds its plane, and a GPLVM can find the one number behind it."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from scipy.stats import spearmanr
+
+from torchmlpr import GPLVM, PPCA, Trainer
+from torchmlpr.plots.style import MODEL, array, panels
+from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.settings import Between, Seed, checked
+
+
+@checked
+def run(
+    *,
+    seed: Seed,
+    device: str,
+    points: Annotated[int, Between(20, 500)],
+    turns: Annotated[float, Between(0.5, 5.0)],
+    columns: Annotated[int, Between(3, 100)],
+) -> Study:
+    """Y = [t sin t, t cos t] Aᵀ, with A standard normal and no noise."""
+    t = np.linspace(0, 2 * math.pi * turns, points)
+    spiral = np.c_[t * np.sin(t), t * np.cos(t)]
+    y = spiral @ np.random.default_rng(seed).standard_normal((columns, 2)).T
+    trainer = Trainer(seed=seed, device=device, progress=False)
+
+    linear = PPCA(2, init="random").fit(y, trainer=trainer)
+    design = np.c_[array(linear.latent), np.ones(points)]
+    recovered = design @ np.linalg.lstsq(design, spiral)[0]
+    misfit = float(np.abs(recovered - spiral).max())
+    gradient_gap = _gradient_gap(y, seed)
+
+    fits = {(q, init): GPLVM(q, init=init).fit(y, trainer=trainer) for q in (2, 1) for init in ("ppca", "best")}
+    latents = {key: array(model.latent) for key, model in fits.items()}
+    losses = {key: model.loss().item() for key, model in fits.items()}
+    ranks = {init: abs(float(spearmanr(latents[1, init][:, 0], t).statistic)) for init in ("ppca", "best")}
+    assert linear.fit_result is not None
+    return Study(
+        {
+            "t": t,
+            "ppca": {"latent": design[:, :2], "largest_error": misfit, "relative_gradient_gap": gradient_gap},
+            "gplvm": [
+                {"dimensions": q, "init": init, "loss": losses[q, init], "latent": latents[q, init]} for q, init in fits
+            ],
+            "rank_correlation": ranks,
+        },
+        (
+            Plot(
+                "ppca",
+                "PPCA from a random start",
+                "The latent points are the spiral, turned and stretched: the likelihood cannot fix a linear map.",
+                _draw_linear(t, spiral, design[:, :2], linear.fit_result.history),
+            ),
+            Plot(
+                "gplvm",
+                "The GPLVM, from two starts",
+                "Two dimensions hold the spiral as it is. One must unroll it, which only a start along the curve does.",
+                _draw_curved(t, latents, losses),
+            ),
+        ),
+        (
+            f"After {linear.fit_result.steps} steps from a random start, a linear map takes PPCA's latent points to "
+            f"within {misfit:.1g} of the spiral, whose radius reaches {t[-1]:.3g}. The data have no noise, so the "
+            f"noise variance falls to {linear.noise_variance.item():.1g}.",
+            f"Autograd's gradient for the loadings differs from the derived n (C⁻¹SC⁻¹ − C⁻¹) W by {gradient_gap:.1g}, "
+            "relatively.",
+            f"In one dimension, the GPLVM's rank correlation with t is {ranks['ppca']:.2f} from the PPCA start and "
+            f"{ranks['best']:.3f} from the best start. Their losses are {losses[1, 'ppca']:,.0f} and "
+            f"{losses[1, 'best']:,.0f}, so the objective can choose without knowing t.",
+        ),
+    )
+
+
+def _gradient_gap(y: Array, seed: int) -> float:
+    """At a random start, where the gradient is far from 0. The parameter is the loadings in units of its own."""
+    model = PPCA(2, init="random").condition(y)
+    model.loadings = torch.randn(model.loadings.shape, generator=torch.Generator().manual_seed(seed))
+    w, raw = array(model.loadings), model.raw_loadings
+    (automatic,) = torch.autograd.grad(model.log_marginal_likelihood(), raw)
+    with torch.no_grad():
+        raw += 1
+    inverse = np.linalg.inv(w @ w.T + model.noise_variance.item() * np.eye(len(w)))
+    derived = len(y) * (inverse @ np.cov(y.T, bias=True) @ inverse - inverse) @ w
+    return float(np.abs(array(automatic) / (array(model.loadings) - w) - derived).max() / np.abs(derived).max())
+
+
+def _draw_linear(t: Array, spiral: Array, latent: Array, history: tuple[float, ...]) -> Figure:
+    figure, (left, middle, right) = panels(3, across=3, size=(3.5, 3.2))
+    left.scatter(spiral[:, 0], spiral[:, 1], c=t, s=14)
+    left.set(xlabel="t sin t", ylabel="t cos t", title="The hidden spiral")
+    dots = middle.scatter(latent[:, 0], latent[:, 1], c=t, s=14)
+    middle.set(xlabel="z1", ylabel="z2", title="PPCA's latent points")
+    figure.colorbar(dots, ax=middle, label="t")
+    right.plot(range(1, len(history) + 1), history, color=MODEL)
+    right.set(xlabel="step", ylabel="loss (nats)", title="The descent")
+    return figure
+
+
+def _draw_curved(t: Array, latents: dict[tuple[int, str], Array], losses: dict[tuple[int, str], float]) -> Figure:
+    figure, grid = panels(4, across=2, size=(4.4, 3.3))
+    for axes, ((q, init), z) in zip(grid, latents.items(), strict=True):
+        dots = axes.scatter(z[:, 0] if q == 2 else t, z[:, -1], c=t, s=14)
+        axes.set(
+            xlabel="z1" if q == 2 else "t", ylabel=f"z{q}", title=f'q = {q}, init="{init}": loss {losses[q, init]:,.0f}'
+        )
+    figure.colorbar(dots, ax=grid, label="t", shrink=0.6)
+    return figure
