@@ -11,6 +11,7 @@ from torchmlpr.core.scale import spread
 
 Array = NDArray[np.float64]
 
+CALENDAR = (1.0, 7.0, 365.25)  # the periods, in days, that dated records tend to keep to
 _OVERSAMPLING = 8  # frequencies tried within the width of one peak
 _MOST_CYCLES = 2**16
 _FEWEST_CYCLES = 1.5  # anything slower cannot be told from a trend

@@ -1,14 +1,20 @@
 """Simple predictors that a model has to beat. The linear baseline is `BayesLinear()` itself."""
 
+import math
+import numbers
 from typing import Any, Self
 
 import torch
+from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.data.columns import Columns
+from torchmlpr.kernels.periodogram import CALENDAR, strongest_period
 from torchmlpr.models.observations import Observations
+
+_PEAK_WIDTH = 0.25  # cycles over the whole series: two periods that drift apart by less look alike
 
 
 class MeanBaseline:
@@ -32,6 +38,24 @@ class MeanBaseline:
         return NormalPrediction(self._mean - deviations / others, variance)
 
 
+class _Series:
+    """The mean target at each distinct time, and the `scatter` of rows that share a time."""
+
+    def __init__(self, x: Any, y: Any, name: str) -> None:
+        self.columns = Columns.of(x)
+        data = Observations.read(self.columns, x, y, None, positive=False)
+        self.times, moment = data.x[:, 0].unique(return_inverse=True)
+        if self.columns.levels != [0] or len(self.times) < 2:
+            raise InputError(f"The {name} baseline needs one column of numbers or dates, with two times or more.")
+        totals = data.y.new_zeros(len(self.times), data.y.shape[1]).index_add_(0, moment, data.y)
+        self.levels, self._flat = totals / moment.bincount()[:, None], data.flat
+        self.scatter = (data.y - self.levels[moment]).square().sum(0) / max(len(moment) - len(self.times), 1)
+
+    def prediction(self, mean: Tensor, variance: Tensor) -> Prediction:
+        prediction = NormalPrediction(mean, variance)
+        return prediction[:, 0] if self._flat else prediction
+
+
 class LastValueBaseline:
     """A random walk from the latest training value, whose variance grows with the time since. x is the time.
 
@@ -39,20 +63,56 @@ class LastValueBaseline:
     """
 
     def fit(self, x: Any, y: Any) -> Self:
-        self._columns = Columns.of(x)
-        data = Observations.read(self._columns, x, y, None, positive=False)
-        times, moment = data.x[:, 0].unique(return_inverse=True)
-        if self._columns.levels != [0] or len(times) < 2:
-            raise InputError("The last-value baseline needs one column of numbers or dates, with two times or more.")
-        levels = (
-            data.y.new_zeros(len(times), data.y.shape[1]).index_add_(0, moment, data.y) / moment.bincount()[:, None]
-        )
-        self._scatter = (data.y - levels[moment]).square().sum(0) / max(len(moment) - len(times), 1)
-        self._rate = levels.diff(dim=0).square().sum(0) / (times[-1] - times[0])
-        self._time, self._level, self._flat = times[-1], levels[-1], data.flat
+        self._series = series = _Series(x, y, "last-value")
+        self._rate = series.levels.diff(dim=0).square().sum(0) / (series.times[-1] - series.times[0])
         return self
 
     def predict(self, x: Any) -> Prediction:
-        variance = (self._columns.encode(x) - self._time).abs() * self._rate + self._scatter
-        prediction = NormalPrediction(self._level * torch.ones_like(variance), variance)
-        return prediction[:, 0] if self._flat else prediction
+        series = self._series
+        variance = (series.columns.encode(x) - series.times[-1]).abs() * self._rate + series.scatter
+        return series.prediction(series.levels[-1], variance)
+
+
+class SeasonalBaseline:
+    """The value at the same point of the last cycle that the training rows cover. x is the time.
+
+    `period` is in the units of x, so in days for dates. Left None, it is the peak of the periodogram. The variance
+    is that of the change over one cycle, times the number of cycles that the forecast reaches ahead.
+    """
+
+    def __init__(self, period: float | None = None) -> None:
+        if period is not None and not (isinstance(period, numbers.Real) and 0 < period < math.inf):
+            raise InputError(f"period must be a positive number, not {period!r}.")
+        self._given = period
+
+    def fit(self, x: Any, y: Any) -> Self:
+        self._series = series = _Series(x, y, "seasonal")
+        times = series.times
+        self.period = self._given or strongest_period(times, series.levels[:, 0])
+        self._half_step = times.diff().median() / 2
+        if self._given is None:
+            self.period = self._rounded(self.period)
+        later = times - self.period >= times[0] - self._half_step
+        if not later.any():
+            raise InputError(f"The seasonal baseline needs more than one cycle of {self.period:g}. Add rows.")
+        self._change = (series.levels[later] - self._nearest(times[later] - self.period)).square().mean(0)
+        return self
+
+    def _rounded(self, period: float) -> float:
+        """A period within the periodogram's error of the calendar's, or of a whole number of steps, is that."""
+        times = self._series.times
+        span, step = float(times[-1] - times[0]), float(times.diff().mean())
+        natural = [*(CALENDAR if self._series.columns[0].kind == "date" else ()), round(period / step) * step]
+        return next((each for each in natural if abs(each - period) * span < _PEAK_WIDTH * period**2), period)
+
+    def _nearest(self, wanted: Tensor) -> Tensor:
+        times = self._series.times
+        return self._series.levels[torch.bucketize(wanted, (times[1:] + times[:-1]) / 2)]
+
+    def predict(self, x: Any) -> Prediction:
+        series = self._series
+        wanted = series.columns.encode(x)[:, 0].to(series.times)
+        ahead = ((wanted - series.times[-1] - self._half_step) / self.period).ceil().clamp_min(0)
+        behind = ((series.times[0] - self._half_step - wanted) / self.period).ceil().clamp_min(0)
+        variance = (ahead + behind).clamp_min(1)[:, None] * self._change + series.scatter
+        return series.prediction(self._nearest(wanted + (behind - ahead) * self.period), variance)

@@ -1,0 +1,92 @@
+"""Cheap forecasts of which further term is worth a fit."""
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.linalg import whiten
+from torchmlpr.core.scale import is_constant, spread
+from torchmlpr.inference.tiles import factorise
+from torchmlpr.kernels import Kernel
+from torchmlpr.kernels.periodogram import strongest_period
+
+if TYPE_CHECKING:
+    from torchmlpr.models.gp import GPRegressor
+
+_BUMPS = 10
+_HARMONICS = 4
+_IDLE = 0.05  # of the noise's standard deviation
+_MOST_GROWTH = 8.0  # a cycle that would vanish more spreads away than this hardly changes in size
+
+
+class Screen:
+    """For a fitted model and features Φ: the most log likelihood that adding vΦΦᵀ to its covariance C gains.
+
+    With ΦᵀC⁻¹Φ = Q diag(λ) Qᵀ and b = QᵀΦᵀC⁻¹y, that is the maximum over v of ½ Σ b²v/(1 + vλ) − log(1 + vλ).
+    Only the first output is looked at.
+    """
+
+    @torch.no_grad()
+    def __init__(self, model: "GPRegressor") -> None:
+        problem = model._problem(model.kernel, model.mean)
+        features = problem.kernel._embed(problem.x, problem.columns)
+        self._upper, _ = factorise(problem.kernel, features, problem.kernel._diagonal(features) + problem.noise[:, 0])
+        self._problem, self._x, self._levels = problem, problem.x, problem.columns.levels
+        self._whitened = whiten(self._upper, (problem.residual / problem.scale)[:, :1])
+        self._weights = torch.linalg.solve_triangular(self._upper, self._whitened, upper=True)[:, 0]
+
+    @torch.no_grad()
+    def is_idle(self, term: Kernel) -> bool:
+        """Whether the part that a term explains is lost in the noise."""
+        part = term._gram(term._embed(self._x, self._problem.columns)) @ self._weights
+        return bool(part.std(correction=0) < _IDLE * self._problem.noise.mean().sqrt())
+
+    def _gain(self, features: Tensor) -> float:
+        whitened = whiten(self._upper, features)
+        values, vectors = torch.linalg.eigh(whitened.T @ whitened)
+        pulls = (vectors.T @ (whitened.T @ self._whitened))[:, 0].square()
+        variances = torch.logspace(-2, 8, 41).to(values)[:, None] / values[-1].clamp_min(torch.finfo(values.dtype).tiny)
+        spreads = 1 + variances * values.clamp_min(0)
+        return 0.5 * float((pulls * variances / spreads - spreads.log()).sum(1).nan_to_num().max())
+
+    def of_trend(self) -> float:
+        numbers = self._x[:, [count == 0 for count in self._levels]]
+        return self._gain((numbers - numbers.mean(0)) / spread(numbers)) if numbers.numel() else 0.0
+
+    def of_column(self, column: int) -> float:
+        """The gain from a function of this column alone."""
+        x = self._x[:, column, None]
+        if is_constant(x):
+            return 0.0
+        if self._levels[column]:
+            return self._gain((x == x.unique()).to(x))
+        ranks = x.unique(return_inverse=True)[1].to(x)
+        along = ranks / ranks.max() * (_BUMPS - 1)
+        return self._gain((-0.5 * (along - torch.arange(_BUMPS).to(x)).square()).exp())
+
+    def of_cycle(self, column: int, period: float) -> float:
+        """The gain from a cycle, less what the best of as many periods as there are rows gains by chance."""
+        return self._gain(_waves(self._x[:, column], period)) - 0.5 * math.log(len(self._x))
+
+    def left_over(self, column: int, taken: list[float]) -> float:
+        """The period of the strongest cycle in C⁻¹y, where what the model explains is damped."""
+        return strongest_period(self._x[:, column], self._weights, taken)
+
+
+def _waves(x: Tensor, period: float) -> Tensor:
+    harmonics = torch.arange(1, _HARMONICS + 1).to(x)
+    angle = 2 * math.pi / period * (x - x.mean())[:, None] * harmonics
+    return torch.cat([angle.cos() / harmonics, angle.sin() / harmonics], dim=1)
+
+
+def vanishing_point(x: Tensor, y: Tensor, period: float) -> float | None:
+    """Where along x a cycle whose size changes linearly would have none, if its size does change."""
+    centre, unit = x.mean(), spread(x[:, None])[0]
+    along, waves = ((x - centre) / unit)[:, None], _waves(x, period)
+    design = torch.cat([waves, along * waves, along ** torch.arange(4).to(x)], dim=1)
+    weights = torch.linalg.pinv(design, rtol=1e-6) @ y
+    steady, changing = (waves @ part for part in weights.split(waves.shape[1])[:2])
+    growth = float(steady @ changing / (steady @ steady))
+    return float(centre - unit / growth) if abs(growth) * _MOST_GROWTH > 1 else None

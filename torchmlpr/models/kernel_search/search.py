@@ -1,0 +1,206 @@
+"""Fitting candidate kernels, ranking them by evidence, and handing the winner to the model."""
+
+import copy
+import math
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from torchmlpr.core import syntax
+from torchmlpr.core.checks import whole_number
+from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError, counted
+from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.kernels import Kernel
+from torchmlpr.models.hyperpriors import HyperPosterior
+from torchmlpr.models.kernel_search.moves import Moves, structure, terms_of
+from torchmlpr.models.kernel_search.sentences import sentences
+from torchmlpr.training import FitResult, Trainer
+from torchmlpr.training.search import Move, climb
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from torchmlpr.models.gp import GPRegressor
+
+# A lone column needs fewer rows and has more to find in it: seasons, their growth and their drift.
+_FITS = {True: 20, False: 8}
+_ROWS = {True: 600, False: 1000}
+_TOLERANCE, _MOST_STEPS = 0.1, 30  # for a candidate: Laplace's approximation is no finer than this many nats
+_LEAST_GAIN = 1.0  # nats of likelihood, for a further term
+_FIELDS = ("kernel", "log_evidence", "best_fit", "hyperparameters")
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    model: "GPRegressor"
+    log_evidence: float
+    best_fit: float
+    hyperparameters: int
+    result: FitResult
+
+
+class KernelSearch(Parametrized):
+    """What `kernel="auto"` or `"auto(max_fits=30)"` stands for. After `fit` it is the model's `search`.
+
+    Args:
+        max_fits: how many kernels are tried at most. By default 20 for one input column, and 8 for several.
+        max_rows: the search sees a random sample of this many rows, by default 600 for one input column and 1,000
+            for several. The winner is then fitted to all.
+
+    `sentences` describes each term of the winner, under its expression.
+    """
+
+    def __init__(self, max_fits: int | None = None, *, max_rows: int | None = None) -> None:
+        super().__init__()
+        self.max_fits = None if max_fits is None else whole_number(max_fits, "max_fits", least=1)
+        self.max_rows = None if max_rows is None else whole_number(max_rows, "max_rows", least=10)
+        self.sentences: list[tuple[str, str]] = []
+        self._ranking: list[list[Any]] = []
+
+    @classmethod
+    def asked_for(cls, kernel: Any) -> "KernelSearch | None":
+        """The search that a value of `kernel=` stands for, if it is one."""
+        if isinstance(kernel, str) and re.fullmatch(r"\s*auto\s*(\(.*\)\s*)?", kernel, re.IGNORECASE | re.DOTALL):
+            return syntax.build(syntax.tree(kernel, "kernel"), "kernel", {"auto": cls})
+        return copy.deepcopy(kernel) if isinstance(kernel, cls) else None
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each kernel tried, best first. The evidence is Laplace's approximation, on the rows searched."""
+        import pandas as pd
+
+        if not self._ranking:
+            raise InputError("The kernel search has not run yet. Call fit(x, y); condition never searches.")
+        table = pd.DataFrame(self._ranking, columns=_FIELDS).set_index("kernel")
+        table.insert(1, "probability", torch.tensor(table.log_evidence.to_numpy()).softmax(0).numpy())
+        table.insert(3, "log_occam_factor", table.log_evidence - table.best_fit)
+        return table
+
+    def _run(self, model: "GPRegressor", trainer: Trainer) -> FitResult:
+        """Fit a model that has its data, and leave it with the winning kernel."""
+        began, columns = time.perf_counter(), model._require_data()
+        alone, generator = len(columns) == 1, torch.Generator().manual_seed(trainer.seed)
+        rows = torch.randperm(len(model._x), generator=generator)[: self.max_rows or _ROWS[alone]].sort().values
+        trials = _Trials(model, rows.to(model._x.device), trainer)
+        moves, tried = Moves(model._x, model._modelled()[0][:, 0], columns), list[_Fitted]()
+        try:
+            with warnings.catch_warnings(action="ignore", category=FitWarning):  # only the winner's concern the user
+                search = climb(
+                    moves.seeds(), trials.moves_by(moves), trials.fit, _evidence, self.max_fits or _FITS[alone]
+                )
+                for fitted in search:
+                    tried.append(fitted)
+                    if fitted.result.interrupted:
+                        raise KeyboardInterrupt
+            interrupted = False
+        except KeyboardInterrupt:
+            if not tried:
+                raise
+            interrupted = True
+        if not tried:
+            raise NumericalError(f"Every kernel that the search tried failed. {trials.failure}")
+        tried.sort(key=_evidence, reverse=True)
+        _hand_over(tried[0].model, model)
+        result = _stopped(model) if interrupted else trainer.fit(model)
+
+        ranking = {structure(each.model.kernel): each for each in reversed(tried)}  # two may have converged on one
+        self._ranking = [[name, f.log_evidence, f.best_fit, f.hyperparameters] for name, f in ranking.items()]
+        self._ranking.sort(key=lambda row: -row[1])
+        terms = map(structure, terms_of(model.kernel))
+        self.sentences = list(zip(terms, sentences(model, model._x[rows.to(model._x.device)]), strict=True))
+        return replace(
+            result,
+            evaluations=result.evaluations + sum(each.result.evaluations for each in tried),
+            seconds=time.perf_counter() - began,
+            notes=(*result.notes, *self._notes(len(rows), len(model._x))),
+        )
+
+    def _notes(self, rows: int, total: int) -> list[Note]:
+        sample = f" on {rows:,} of the {total:,} rows" * (rows < total)
+        lead = f", by {self._ranking[0][1] - self._ranking[1][1]:.1f} nats" if len(self._ranking) > 1 else ""
+        message = f"Of {counted(len(self._ranking), 'kernel')} tried{sample}, this one has the most evidence{lead}."
+        return [Note("kernel_search", message), *(Note("kernel_term", text) for _, text in self.sentences)]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"max_fits": self.max_fits, "max_rows": self.max_rows}
+
+    def _learned(self) -> dict[str, Any]:
+        return {"ranking": self._ranking, "sentences": self.sentences}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        self._ranking, self.sentences = learned["ranking"], [(term, text) for term, text in learned["sentences"]]
+
+
+def _evidence(fitted: _Fitted) -> float:
+    return fitted.log_evidence
+
+
+class _Trials:
+    """Fits kernels to some of a model's rows, each at the mode of its hyperparameters' posterior."""
+
+    def __init__(self, model: "GPRegressor", rows: torch.Tensor, trainer: Trainer) -> None:
+        from torchmlpr.models.gp import GPRegressor
+
+        self._trainer = Trainer(
+            max_steps=_MOST_STEPS, tolerance=_TOLERANCE, seed=trainer.seed, device=model._x.device, progress=False
+        )
+        blank = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
+        blank.to(model._x)._adopt(model._data.take(rows), model._home, reset=True)
+        _copy_values(model, blank, records=True)
+        self._parent, self._to_beat, self.failure = blank, -math.inf, ""
+
+    def moves_by(self, moves: Moves) -> Callable[[_Fitted], Iterator[Move[Kernel]]]:
+        def onward(best: _Fitted) -> Iterator[Move[Kernel]]:
+            self._parent = best.model  # whose noise and mean the next fits start from
+            self._to_beat = best.best_fit + _LEAST_GAIN
+            return moves(best.model)
+
+        return onward
+
+    def fit(self, kernel: Kernel) -> _Fitted | None:
+        model = copy.deepcopy(self._parent)
+        model._may_start_again = not any(slot.record.sized for slot in slots(kernel))
+        model.kernel = kernel
+        for slot in slots(kernel):  # values that were handed on are not the user's
+            if slot.parameter.requires_grad and slot.declared.name != "period":
+                slot.record.given = None
+        try:
+            posterior = HyperPosterior(model)
+            result = self._trainer.fit(posterior)
+            log_evidence, best_fit = posterior.laplace()
+        except (NumericalError, torch.linalg.LinAlgError) as error:
+            self.failure = str(error)
+            return None
+        model._may_start_again = False
+        # A term that adds nothing to the fit is its parent over again, and would win by the approximation's error.
+        if len(kernel._leaves()) > len(self._parent.kernel._leaves()) and best_fit < self._to_beat:
+            return None
+        return _Fitted(model, log_evidence, best_fit, len(posterior.centre), result)
+
+
+def _copy_values(source: "GPRegressor", target: "GPRegressor", *, records: bool = False) -> None:
+    """Copy the noise, the output scales and the mean's coefficients."""
+    known = {slot.path: slot for slot in slots(source) if slot.path.split(".")[0] != "kernel"}
+    for slot in slots(target):
+        if slot.path in known:
+            slot.declared._store(slot.module, known[slot.path].value)
+            if records:
+                slot.module._records[slot.declared.name] = replace(known[slot.path].record)
+                slot.parameter.requires_grad_(known[slot.path].parameter.requires_grad)
+
+
+def _hand_over(winner: "GPRegressor", model: "GPRegressor") -> None:
+    model._modules["kernel"] = winner.kernel  # assigning the attribute would end the search's say in later fits
+    _copy_values(winner, model)
+    model._adopt(model._data, model._home, reset=False)
+    model._may_start_again = False
+
+
+def _stopped(model: "GPRegressor") -> FitResult:
+    note = Note("stopped_early", "The kernel search was interrupted. The best kernel so far is kept.", worrying=True)
+    with torch.no_grad():
+        return FitResult(model.loss().item(), "interrupted", device=str(model._x.device), notes=(note,))
