@@ -1,3 +1,8 @@
-"""The evidence of a model, with its error, and the probability of each of several models."""
+"""How probable each of several models is: the evidence, and its estimators."""
 
-__all__: list[str] = []
+from torchmlpr.evidence.grid import grid_inputs, grid_models
+from torchmlpr.evidence.hypothesis import Hypothesis
+from torchmlpr.evidence.labelings import Labelings
+from torchmlpr.evidence.occam import OccamEvidence
+
+__all__ = ["Hypothesis", "Labelings", "OccamEvidence", "grid_inputs", "grid_models"]

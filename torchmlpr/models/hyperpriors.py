@@ -20,7 +20,7 @@ from torchmlpr.kernels.expressions import write
 # Standard deviations of natural logarithms. Noise has the widest, since simulations are exact to many digits.
 VARIANCE_DEVIATION, _NOISE_DEVIATION, _OTHER_DEVIATION = 3.0, 4.0, 2.0
 _NOISE_SHARE = 0.1  # of the target's variance
-_LEVEL_DEVIATION = 10.0  # in spreads of the target, as for the intercept of `BayesLinear`
+LEVEL_DEVIATION = 10.0  # in spreads of the target, as for the intercept of `BayesLinear`
 _MOST_IMAGES = 6
 
 
@@ -124,7 +124,7 @@ def _prior(slot: Slot, model: Any) -> tuple[Tensor | float, Tensor | float]:
     typical = getattr(module, slot.declared.typical)
     if isinstance(slot.declared, Real):
         if name == "constant":
-            return 0.0, _LEVEL_DEVIATION
+            return 0.0, LEVEL_DEVIATION
         return -typical / getattr(module, f"_unit_{name}"), 1.0  # slopes centre on 0, not on least squares
     if name == "noise_variance":
         if hasattr(model, "weight_variance"):  # its own suggestion is the residual variance, which has seen the fit

@@ -58,7 +58,9 @@ def _modulation(leaf: Kernel, x: Tensor, column: Column) -> str:
     first, last = (float(end - leaf.center) for end in x.aminmax())
     if first * last <= 0:
         return f"fading out and returning reversed along {column.name}"
-    change = f"growing {_number(last / first, 2)}-fold" if abs(last) > abs(first) else f"shrinking to {last / first:.0%}"
+    change = (
+        f"growing {_number(last / first, 2)}-fold" if abs(last) > abs(first) else f"shrinking to {last / first:.0%}"
+    )
     return f"{change} over the range of {column.name}"
 
 

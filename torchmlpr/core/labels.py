@@ -1,0 +1,152 @@
+"""The two labels of a class target, and the prediction that is a choice between them."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.distributions import constraints
+
+from torchmlpr.core.errors import InputError, listing
+from torchmlpr.core.prediction import Prediction, as_shape
+
+Label = bool | int | float | str
+Classes = tuple[Label, Label]
+
+
+def _distinct(y: Any, name: str) -> tuple[list[Label], NDArray[np.intp]]:
+    """The labels that occur, and each row's place among them."""
+    if y is None:
+        raise InputError(f"{name} is None, where labels are needed.")
+    if hasattr(y, "isna"):
+        y = y.astype(object).where(y.notna(), None) if y.isna().to_numpy().any() else y
+    try:
+        values = np.atleast_1d(y.detach().cpu().numpy() if isinstance(y, Tensor) else np.asarray(y))
+    except ValueError as error:
+        raise InputError(f"{name} must hold one label for each row: {error}.") from None
+    if values.shape[1:] not in ((), (1,)):
+        raise InputError(f"{name} must be one column of labels, but has shape {values.shape}.")
+    if values.dtype.kind in "biuf":
+        found, places = np.unique(values.reshape(-1), return_inverse=True)
+        labels = found.tolist()
+    else:  # NumPy would turn a list's NaN into the text "nan"
+        cells, seen = np.asarray(y, dtype=object).reshape(-1), dict[Any, int]()
+        places = np.array([seen.setdefault(cell, len(seen)) for cell in cells.tolist()], dtype=np.intp)
+        labels = list(seen)
+    for place, label in enumerate(labels):
+        if label is None or (isinstance(label, numbers.Real) and not np.isfinite(float(label))):
+            raise InputError(f"{name}, row {np.argmax(places == place)} has no label. Fill it in or leave the row out.")
+    return [_plain(label) for label in labels], places
+
+
+def _plain(label: Any) -> Label:
+    label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, float) and label.is_integer():
+        return int(label)
+    return label if isinstance(label, bool | int | float) else str(label)
+
+
+def count_labels(y: Any) -> int:
+    return len(set(_distinct(y, "y")[0]))
+
+
+def classes_of(y: Any, known: Classes | None = None) -> Classes:
+    """The two labels in sorted order, or `known` if they will do. A lone label gets its natural partner."""
+    labels = sorted(set(_distinct(y, "y")[0]), key=lambda label: (isinstance(label, str), label))
+    if known is not None and set(labels) <= set(known):
+        return known
+    if len(labels) > 2:
+        raise InputError(
+            f"y has {len(labels):,} different labels ({listing(labels, most=5)}), and logistic regression takes two. "
+            "Merge some, or leave their rows out; for a number, use a regressor."
+        )
+    if not labels:
+        raise InputError("y has no rows.")
+    if len(labels) == 2:
+        return labels[0], labels[1]
+    (lone,), categories = labels, getattr(getattr(y, "dtype", None), "categories", ())
+    if len(categories) == 2:
+        return classes_of(categories)
+    if isinstance(lone, bool):
+        return False, True
+    return (0, 1) if lone in (0, 1) else (-1, 1) if lone == -1 else (f"not {lone}", lone)
+
+
+def signs_of(y: Any, classes: Classes, name: str = "y") -> Tensor:
+    """−1 for the first class and +1 for the second, as (n,)."""
+    labels, places = _distinct(y, name)
+    for place, label in enumerate(labels):
+        if label not in classes:
+            row = np.argmax(places == place)
+            raise InputError(f'{name}, row {row} is "{label}", but the two labels are {listing(classes)}.')
+    return torch.from_numpy(np.array([1.0 if label == classes[1] else -1.0 for label in labels])[places])
+
+
+class ClassPrediction(Prediction):
+    """A choice between two `classes` for each row, with `probs` of shape (n, 2) in their order.
+
+    `log_prob` and `crps`, which is the Brier score here, take labels. Whatever is a number (`mean`, `mode`, a
+    draw, a quantile) counts the first class as 0 and the second as 1.
+    """
+
+    support = constraints.boolean
+    has_rsample = False
+
+    def __init__(self, classes: Classes, log_probs: Tensor) -> None:
+        self.classes, self._log_probs = classes, log_probs
+        super().__init__(log_probs.shape[:-1], validate_args=False)
+
+    @property
+    def probs(self) -> Tensor:
+        return self._log_probs.exp()
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        """The more probable label of each row."""
+        alike = type(self.classes[0]) is type(self.classes[1])
+        return np.array(self.classes, dtype=None if alike else object)[self.mode.long().cpu().numpy()]
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs[..., 1]
+
+    @property
+    def mode(self) -> Tensor:
+        return self._log_probs.argmax(-1).to(self._log_probs)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._log_probs.sum(-1).exp()
+
+    def __getitem__(self, index: Any) -> "ClassPrediction":
+        return ClassPrediction(self.classes, torch.stack([part[index] for part in self._log_probs.unbind(-1)], -1))
+
+    def _is_second(self, value: Any) -> Tensor:
+        signs = signs_of(value, self.classes, "value")
+        return self._observed(signs[0] if len(signs) == 1 else signs) > 0
+
+    def log_prob(self, value: Any) -> Tensor:
+        return torch.where(self._is_second(value), self._log_probs[..., 1], self._log_probs[..., 0])
+
+    def crps(self, value: Any) -> Tensor:
+        return self.log_prob(value).expm1().square()
+
+    def entropy(self) -> Tensor:
+        return torch.special.entr(self.probs).sum(-1)
+
+    def cdf(self, value: Any) -> Tensor:
+        observed = self._observed(value)
+        return torch.where(observed >= 1, 1.0, self.probs[..., 0] * (observed >= 0))
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return (value > self.probs[..., 0]).to(self._log_probs)
+
+    def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
+        like, shape = self._log_probs, (*as_shape(sample_shape), *self.batch_shape)
+        device = like.device if generator is None else generator.device
+        return self.icdf(torch.rand(shape, generator=generator, dtype=like.dtype, device=device).to(like.device))
+
+    def __repr__(self) -> str:
+        return f"Prediction(classes={self.classes}, probs={self.probs})"

@@ -1,0 +1,136 @@
+"""What an estimator integrates: likelihood × prior, over unconstrained coordinates u of about unit size.
+
+Estimators work on the CPU in float64. Only `log_likelihood` visits the model's device.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from torchmlpr.core.errors import NumericalError
+from torchmlpr.core.objective import Objective
+from torchmlpr.training import Trainer
+
+CELLS_PER_BATCH = 2**20  # draws × rows, in one call of a likelihood
+_SAME_MODE = 1.5  # deviations apart
+_NEGLIGIBLE = 12.0  # nats of mass below the best mode's
+_LEAST_CURVATURE = 0.1  # the prior alone gives about 1
+
+
+def normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return torch.randn(shape, generator=generator, dtype=torch.float64)
+
+
+def log_standard_normal(u: Tensor) -> Tensor:
+    return -0.5 * (u.square().sum(-1) + u.shape[-1] * math.log(2 * math.pi))
+
+
+@dataclass(frozen=True)
+class Mode:
+    location: Tensor  # (d,)
+    root: Tensor  # (d, d), lower triangular, of the inverse curvature
+    log_joint: float
+
+    @classmethod
+    def at(cls, location: Tensor, curvature: Tensor, log_joint: float) -> "Mode":
+        values, vectors = torch.linalg.eigh((curvature + curvature.T) / 2)
+        upper = torch.linalg.qr((vectors * values.abs().clamp_min(_LEAST_CURVATURE).rsqrt()).T, mode="r").R
+        return cls(location, upper.T * upper.diagonal().sign(), log_joint)
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation."""
+        return self.log_joint + self.root.diagonal().log().sum().item() + len(self.root) * math.log(2 * math.pi) / 2
+
+    def holds(self, location: Tensor) -> bool:
+        gap = torch.linalg.solve_triangular(self.root, (location - self.location)[:, None], upper=False)
+        return bool(gap.norm() < _SAME_MODE)
+
+
+class Integrand:
+    """A subclass writes `log_likelihood`, and the two methods of the prior unless it is standard normal."""
+
+    dimension: int
+    integrated: str  # in words, for the table
+    draws = 2**16  # that an estimator may spend by default
+    precision = 0.01  # the standard error at which it stops early
+    random_starts = 0
+
+    def __init__(self, generator: torch.Generator) -> None:
+        self.generator = generator
+
+    def log_likelihood(self, u: Tensor) -> Tensor:
+        """(S,) for (S, d), in bounded memory."""
+        raise NotImplementedError
+
+    def log_prior(self, u: Tensor) -> Tensor:
+        return log_standard_normal(u)
+
+    def sample_prior(self, count: int) -> Tensor:
+        return normal((count, self.dimension), self.generator)
+
+    def log_joint(self, u: Tensor) -> Tensor:
+        return self.log_likelihood(u) + self.log_prior(u)
+
+    def hessian(self, u: Tensor) -> Tensor:
+        """Of minus the log joint. Row i comes from copy i of u, so that one pass gives them all."""
+        with torch.enable_grad():
+            copies = u.detach().expand(len(u), -1).clone().requires_grad_()
+            (gradients,) = torch.autograd.grad(-self.log_joint(copies).sum(), copies, create_graph=True)
+            return torch.autograd.grad(gradients.trace(), copies)[0]
+
+    @cached_property
+    def modes(self) -> list[Mode]:
+        """The distinct peaks that were found, the heaviest first. There are none if the likelihood has no gradient."""
+        found: list[Mode] = []
+        for mode in sorted(self._peaks(), key=lambda mode: -mode.log_mass):
+            distinct = not any(known.holds(mode.location) for known in found)
+            if distinct and (not found or mode.log_mass > found[0].log_mass - _NEGLIGIBLE):
+                found.append(mode)
+        return found
+
+    def _peaks(self) -> Iterator[Mode]:
+        for start in self._starts():
+            try:
+                yield self._climb(start)
+            except (NumericalError, torch.linalg.LinAlgError):
+                continue
+
+    def _starts(self) -> Iterator[Tensor]:
+        yield torch.zeros(self.dimension, dtype=torch.float64)
+        yield from self._likely_draws()
+
+    def _likely_draws(self) -> Iterator[Tensor]:
+        if self.random_starts:
+            draws = self.sample_prior(32 * self.random_starts).view(self.random_starts, 32, -1)
+            yield from (group[self.log_joint(group).argmax()] for group in draws)
+
+    def _climb(self, start: Tensor) -> Mode:
+        point = _Point(self, start)
+        loss = climb(point, "cpu")
+        return Mode.at(point.u.detach(), self.hessian(point.u), -loss)
+
+
+def climb(module: nn.Module, device: str | torch.device) -> float:
+    """Minimise a module's loss with Newton steps, and return it."""
+    result = Trainer("newton", max_steps=100, tolerance=1e-4, device=device, progress=False).fit(module)
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result.loss
+
+
+class _Point(nn.Module):
+    def __init__(self, integrand: Integrand, start: Tensor) -> None:
+        super().__init__()
+        self.integrand, self.u = integrand, nn.Parameter(start.clone())
+
+    def objective(self) -> Objective:
+        def curvature(_: object) -> Tensor:
+            values, vectors = torch.linalg.eigh(self.integrand.hessian(self.u).nan_to_num())
+            return vectors * values.abs() @ vectors.T
+
+        return Objective(-self.integrand.log_joint(self.u[None])[0], curvature)

@@ -1,0 +1,147 @@
+"""Which models have an evidence, and whether their evidences are for the same thing."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributions import Distribution
+
+from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
+from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.core.labels import classes_of, signs_of
+from torchmlpr.core.parameters import free_weights
+from torchmlpr.data.columns import Columns
+from torchmlpr.evidence.hypothesis import Hypothesis, Parameters
+from torchmlpr.evidence.integrand import Integrand
+from torchmlpr.evidence.integrands import Hyperparameters, Weights, WeightsAndVariance
+from torchmlpr.models import BayesLinear, GPRegressor, Model
+from torchmlpr.models.logistic.regression import BayesLogistic
+from torchmlpr.models.repeats import Repeats
+from torchmlpr.training import Trainer
+
+_MANY_ROWS = 1000  # beyond this, find out before the fit whether inference will be exact
+_KINDS = {
+    "bound": 'only a lower bound. Pass inference="exact", on a random sample of the rows if need be',
+    "approximate": 'an approximation. Pass inference="exact", on a random sample of the rows if need be',
+    "optimised latents": "taken at optimised latents, which are not integrated out. Compare it on held-out rows",
+}
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f'Model "{name}": {error}') from error.__cause__
+
+
+def is_own(model: Any) -> bool:
+    return not isinstance(model, GPRegressor | BayesLinear | BayesLogistic)
+
+
+def checked(models: Any) -> dict[str, nn.Module]:
+    """The models as modules, if they all have an evidence for one kind of target."""
+    if not isinstance(models, Mapping) or not models:
+        raise InputError('models must be a dict of names to models, such as {"gp": GPRegressor()}.')
+    named = {}
+    for name, model in models.items():
+        with blamed_on(name):
+            named[str(name)] = _as_module(model)
+    if len(named) < len(models):
+        raise InputError("Two models have names that are the same as text.")
+    kinds = {isinstance(model, BayesLogistic): name for name, model in named.items() if not is_own(model)}
+    if len(kinds) == 2:
+        raise InputError(
+            f'"{kinds[True]}" gives labels a probability and "{kinds[False]}" gives numbers a density, so their '
+            "evidences cannot be compared."
+        )
+    return named
+
+
+def _as_module(model: Any) -> nn.Module:
+    if isinstance(model, BayesLinear) and (model.estimate == "ml" or model.weight_prior == "laplace"):
+        raise InputError('Only a Gaussian prior on the weights can be integrated out, not estimate="ml" or "laplace".')
+    if not is_own(model):
+        return model
+    if callable(getattr(model, "log_likelihood", None)) and isinstance(getattr(model, "prior", 0), Distribution | None):
+        return model if isinstance(model, nn.Module) else Hypothesis(model.log_likelihood, prior=model.prior)
+    if isinstance(model, Model):
+        _require_exact(model)
+        raise InputError(f"A {type(model).__name__} has no prior on its parameters. Compare it on held-out rows.")
+    raise InputError(
+        "It must be a GPRegressor, a BayesLinear, a BayesLogistic, or have log_likelihood(theta, x, y) and a prior "
+        "that is a torch Distribution."
+    )
+
+
+def _require_exact(model: Model) -> None:
+    if (kind := model._likelihood_kind()) != "exact":
+        raise InputError(f"Its likelihood cannot be compared with the others': it is {_KINDS[kind]}.")
+
+
+def give_data(model: Any, x: Any, y: Any, options: dict[str, Any], trainer: Trainer | None) -> list[Note]:
+    """Fit a model of this library to all rows or, with no trainer, condition it. Returns what marks its evidence."""
+    if options and not isinstance(model, GPRegressor | BayesLinear):
+        raise InputError("It takes no y_variance.")
+    if is_own(model):
+        return []
+    if free_weights(model):
+        raise InputError("Its network's weights have no prior. Freeze them with requires_grad_(False).")
+    is_gp = isinstance(model, GPRegressor)
+    with warnings.catch_warnings(action="ignore", category=FitWarning), _keeping_repeats(model):
+        if trainer is None or (is_gp and len(y) > _MANY_ROWS):
+            model.condition(x, y, **options)
+            if is_gp:
+                _require_exact(model)
+        if trainer is not None:
+            model.fit(x, y, trainer=trainer, **options)
+    if model.fit_result.interrupted:
+        raise KeyboardInterrupt
+    if not is_gp:
+        return []
+    _require_exact(model)
+    if len(model._x) < len(y):
+        raise InputError(
+            f'repeats="drop" leaves it {len(model._x):,} of the {len(y):,} rows, and evidence for other rows cannot be '
+            "compared. Drop the repeats from x and y instead."
+        )
+    notes = []
+    if model.search is not None and trainer is not None:
+        notes.append(Note("searched", "Its kernel was chosen on these same rows, which flatters its evidence."))
+    if (repeats := Repeats(model._data)).look_like_copies():
+        message = f"{counted(repeats.count, 'row')} repeat others in both x and y, and it is credited with predicting"
+        notes.append(Note("repeats", f"{message} them. If they are copies, drop them.", worrying=True))
+    return notes
+
+
+@contextmanager
+def _keeping_repeats(model: Any) -> Iterator[None]:
+    """Left to itself, a GP may drop rows that the other models keep."""
+    if getattr(model, "repeats", None) != "auto":
+        yield
+        return
+    model.repeats = "keep"
+    try:
+        yield
+    finally:
+        model.repeats = "auto"
+
+
+def integrand_of(model: Any, x: Any, y: Any, generator: torch.Generator) -> Integrand:
+    """A model of this library has its data already."""
+    if isinstance(model, BayesLogistic):
+        return (WeightsAndVariance if model.log_weight_variance.requires_grad else Weights)(model, generator)
+    if not is_own(model):
+        return Hyperparameters(model, generator)
+    inputs = None if x is None else Columns.of(x).encode(x).detach()
+    try:
+        targets = as_tensor(y, "y").detach()
+    except InputError:
+        targets = signs_of(y, classes_of(y))
+    require_finite(as_matrix(targets, "y"), "y")
+    if not len(targets) or (inputs is not None and len(inputs) != len(targets)):
+        raise InputError(f"x has {counted(0 if inputs is None else len(inputs), 'row')}, and y has {len(targets):,}.")
+    return Parameters(model, inputs, targets, generator)

@@ -1,0 +1,248 @@
+"""Bayesian model choice."""
+
+import copy
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from torchmlpr.core.checks import one_of, whole_number
+from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.objective import Objective
+from torchmlpr.evidence import members
+from torchmlpr.evidence.estimators import ESTIMATORS, estimate
+from torchmlpr.evidence.grid import grid_models
+from torchmlpr.evidence.labelings import Labelings, over_labelings
+from torchmlpr.models.base import Model
+from torchmlpr.training import FitResult, Trainer, TrainingState
+from torchmlpr.training.trainer import checked_trainer, resolve_device
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FEWEST_DRAWS = 100
+_DECISIVE = 0.95
+
+
+@dataclass(frozen=True)
+class _Entry:
+    log_evidence: float
+    standard_error: float
+    best_fit: float
+    parameters: int
+    method: str
+    integrated_out: str
+    doubt: str
+    running: list[Any]  # of (draws, log evidence, standard error)
+
+
+class OccamEvidence(Model):
+    """The evidence p(y | x, model) of each of several models, with all that is not held integrated out.
+
+    Args:
+        models: by name: `GPRegressor`, `BayesLinear`, `BayesLogistic`, or your own (see `evidence.Hypothesis`). By
+            default the four grid models. `fit` fits them, so each can predict afterwards.
+        method: "auto" is importance sampling from a trained Student-t proposal, moving to "smc" (tempered
+            sequential Monte Carlo) where that is unreliable. The others are "importance", "monte_carlo" (draws from
+            the prior), "quadrature" (up to three parameters) and "laplace". A closed form is always used.
+        draws: how many draws, particles or nodes. By default as many as make the error small, within a budget.
+
+    The models are taken to be equally probable before the data.
+    """
+
+    _anchor: Tensor
+
+    def __init__(self, models: Mapping[str, Any] | None = None, *, method: str = "auto", draws: Any = None) -> None:
+        super().__init__()
+        named = members.checked(grid_models() if models is None else models)
+        self._names, self.members = tuple(named), nn.ModuleList(named.values())
+        self.method, self.draws = _settings(method, draws)
+        self._found: dict[str, _Entry] = {}
+        self.register_buffer("_anchor", torch.zeros(0, dtype=torch.float64))
+
+    @property
+    def models(self) -> Mapping[str, Any]:
+        return MappingProxyType(dict(zip(self._names, self.members, strict=True)))
+
+    @property
+    def best(self) -> str:
+        """The name of the most probable model."""
+        return self._ranked()[0][0]
+
+    def fit(self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None) -> Self:
+        """Fit each model, and estimate its evidence. The trainer's callbacks see one step for each model."""
+        return self._weigh(x, y, y_variance, checked_trainer(trainer), fit=True)
+
+    def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
+        """As `fit`, but the models' own hyperparameters stay as they are."""
+        return self._weigh(x, y, y_variance, Trainer(device=self._anchor.device), fit=False)
+
+    def over_labelings(
+        self, x: Any, *, method: str | None = None, draws: Any = None, seed: int = 0, device: Any = "auto"
+    ) -> Labelings:
+        """The evidence of every labeling of the points x by ±1. It changes no model.
+
+        For logistic models "auto" is quadrature where the prior is held and there are up to three weights, and
+        otherwise importance sampling. `method` and `draws` replace this module's own.
+        """
+        method, draws = _settings(method or self.method, self.draws if draws is None else draws)
+        return over_labelings(self.models, x, method, draws, whole_number(seed, "seed"), resolve_device(device, self))
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each model, the most probable first.
+
+        `best_fit` is the log likelihood at the posterior's mode, and `log_occam_factor` is what the model pays for
+        its freedom: the two add up to `log_evidence`. `parameters` counts what was integrated out numerically.
+        """
+        import pandas as pd
+
+        rows = {
+            name: {
+                "log_evidence": entry.log_evidence,
+                "standard_error": entry.standard_error,
+                "probability": probability,
+                "best_fit": entry.best_fit,
+                "log_occam_factor": entry.log_evidence - entry.best_fit,
+                "parameters": entry.parameters,
+                "method": entry.method,
+                "reliable": not entry.doubt,
+                "integrated_out": entry.integrated_out,
+            }
+            for name, entry, probability in self._ranked()
+        }
+        return pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="model"))
+
+    @property
+    def verdict(self) -> str:
+        """One sentence on which model to believe."""
+        (best, first, probability), *others = self._ranked()
+        if not others:
+            return f"{best} is the only model, so there is nothing to compare it with."
+        name, second, _ = others[0]
+        gap, error = first.log_evidence - second.log_evidence, math.hypot(first.standard_error, second.standard_error)
+        lead = f"{gap:,.2f}{f' ± {error:.2f}' * (error > 0)} nats ahead of {name}"
+        doubt = ", but some estimates are unreliable" * any(entry.doubt for entry in self._found.values())
+        if gap <= 2 * error:
+            return f"{best} is {lead}, which is within the estimates' error{doubt}."
+        if probability < _DECISIVE:
+            return f"{best} is the most probable ({_percent(probability)}), {lead}: the data do not decide{doubt}."
+        return f"The data favour {best} ({_percent(probability)}), {lead}{doubt}."
+
+    def log_marginal_likelihood(self) -> Tensor:
+        """The log of the models' mean evidence. Nothing is left for it to have a gradient in."""
+        values = self._anchor.new_tensor([entry.log_evidence for _, entry, _ in self._ranked()])
+        return values.logsumexp(0) - math.log(len(values))
+
+    def objective(self) -> Objective:
+        return Objective(-self.log_marginal_likelihood())
+
+    def _likelihood_kind(self) -> str:
+        return "exact" if all(entry.method == "closed form" for entry in self._found.values()) else "approximate"
+
+    def _ranked(self) -> list[tuple[str, _Entry, float]]:
+        if not self._found:
+            raise InputError("This OccamEvidence has no data yet. Call fit(x, y) or condition(x, y) first.")
+        chances = torch.tensor([entry.log_evidence for entry in self._found.values()], dtype=torch.float64).softmax(0)
+        rows = zip(self._found, self._found.values(), chances.tolist(), strict=True)
+        return sorted(rows, key=lambda row: -row[1].log_evidence)
+
+    def _weigh(self, x: Any, y: Any, y_variance: Any, trainer: Trainer, *, fit: bool) -> Self:
+        began, quiet, state = time.perf_counter(), copy.copy(trainer), TrainingState(self, len(self.members))
+        quiet.callbacks, options = [], {} if y_variance is None else {"y_variance": y_variance}
+        notes: list[Note] = []
+        before = copy.deepcopy(self.state_dict())
+        try:
+            self.to(resolve_device(trainer.device, self))
+            for name, model in self.models.items():  # all of them first, so that a refusal comes early
+                with members.blamed_on(name):
+                    marks = members.give_data(model, x, y, options, quiet if fit else None)
+                notes += [Note(mark.kind, f'Model "{name}": {mark.message}', mark.worrying) for mark in marks]
+            self._found = {}
+            _tell(trainer, "on_fit_start", state)
+            for state.step, (name, model) in enumerate(self.models.items(), start=1):
+                with members.blamed_on(name):
+                    self._found[name] = self._entry(model, x, y, trainer.seed + state.step)
+                state.loss = state.best_loss = self.loss().item()
+                _tell(trainer, "on_step", state)
+            if not math.isfinite(state.loss):
+                raise InputError("No model gives these data any probability. Check the likelihoods and the priors.")
+        except BaseException:  # Ctrl-C too: probabilities among only some of the models would mislead
+            self.load_state_dict(before)
+            raise
+        for name, entry in self._found.items():
+            message = f'The evidence of "{name}" is unreliable: {entry.doubt}. Raise draws, or try another method.'
+            notes += [Note("unreliable", message, worrying=True)] * bool(entry.doubt)
+        seconds, device = time.perf_counter() - began, str(self._anchor.device)
+        self.fit_result = state.result = FitResult(
+            state.loss, "converged" if fit else "not_trained", device=device, seconds=seconds, notes=tuple(notes)
+        )
+        _tell(trainer, "on_fit_end", state)
+        warn_of(notes)
+        return self
+
+    def _entry(self, model: Any, x: Any, y: Any, seed: int) -> _Entry:
+        integrand = members.integrand_of(model, x, y, torch.Generator().manual_seed(seed))
+        found, best_fit = estimate(integrand, self.method, self.draws)
+        running = [list(step) for step in found.running]
+        return _Entry(
+            found.log_evidence,
+            found.standard_error,
+            best_fit,
+            integrand.dimension,
+            found.method,
+            integrand.integrated,
+            found.doubt,
+            running,
+        )
+
+    def _cells(self) -> list[list[str]]:
+        """The table as text, with its header first."""
+        rows = [["model", "probability", "log evidence", "best fit", "log Occam factor", "method", "integrated out"]]
+        for name, entry, probability in self._ranked():
+            evidence = f"{entry.log_evidence:,.2f}" + f" ± {entry.standard_error:.2f}" * (entry.standard_error > 0)
+            parts = f"{entry.best_fit:,.2f}", f"{entry.log_evidence - entry.best_fit:,.2f}"
+            method = entry.method + " (unreliable)" * bool(entry.doubt)
+            rows.append([name, _percent(probability), evidence, *parts, method, entry.integrated_out])
+        return rows
+
+    def _shows(self, path: str) -> bool:
+        return False
+
+    def _headline(self) -> list[str]:
+        lines = [f"OccamEvidence: {', '.join(self._names)}"]
+        if not self._found:
+            return lines
+        from torchmlpr.evaluation.comparison import aligned
+
+        return [*lines, aligned(self._cells()), self.verdict]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"models": dict(self.models), "method": self.method, "draws": self.draws}
+
+    def _learned(self) -> dict[str, Any]:
+        return super()._learned() | {"found": {name: asdict(entry) for name, entry in self._found.items()}}
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        super()._relearn(learned)
+        self._found = {name: _Entry(**entry) for name, entry in learned["found"].items()}
+
+
+def _settings(method: Any, draws: Any) -> tuple[str, int | None]:
+    return one_of(method, "method", ESTIMATORS), None if draws is None else whole_number(
+        draws, "draws", least=_FEWEST_DRAWS
+    )
+
+
+def _tell(trainer: Trainer, hook: str, state: TrainingState) -> None:
+    for callback in trainer.callbacks:
+        if hasattr(callback, hook):
+            getattr(callback, hook)(state)
+
+
+def _percent(probability: float) -> str:
+    return ">99.9%" if probability > 0.999 else "<0.1%" if probability < 0.001 else f"{probability:.1%}"

@@ -1,0 +1,336 @@
+"""Bayesian logistic regression on two labels."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.checks import device_of, one_of
+from torchmlpr.core.errors import InputError, Note, NumericalError, counted, warn_of
+from torchmlpr.core.gaussian import Gaussian
+from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, signs_of
+from torchmlpr.core.linalg import regular_cholesky
+from torchmlpr.core.objective import Objective
+from torchmlpr.core.parameters import Positive
+from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.scale import is_constant, spread
+from torchmlpr.data.columns import Columns, expand_categories
+from torchmlpr.kernels.base import Dims, _as_dims
+from torchmlpr.models.base import Model
+from torchmlpr.models.cache import Cache
+from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
+from torchmlpr.models.linear.priors import checked_mean, checked_variance
+from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
+from torchmlpr.models.observations import Observations
+from torchmlpr.training import FitResult, Trainer
+from torchmlpr.training.trainer import checked_trainer, resolve_device
+
+_LOGIT_VARIANCE = 4.0  # that the columns together are first taken to explain
+_LEVEL_DEVIATION = 5.0  # of the logit in the middle of the data: base rates down to 1 in 20,000 are within two
+_TILE_ROWS = 8192
+_MOST_WEIGHTS_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Logits:
+    """offset (n,) + design (n, k) · u, where the prior of u is standard normal."""
+
+    offset: Tensor
+    design: Tensor
+
+
+class BayesLogistic(Model):
+    """P(second class | x) = σ(x · w + intercept), with a Gaussian prior on the weights.
+
+    Args:
+        dims: the columns that it reads, by position or name. None means all, and [] none.
+        intercept: whether there is one.
+        prior_mean, prior_variance: held. A given `prior_variance` (a number, one per weight, or a covariance) is
+            the textbook prior on the raw weights, the intercept last. Left None, each slope times its column's
+            spread has one learned `weight_variance`, so the answer does not depend on the columns' units.
+
+    y holds any two labels, which `classes` lists in sorted order. The posterior and `log_marginal_likelihood()`
+    are approximations, by expectation propagation; `OccamEvidence` gives the evidence with an error bar.
+    """
+
+    weight_variance = Positive(limits=(1e-10, 1e10))
+    log_weight_variance: Tensor
+    _x: Tensor
+    _signs: Tensor  # (n,): −1 for the first class, +1 for the second
+    _sites: Tensor  # (n, 2): where expectation propagation last settled
+    _centre: Tensor
+    _spread: Tensor
+    _prior_mean: Tensor
+    _prior_variance: Tensor  # empty where none was given
+
+    def __init__(
+        self, dims: Dims = None, *, intercept: bool = True, prior_mean: Any = 0.0, prior_variance: Any = None
+    ) -> None:
+        super().__init__()
+        self.dims, self.intercept = _as_dims(dims), one_of(intercept, "value of intercept", (True, False))
+        self.columns: Columns | None = None
+        self.classes: Classes | None = None
+        self.targets: tuple[str, ...] = ("y",)
+        self._home, self._cache = torch.device("cpu"), Cache[Approximation]()
+        for name in ("_x", "_signs", "_sites", "_centre", "_spread", "_prior_mean", "_prior_variance"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
+        self.prior_mean, self.prior_variance = prior_mean, prior_variance
+
+    @property
+    def prior_mean(self) -> Tensor:
+        return self._prior_mean
+
+    @prior_mean.setter
+    def prior_mean(self, value: Any) -> None:
+        mean = checked_mean(value)
+        if mean.ndim > 1:
+            raise InputError("prior_mean must be one number, or one for each weight.")
+        self._prior_mean = mean.to(self._x)
+
+    @property
+    def prior_variance(self) -> Tensor | None:
+        """As it was given; see `weight_variance` for the one that is learned otherwise."""
+        return self._prior_variance if self._prior_variance.numel() else None
+
+    @prior_variance.setter
+    def prior_variance(self, value: Any) -> None:
+        self._prior_variance = (self._x.new_zeros(0) if value is None else checked_covariance(value)).to(self._x)
+        BayesLogistic.weight_variance._hold_by_default(self, not self._learns_prior)
+
+    @property
+    def weights(self) -> Gaussian:
+        """The posterior of the raw weights, the intercept last."""
+        if not self.weight_names:
+            raise InputError("This model reads no column and has no intercept, so it has no weights.")
+        with torch.no_grad():
+            (mean, factor), solved = self._prior(), self._solved()
+            change = torch.eye(len(mean)).to(mean)
+            change[-1, : len(self._centre)] -= self._shift()
+            mean, factor = change @ (mean + factor @ solved.mean), change @ factor @ solved.root
+        return Gaussian(mean.to(self._home), factor=factor.to(self._home))
+
+    @property
+    def weight_names(self) -> list[str]:
+        columns = self._require_data()
+        chosen = [columns[position] for position in columns.positions(self.dims)]
+        names = [name for c in chosen for name in [f"{c.name}={level}" for level in c.levels] or [c.name]]
+        return names + ["intercept"] * self.intercept
+
+    def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
+        """Learn `weight_variance`, unless a prior was given, and condition on the data."""
+        trainer = checked_trainer(trainer)
+        with self._all_or_nothing():
+            self.to(resolve_device(trainer.device, self))
+            self._adopt(x, y, reset=not warm_start)
+            self.fit_result = None
+            result = trainer.fit(self)
+            notes = self._notes(fitted=not result.interrupted)
+        self.fit_result = replace(result, notes=(*result.notes, *notes))
+        warn_of(self.fit_result.notes)
+        return self
+
+    def condition(self, x: Any, y: Any) -> Self:
+        """Take these data, without optimising."""
+        with self._all_or_nothing(), torch.no_grad():
+            self._adopt(x, y, reset=False)
+            self.fit_result = FitResult(self.loss().item(), device=str(self._x.device), notes=self._notes(fitted=False))
+        warn_of(self.fit_result.notes)
+        return self
+
+    def predict(self, x: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
+        """The `classes` with each row's `probs`, averaged over the weights. `latent=True` gives the logit instead.
+
+        Gradients reach x alone, unless `differentiable=True` lets them reach `weight_variance` too.
+        """
+        inputs = self._require_data().encode(x).to(self._x)
+        with torch.set_grad_enabled(differentiable):
+            prior, solved = self._prior(), self._solved(differentiable=differentiable)
+        parts = []
+        for tile in inputs.split(_TILE_ROWS):
+            logits = self._logits(tile, prior)
+            mean = logits.offset + logits.design @ solved.mean
+            variance = (logits.design @ solved.root).square().sum(1) + self._unseen_variance(tile, prior[1])
+            pair = (mean, variance) if latent else [expected_sigmoid(sign * mean, variance)[0] for sign in (-1, 1)]
+            parts.append(torch.stack(list(pair), dim=1))
+        both = torch.cat(parts).to(device_of(x))
+        assert self.classes is not None
+        return NormalPrediction(*both.T) if latent else ClassPrediction(self.classes, both.log_softmax(1))
+
+    def log_marginal_likelihood(self) -> Tensor:
+        solved = self._solved()
+        # At settled sites the evidence's gradient is that of the prior alone, under the posterior.
+        squares = (solved.mean.square() + solved.root.square().sum(1))[: len(self._centre)]
+        slope = (squares - 1).sum() / 2 * self._learns_prior
+        return _WithSlope.apply(self.log_weight_variance, solved.log_evidence, slope)
+
+    def _objective(self) -> Objective:
+        """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
+        loss, slopes = -self.log_marginal_likelihood(), len(self._centre)
+        if not self.log_weight_variance.requires_grad:
+            return Objective(loss)
+        root = self._solved().root[:slopes]
+        information = 0.5 * (torch.eye(slopes).to(root) - root @ root.T).square().sum() + VARIANCE_DEVIATION**-2
+        return Objective(loss + self._variance_score().square() / 2, lambda _: information.reshape(1, 1))
+
+    def _variance_score(self) -> Tensor:
+        """How many of its prior's deviations `weight_variance` lies above what is typical."""
+        return (self.log_weight_variance - self.get_buffer("_typical_weight_variance").log()) / VARIANCE_DEVIATION
+
+    def _likelihood_kind(self) -> str:
+        return "approximate"
+
+    @property
+    def _learns_prior(self) -> bool:
+        return self.prior_variance is None and (self.columns is None or len(self._centre) > 0)
+
+    def _require_data(self) -> Columns:
+        if self.columns is None:
+            raise InputError("This BayesLogistic has no data yet. Call fit(x, y) or condition(x, y) first.")
+        return self.columns
+
+    def _adopt(self, x: Any, y: Any, *, reset: bool) -> None:
+        known = None if reset else self.columns
+        columns = known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
+        classes = classes_of(y, None if reset else self.classes)
+        data = Observations.read(columns, x, signs_of(y, classes), None, positive=False)
+        name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
+        self.columns, self.classes, self._home = columns, classes, device_of(x)
+        self.targets = ("y" if name is None else str(name),)
+        self._x, self._signs = data.x.to(self._x), data.y[:, 0].to(self._x)
+        self._sites = self._x.new_zeros(len(self._x), 2)
+        features, is_level = self._expanded(self._x)
+        if reset or features.shape[1] != len(self._centre) or known is None:
+            self._centre = features.mean(0)
+            about_zero = features.square().mean(0).sqrt() * ~is_constant(features)
+            scales = spread(features) if self.intercept else about_zero.maximum(spread(features))
+            self._spread = torch.where(is_level, 1.0, scales)
+        typical = torch.tensor(_LOGIT_VARIANCE / max(len(columns.positions(self.dims)), 1), dtype=torch.float64)
+        BayesLogistic.weight_variance._start(self, typical, reset=reset, hold=not self._learns_prior)
+
+    def _expanded(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The chosen columns with categories one-hot, and which of those are levels."""
+        columns = self._require_data()
+        positions = columns.positions(self.dims)
+        levels = [columns.levels[position] for position in positions]
+        features, owners = expand_categories(x[:, positions], levels, spare=False)
+        return features, x.new_tensor([levels[owner] for owner in owners]) > 0
+
+    def _shift(self) -> Tensor:
+        """What is taken off the features: the default prior's intercept is the logit in the middle of the data."""
+        return self._centre * (self.intercept and self.prior_variance is None)
+
+    def _prior(self) -> tuple[Tensor, Tensor]:
+        """The mean and a root of the covariance, for the weights of the shifted features."""
+        count, variance = len(self._centre) + self.intercept, self.prior_variance
+        for name, given in (("prior_mean", self.prior_mean), ("prior_variance", variance)):
+            if given is not None and given.ndim and len(given) != count:
+                last = ", the intercept last" * self.intercept
+                raise InputError(f"{name} is for {counted(len(given), 'weight')}, but the model has {count}{last}.")
+        mean = self.prior_mean.expand(count)
+        if variance is not None:
+            return mean, torch.linalg.cholesky(variance) if variance.ndim == 2 else variance.sqrt().expand(count).diag()
+        level = mean.new_full((int(self.intercept),), _LEVEL_DEVIATION)
+        return mean, torch.cat([self.weight_variance.sqrt() / self._spread, level]).diag()
+
+    def _logits(self, x: Tensor, prior: tuple[Tensor, Tensor]) -> Logits:
+        features = torch.cat([self._expanded(x)[0] - self._shift(), x.new_ones(len(x), int(self.intercept))], dim=1)
+        return Logits(features @ prior[0], features @ prior[1])
+
+    def _unseen_variance(self, x: Tensor, factor: Tensor) -> Tensor:
+        """A level without a weight is as uncertain as its fellows were before the data."""
+        columns, total, start = self._require_data(), x.new_zeros(len(x)), 0
+        for position in columns.positions(self.dims):
+            if count := columns.levels[position]:
+                total = total + (x[:, position] >= count) * factor[start : start + count].square().sum(1).mean()
+            start += count or 1
+        return total
+
+    def _solved(self, *, differentiable: bool = False) -> Approximation:
+        self._require_data()
+        if not differentiable and (cached := self._cache.get(self)):
+            return cached
+        with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
+            logits = self._logits(self._x, self._prior())
+            # A graph has to run through all the sweeps, so it cannot start from settled sites.
+            solved = propagate(logits.design, logits.offset, self._signs, self._sites * (not differentiable))
+            if not solved.log_evidence.isfinite():
+                raise NumericalError("The posterior is not finite. Rescale x, or leave prior_variance None.")
+            if not differentiable:
+                self._sites = solved.sites
+                self._cache.put(self, solved)
+        return solved
+
+    def _notes(self, *, fitted: bool) -> tuple[Note, ...]:
+        solved, rows, second = self._solved(), len(self._signs), int((self._signs > 0).sum())
+        notes = [Note("approximate", "The posterior is a Gaussian approximation, by expectation propagation.")]
+        if not solved.converged:
+            message = "The approximation did not settle. Leave prior_variance None, or rescale x to suit it."
+            notes.append(Note("unsettled", message, worrying=True))
+        if fitted and second in (0, rows):
+            message = f'The target "{self.targets[0]}" has only one label. Check that it is the right column.'
+            notes.append(Note("constant_target", message, worrying=True))
+        elif fitted and self._learns_prior:
+            level = self._x.new_full((rows, int(self.intercept)), _LEVEL_DEVIATION)
+            alone = propagate(level, self._x.new_zeros(rows), self._signs, torch.zeros_like(self._sites))
+            if not solved.log_evidence > alone.log_evidence + 1:
+                message = "The model found no signal: the base rate explains the labels about as well. Try more rows."
+                notes.append(Note("no_signal", message, worrying=True))
+        return tuple(notes)
+
+    def _shows(self, path: str) -> bool:
+        return self._learns_prior
+
+    def _headline(self) -> list[str]:
+        lines = [f"BayesLogistic: {'unit-free' if self.prior_variance is None else 'given'} Gaussian prior"]
+        if self.columns is None or self.classes is None:
+            return lines
+        names, read = self.weight_names, counted(len(self.columns.positions(self.dims)), "column")
+        odds = f'{self.targets[0]} "{self.classes[1]}" against "{self.classes[0]}"'
+        lines += [f"{odds} from {read}, {counted(len(self._x), 'row')}"]
+        lines += [f"Log marginal likelihood about {self._likelihood():.3f}"]
+        if 0 < len(names) <= _MOST_WEIGHTS_SHOWN:
+            width, weights = max(map(len, names)), self.weights
+            rows = zip(names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
+            lines += [f"  {name:<{width}}  {mean:.4g} ± {deviation:.2g}" for name, mean, deviation in rows]
+        return lines
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"dims": None if self.dims is None else list(self.dims), "intercept": self.intercept}
+
+    def _learned(self) -> dict[str, Any]:
+        columns = self.columns and self.columns.to_json()
+        own = {"columns": columns, "classes": self.classes, "targets": self.targets}
+        return super()._learned() | own | self._arguments()
+
+    def _relearn(self, learned: dict[str, Any]) -> None:
+        super()._relearn(learned)
+        self.columns = learned["columns"] and Columns.from_json(learned["columns"])
+        self.classes, self.targets = learned["classes"] and tuple(learned["classes"]), tuple(learned["targets"])
+        self.dims, self.intercept = _as_dims(learned["dims"]), learned["intercept"]
+
+
+def checked_covariance(value: Any) -> Tensor:
+    """A prior variance as given: a number, a diagonal, or a positive definite matrix."""
+    try:
+        variance = checked_variance(value, diagonal_only=False)
+    except InputError as error:
+        raise InputError(str(error).replace("semi-definite", "definite")) from None
+    if variance.ndim == 2 and regular_cholesky(variance) is None:
+        raise InputError("prior_variance is not positive definite: some combination of the weights has no variance.")
+    return variance
+
+
+class _WithSlope(torch.autograd.Function):
+    """A value of which only the first derivative is known."""
+
+    @staticmethod
+    def forward(ctx: Any, parameter: Tensor, value: Tensor, slope: Tensor) -> Tensor:
+        ctx.slope = slope
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor, None, None]:
+        if torch.is_grad_enabled():
+            raise InputError("BayesLogistic's likelihood has no second derivative. Leave create_graph out.")
+        return outer[0] * ctx.slope, None, None
