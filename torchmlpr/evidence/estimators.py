@@ -18,6 +18,7 @@ _BATCH = 2**14
 _TRAINING_ROUNDS = 8
 _WELL_TRAINED = 0.3  # the share of draws that is effective
 _TOLERABLE = 0.1  # nats, for the error of quadrature and Laplace's approximation in one direction
+_USABLE_ERROR = 0.25
 _PRIOR_REACH = 6.0  # deviations
 
 
@@ -64,12 +65,13 @@ def importance(integrand: Integrand, draws: int | None, proposal: Proposal | Non
 
 
 def automatic(integrand: Integrand, draws: int | None) -> Estimate:
-    """Importance sampling and, if that is in doubt, tempering from its proposal."""
+    """Importance sampling and, if that is in doubt, tempering."""
     proposal = _trained_proposal(integrand)
     first = importance(integrand, draws, proposal)
     if not first.doubt:
         return first
-    second = sequential(integrand, None, proposal)
+    # A proposal that is far off may have settled on one mode of several, which the prior has not.
+    second = sequential(integrand, None, proposal if first.standard_error < _USABLE_ERROR else None)
     ((spent, value, error),) = second.running
     return replace(second, running=(*first.running, (first.running[-1][0] + spent, value, error)))
 

@@ -3,6 +3,7 @@
 Estimators work on the CPU in float64. Only `log_likelihood` visits the model's device.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from torchmlpr.core.objective import Objective
 from torchmlpr.training import Trainer
 
 CELLS_PER_BATCH = 2**20  # draws × rows, in one call of a likelihood
+_NUDGE = 1e-6
 _SAME_MODE = 1.5  # deviations apart
 _NEGLIGIBLE = 12.0  # nats of mass below the best mode's
 _LEAST_CURVATURE = 0.1  # the prior alone gives about 1
@@ -76,12 +78,18 @@ class Integrand:
     def log_joint(self, u: Tensor) -> Tensor:
         return self.log_likelihood(u) + self.log_prior(u)
 
+    @torch.enable_grad()
     def hessian(self, u: Tensor) -> Tensor:
         """Of minus the log joint. Row i comes from copy i of u, so that one pass gives them all."""
-        with torch.enable_grad():
-            copies = u.detach().expand(len(u), -1).clone().requires_grad_()
+        copies = u.detach().expand(len(u), -1).clone().requires_grad_()
+        with contextlib.suppress(RuntimeError):
             (gradients,) = torch.autograd.grad(-self.log_joint(copies).sum(), copies, create_graph=True)
-            return torch.autograd.grad(gradients.trace(), copies)[0]
+            if (exact := torch.autograd.grad(gradients.trace(), copies)[0]).isfinite().all():
+                return exact
+        # Not every operation has a second derivative, and that of logaddexp overflows.
+        nudged = copies + _NUDGE * torch.eye(len(u)).to(u) * u.new_tensor([1, -1]).view(2, 1, 1)
+        ahead, behind = torch.autograd.grad(-self.log_joint(nudged.flatten(0, 1)).sum(), nudged)[0]
+        return (ahead - behind) / (2 * _NUDGE)
 
     @cached_property
     def modes(self) -> list[Mode]:

@@ -83,9 +83,7 @@ class KernelSearch(Parametrized):
     def _run(self, model: "GPRegressor", trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
         began, columns = time.perf_counter(), model._require_data()
-        alone, generator = len(columns) == 1, torch.Generator().manual_seed(trainer.seed)
-        rows = torch.randperm(len(model._x), generator=generator)[: self.max_rows or _ROWS[alone]].sort().values
-        trials = _Trials(model, rows.to(model._x.device), trainer)
+        alone, trials = len(columns) == 1, _Trials(self._on_sample(model, trainer.seed), trainer.seed)
         moves, tried = Moves(model._x, model._modelled()[0][:, 0], columns), list[_Fitted]()
         try:
             with warnings.catch_warnings(action="ignore", category=FitWarning):  # only the winner's concern the user
@@ -110,17 +108,30 @@ class KernelSearch(Parametrized):
         ranking = {structure(each.model.kernel): each for each in reversed(tried)}  # two may have converged on one
         self._ranking = [[name, f.log_evidence, f.best_fit, f.hyperparameters] for name, f in ranking.items()]
         self._ranking.sort(key=lambda row: -row[1])
-        terms = map(structure, terms_of(model.kernel))
-        self.sentences = list(zip(terms, sentences(model, model._x[rows.to(model._x.device)]), strict=True))
         return replace(
             result,
             evaluations=result.evaluations + sum(each.result.evaluations for each in tried),
             seconds=time.perf_counter() - began,
-            notes=(*result.notes, *self._notes(len(rows), len(model._x))),
+            notes=(*result.notes, *self._describe(model, trainer.seed)),
         )
 
-    def _notes(self, rows: int, total: int) -> list[Note]:
-        sample = f" on {rows:,} of the {total:,} rows" * (rows < total)
+    def _on_sample(self, model: "GPRegressor", seed: int) -> "GPRegressor":
+        """An exact model of the rows that the search sees, with the default kernel, and otherwise like this one."""
+        from torchmlpr.models.gp import GPRegressor
+
+        count = self.max_rows or _ROWS[len(model._require_data()) == 1]
+        rows = torch.randperm(len(model._x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
+        twin = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
+        twin.to(model._x)._adopt(model._data.take(rows.to(model._x.device)), model._home, reset=True)
+        _copy_values(model, twin, records=True)
+        return twin
+
+    def _describe(self, model: "GPRegressor", seed: int) -> list[Note]:
+        """Put the winner into `sentences`, as it now stands in the model, and return what its fit should say."""
+        twin = self._on_sample(model, seed)
+        twin.kernel = copy.deepcopy(model.kernel)
+        self.sentences = list(zip(map(structure, terms_of(model.kernel)), sentences(twin), strict=True))
+        sample = f" on a sample of {len(twin._x):,} rows" * (len(twin._x) < len(model._x))
         lead = f", by {self._ranking[0][1] - self._ranking[1][1]:.1f} nats" if len(self._ranking) > 1 else ""
         message = f"Of {counted(len(self._ranking), 'kernel')} tried{sample}, this one has the most evidence{lead}."
         return [Note("kernel_search", message), *(Note("kernel_term", text) for _, text in self.sentences)]
@@ -140,18 +151,13 @@ def _evidence(fitted: _Fitted) -> float:
 
 
 class _Trials:
-    """Fits kernels to some of a model's rows, each at the mode of its hyperparameters' posterior."""
+    """Fits kernels to a model's rows, each at the mode of its hyperparameters' posterior."""
 
-    def __init__(self, model: "GPRegressor", rows: torch.Tensor, trainer: Trainer) -> None:
-        from torchmlpr.models.gp import GPRegressor
-
+    def __init__(self, model: "GPRegressor", seed: int) -> None:
         self._trainer = Trainer(
-            max_steps=_MOST_STEPS, tolerance=_TOLERANCE, seed=trainer.seed, device=model._x.device, progress=False
+            max_steps=_MOST_STEPS, tolerance=_TOLERANCE, seed=seed, device=model._x.device, progress=False
         )
-        blank = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
-        blank.to(model._x)._adopt(model._data.take(rows), model._home, reset=True)
-        _copy_values(model, blank, records=True)
-        self._parent, self._to_beat, self.failure = blank, -math.inf, ""
+        self._parent, self._to_beat, self.failure = model, -math.inf, ""
 
     def moves_by(self, moves: Moves) -> Callable[[_Fitted], Iterator[Move[Kernel]]]:
         def onward(best: _Fitted) -> Iterator[Move[Kernel]]:

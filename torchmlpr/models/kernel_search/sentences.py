@@ -20,9 +20,9 @@ _TEXTURES = {0.5: "jaggedly", 1.5: "roughly", 2.5: "smoothly", None: "very smoot
 
 
 @torch.no_grad()
-def sentences(model: "GPRegressor", x: Tensor) -> list[str]:
-    """A sentence for each term. Its size is the standard deviation of its fitted part over the rows x."""
-    columns = model._require_data()
+def sentences(model: "GPRegressor") -> list[str]:
+    """A sentence for each term. Its size is the standard deviation of its fitted part over the rows."""
+    columns, x = model._require_data(), model._x
     posterior, target = model._solved(quiet=True).posterior, model.targets[0]
     name, found = f"log {target}" if model.target_transform == "log" else target, []
     for term in terms_of(model.kernel):
@@ -45,9 +45,9 @@ def _shape(leaf: Kernel, x: Tensor, columns: list[Column], part: Tensor) -> str:
         return _joined([_slope(slopes[i] / scales[i], columns[i]) for i in _strongest(slopes.abs())])
     assert isinstance(leaf, Stationary)
     chosen = _strongest(scales / leaf.lengthscale)
-    reaches = [f"over about {_length(leaf.lengthscale[i], columns[i], 2)}" for i in chosen if not columns[i].levels]
+    reaches = [f"{_length(leaf.lengthscale[i], columns[i], 2)}" for i in chosen if not columns[i].levels]
     groups = [columns[i].name for i in chosen if columns[i].levels]
-    clauses = [f"varies {_TEXTURES[getattr(leaf, 'nu', None)]} {_joined(reaches)}"] if reaches else []
+    clauses = [f"varies {_TEXTURES[getattr(leaf, 'nu', None)]} over about {_joined(reaches)}"] if reaches else []
     return ", and ".join(clauses + [f"differs by {_joined(groups)}"] * bool(groups))
 
 
@@ -80,7 +80,7 @@ def _length(length: Tensor, column: Column, digits: int = 3) -> str:
     if column.kind != "date":
         return f"{_number(length, digits)} in {column.name}"
     days = float(length)
-    units = ((3 * 365.25, 365.25, "year"), (1.5, 1.0, "day"), (1 / 12, 1 / 24, "hour"), (0.0, 1 / 1440, "minute"))
+    units = ((2 * 365.25, 365.25, "year"), (1.5, 1.0, "day"), (1 / 12, 1 / 24, "hour"), (0.0, 1 / 1440, "minute"))
     size, unit = next((size, unit) for least, size, unit in units if days >= least)
     count = _number(days / size, digits)
     return f"{count} {unit}{'s' * (count != '1')}"

@@ -1,0 +1,124 @@
+"""Murray and Ghahramani's four models of the labelings of a 3 × 3 grid."""
+
+import warnings
+from typing import Annotated
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from torchmlpr import FitWarning, OccamEvidence, Trainer, plots
+from torchmlpr.evidence import Labelings, grid_inputs, grid_models
+from torchmlpr.plots.style import COLOURS, array, panels
+from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.settings import Between, Rising, Seed, checked
+
+_VARIANCE = Between(1e-2, 2e3)
+
+
+@checked
+def run(
+    *,
+    seed: Seed,
+    prior_variance: Annotated[float, _VARIANCE],
+    other_variances: Annotated[list[float], Rising(_VARIANCE, 3)],
+    correlation: Annotated[float, Between(-0.45, 0.99)],
+    prior_mean: Annotated[float, Between(-20.0, 20.0)],
+    draws: Annotated[list[int], Rising(Between(100, 10**7))],
+) -> Study:
+    """`correlation` and `prior_mean` are those of the further priors. `draws` are for the sampling estimators."""
+    main, narrow = _evidence(prior_variance), other_variances[0]
+    covariance = prior_variance * (correlation + (1 - correlation) * np.eye(3))
+    others = {f"variance {variance:g}": _evidence(variance) for variance in other_variances}
+    others[f"variance {prior_variance:g}, correlation {correlation:g}"] = _evidence(covariance)
+    for variance in (prior_variance, narrow):
+        others[f"variance {variance:g}, mean {prior_mean:g}"] = _evidence(variance, prior_mean)
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # poor estimates are the subject here
+        sampled, single = _sampling_errors(main, prior_variance, draws, seed), _single_errors(main, prior_variance, seed)
+    table, shared = main.table(), [len(main.most_probable(name)) for name in main.names]
+    return Study(
+        {
+            **_figures_of(main),
+            "groups": len(main.groups),
+            "sets_sharing_largest": shared,
+            "other_priors": {name: _figures_of(each) for name, each in others.items()},
+            "draws": draws,
+            "largest_error": sampled | single,
+        },
+        (
+            Plot(
+                "evidence",
+                "Each model's evidence for every data set",
+                "Each curve has an area of 1, so a model that favours some data sets must starve others. Data sets of "
+                "equal evidence stand together, in the order of the paper's appendix.",
+                plots.evidence_over_labelings(main),
+            ),
+            Plot("most_probable", "The most probable data sets", "Each row is one model's.", plots.boards(main)),
+            Plot(
+                "least_probable",
+                "The least probable data sets",
+                "No line comes close to separating these.",
+                plots.boards(main, least=True),
+            ),
+            Plot(
+                "priors",
+                "Other priors",
+                "The prior is part of the model. Each panel shows the first quarter of its own order.",
+                plots.evidence_over_labelings(others),
+            ),
+            Plot(
+                "errors",
+                "The estimators' errors",
+                "The worst error among M3's 512 evidences, against quadrature. Draws from the prior seldom land "
+                "where the unlikely data sets have their mass.",
+                _draw_errors(draws, sampled, single),
+            ),
+        ),
+        (
+            f"{in_words(main.names)} win {in_words(table.wins)} of the 512 data sets, which fall into "
+            f"{len(main.groups)} groups of equal evidence. The evidences of each model add up to "
+            f"{in_words(table.total, '.4f')}.",
+            f"The largest evidences of M1, M2 and M3 are {in_words(table.largest[1:], '.5g')}, shared by "
+            f"{in_words(shared[1:])} data sets. The smallest are {in_words(table.smallest[1:], '.3g')}.",
+            f"With {draws[-1]:,} draws, plain Monte Carlo is off by up to {sampled['plain Monte Carlo'][-1]:.2g} nats, "
+            f"and importance sampling by {sampled['importance sampling'][-1]:.2g}. One data set at a time, the default "
+            f"estimator is off by up to {single['trained proposal']:.2g}, and Laplace's by {single['Laplace']:.2g}.",
+        ),
+    )
+
+
+def _evidence(variance: float | Array, mean: float = 0.0) -> Labelings:
+    return OccamEvidence(grid_models(variance, prior_mean=mean)).over_labelings(grid_inputs())
+
+
+def _figures_of(result: Labelings) -> dict[str, Array]:
+    return {name: result.table()[name].to_numpy() for name in ("wins", "largest", "smallest", "total")}
+
+
+def _sampling_errors(exact: Labelings, variance: float, draws: list[int], seed: int) -> dict[str, list[float]]:
+    occam, errors = OccamEvidence({"M3": grid_models(variance)["M3"]}), {}
+    for label, method in (("plain Monte Carlo", "monte_carlo"), ("importance sampling", "importance")):
+        found = (occam.over_labelings(exact.x, method=method, draws=count, seed=seed) for count in draws)
+        errors[label] = [(each.log_evidence - exact.log_evidence[3]).abs().max().item() for each in found]
+    return errors
+
+
+def _single_errors(exact: Labelings, variance: float, seed: int) -> dict[str, float]:
+    """Of the estimators that take one data set at a time, on one from each group."""
+    chosen, errors = torch.stack([group[0] for group in exact.groups]), {}
+    for label, method in (("trained proposal", "auto"), ("Laplace", "laplace")):
+        occam, trainer = OccamEvidence({"M3": grid_models(variance)["M3"]}, method=method), Trainer(seed=seed)
+        found = [occam.fit(exact.x, y, trainer=trainer).table().log_evidence["M3"] for y in exact.labelings[chosen]]
+        errors[label] = float(abs(found - array(exact.log_evidence[3, chosen])).max())
+    return errors
+
+
+def _draw_errors(draws: list[int], sampled: dict[str, list[float]], single: dict[str, float]) -> Figure:
+    figure, (axes,) = panels()
+    for (label, errors), colour, marker in zip(sampled.items(), COLOURS, "os", strict=False):
+        axes.loglog(draws, errors, marker=marker, color=colour, label=f"{label}, one set of draws for all")
+    for (label, error), colour, style in zip(single.items(), COLOURS[2:], ("--", ":"), strict=False):
+        axes.axhline(error, color=colour, linestyle=style, label=f"{label}, for each data set at its default")
+    axes.set(xlabel="draws", ylabel="largest error in log evidence (nats)")
+    axes.legend(frameon=False)
+    return figure
