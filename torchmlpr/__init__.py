@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torchmlpr import callbacks, data, evaluation, evidence, inference, kernels, models, plots
     from torchmlpr.core import FitWarning, Gaussian, InputError, NumericalError, Prediction, fixed
-    from torchmlpr.models import GPLVM, PPCA, BayesLinear, GPRegressor, load
+    from torchmlpr.evidence import OccamEvidence
+    from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor, load
     from torchmlpr.training import Callback, FitResult, Newton, Trainer
 
 __version__ = "0.1.0"
@@ -15,6 +16,7 @@ __all__ = [
     "GPLVM",
     "PPCA",
     "BayesLinear",
+    "BayesLogistic",
     "Callback",
     "FitResult",
     "FitWarning",
@@ -23,6 +25,7 @@ __all__ = [
     "InputError",
     "Newton",
     "NumericalError",
+    "OccamEvidence",
     "Prediction",
     "Trainer",
     "callbacks",
@@ -55,7 +58,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `torchmlpr --help` need not wait for torch, nor a model for matplotlib."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
-    for home in ("core", "training", "models") if name in __all__ else ():
+    for home in ("core", "training", "models", "evidence") if name in __all__ else ():
         if name in __getattr__(home).__all__:
             return getattr(__getattr__(home), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,6 +12,7 @@ defaults:
   - gp-prior@gp-prior
   - gp-posterior@gp-posterior
   - spiral@spiral
+  - occam@occam
   - _self_
 
 name: all

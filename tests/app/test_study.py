@@ -10,7 +10,8 @@ SMALL = (
     "error-bars.rows=200 error-bars.refits=2 online.rows=40 normal.draws=100 normal.bins=5 clt.draws=100 clt.terms=[2] "
     "clt.tail_terms=[2] covariance.draws=100 covariance.collapse=[1] linear-posterior.counts=[201] "
     "linear-posterior.repeats=2 estimators.sizes=[20] estimators.repeats=2 gp-prior.lengthscales=[1] gp-prior.draws=10 "
-    "spiral.points=20 spiral.turns=0.5 spiral.columns=3"
+    "spiral.points=20 spiral.turns=0.5 spiral.columns=3 occam.prior_variance=2 occam.other_variances=[1] "
+    "occam.draws=[100]"
 )
 
 

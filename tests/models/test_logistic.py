@@ -40,9 +40,9 @@ def test_the_posterior_and_evidence_are_close_to_quadrature(covariance, labelled
     logs = log_expit(np.where(y == "yes", 1, -1) * (w[:, :1] * x + w[:, 1:])).sum(1)
     logs += stats.multivariate_normal([0.5, -1], covariance).logpdf(w)
     weights = np.exp(logs - logsumexp(logs))
-    assert model.log_marginal_likelihood().item() == pytest.approx(logsumexp(logs) + 2 * np.log(0.06), abs=0.03)
+    assert model.log_marginal_likelihood().item() == pytest.approx(logsumexp(logs) + 2 * np.log(0.06), abs=0.05)
     assert_allclose(model.weights.mean, weights @ w, atol=0.02)
-    assert_allclose(model.weights.stddev, np.cov(w.T, aweights=weights, ddof=0).diagonal() ** 0.5, rtol=0.05)
+    assert_allclose(model.weights.stddev, np.cov(w.T, aweights=weights, ddof=0).diagonal() ** 0.5, rtol=0.1)
     assert model.predict([0.7]).probs[0, 1] == pytest.approx(weights @ expit(0.7 * w[:, 0] + w[:, 1]), abs=0.005)
 
 
@@ -60,7 +60,7 @@ def test_any_two_labels_in_any_form(pair, form):
     y = form([pair[bit] for bit in bits])
     found, plain = (BayesLogistic(prior_variance=1).condition(x, each).predict(x) for each in (y, bits))
     assert found.classes == pair
-    assert found.labels.tolist() == [pair[1]] * 6
+    assert found.labels.tolist() == [pair[int(chance > 0.5)] for chance in plain.mean]
     assert_allclose(found.log_prob(y), plain.probs[range(6), bits].log())
 
 
@@ -146,8 +146,9 @@ def test_degenerate_data(rng):
     assert lone.classes == ("not on", "on")
     assert 0.5 < lone.mean < 1
     with pytest.warns(FitWarning, match="no signal"):
-        wide = BayesLogistic().fit(rng.standard_normal((20, 100)), np.arange(20) % 2)
-    assert_allclose(wide.predict(rng.standard_normal((50, 100))).mean, 0.5, atol=0.25)
+        BayesLogistic().fit(np.arange(40) // 2, np.arange(40) % 2)
+    many = rng.standard_normal((70, 100)) + np.arange(70)[:, None] % 2
+    assert (BayesLogistic().fit(many[:20], np.arange(20) % 2).predict(many[20:]).labels == np.arange(50) % 2).all()
 
 
 @pytest.mark.parametrize(

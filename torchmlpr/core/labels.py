@@ -20,8 +20,8 @@ def _distinct(y: Any, name: str) -> tuple[list[Label], NDArray[np.intp]]:
     """The labels that occur, and each row's place among them."""
     if y is None:
         raise InputError(f"{name} is None, where labels are needed.")
-    if hasattr(y, "isna"):
-        y = y.astype(object).where(y.notna(), None) if y.isna().to_numpy().any() else y
+    if hasattr(y, "isna") and (empty := np.asarray(y.isna())).any():
+        y = np.where(empty, np.array(None), np.asarray(y, dtype=object))
     try:
         values = np.atleast_1d(y.detach().cpu().numpy() if isinstance(y, Tensor) else np.asarray(y))
     except ValueError as error:

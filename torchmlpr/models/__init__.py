@@ -1,18 +1,20 @@
 """The models, the baselines that they are scored against, and their files."""
 
 from torchmlpr.models.base import Model
-from torchmlpr.models.baselines import LastValueBaseline, MeanBaseline
+from torchmlpr.models.baselines import LastValueBaseline, MeanBaseline, SeasonalBaseline
 from torchmlpr.models.gp import GPRegressor
 from torchmlpr.models.latent.gplvm import GPLVM
 from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.linear.bases import FourierBasis, PolynomialBasis, RadialBasis
 from torchmlpr.models.linear.regression import BayesLinear
+from torchmlpr.models.logistic.regression import BayesLogistic
 from torchmlpr.models.saving import load
 
 __all__ = [
     "GPLVM",
     "PPCA",
     "BayesLinear",
+    "BayesLogistic",
     "FourierBasis",
     "GPRegressor",
     "LastValueBaseline",
@@ -20,5 +22,6 @@ __all__ = [
     "Model",
     "PolynomialBasis",
     "RadialBasis",
+    "SeasonalBaseline",
     "load",
 ]

@@ -1,5 +1,6 @@
 """The model file: safetensors, with the structure as JSON in its metadata. See docs/files.md."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
+import torchmlpr
 from torchmlpr import kernels
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
@@ -19,10 +21,12 @@ from torchmlpr.inference.methods import SAVED
 from torchmlpr.kernels.expressions import NAMED
 from torchmlpr.models.base import Model
 from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.kernel_search import KernelSearch
 from torchmlpr.models.latent.gplvm import GPLVM
 from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.linear import bases
 from torchmlpr.models.linear.regression import BayesLinear
+from torchmlpr.models.logistic.regression import BayesLogistic
 
 FORMAT_VERSION = 1
 _KEY = "torchmlpr"
@@ -35,6 +39,8 @@ _CLASSES: dict[str, type[Parametrized]] = {
     for known in (
         GPRegressor,
         BayesLinear,
+        BayesLogistic,
+        KernelSearch,
         PPCA,
         GPLVM,
         kernels.Sum,
@@ -47,13 +53,18 @@ _CLASSES: dict[str, type[Parametrized]] = {
 }
 
 
+def _class_named(name: str) -> type[Parametrized] | None:
+    """The table's last entry is built on this package, so it is reached through the public name."""
+    return torchmlpr.OccamEvidence if name == "OccamEvidence" else _CLASSES.get(name)
+
+
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     tensors = model.state_dict()
     own = [name for name, module in model.named_modules(remove_duplicate=False) if isinstance(module, Parametrized)]
     state = {name: tensor_to_json(tensors.pop(_joined(name, _EXTRA))) for name in own}
     description = {
         "format_version": FORMAT_VERSION,
-        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "dtype": str(next(itertools.chain(model.parameters(), model.buffers())).dtype).removeprefix("torch."),
         "structure": _describe(model, "", {}),
         "state": state,
     }
@@ -70,12 +81,14 @@ def _joined(path: str, name: object) -> str:
 def _describe(value: Any, path: str, seen: dict[int, str]) -> Any:
     if isinstance(value, list):
         return [_describe(item, _joined(path, index), seen) for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {"named": {key: _describe(item, _joined(path, key), seen) for key, item in value.items()}}
     if not isinstance(value, nn.Module):
         return value
     if seen.setdefault(id(value), path) != path:
         return {"same_as": seen[id(value)]}
     name = type(value).__name__
-    if not isinstance(value, Parametrized) or _CLASSES.get(name) is not type(value):
+    if not isinstance(value, Parametrized) or _class_named(name) is not type(value):
         return {"own_class": name}
     arguments = {key: _describe(item, _joined(path, key), seen) for key, item in value._arguments().items()}
     return {"class": name, "arguments": arguments}
@@ -125,6 +138,8 @@ def _build(node: Any, path: str, modules: Mapping[str, nn.Module], built: dict[s
         return [_build(item, _joined(path, index), modules, built) for index, item in enumerate(node)]
     if not isinstance(node, dict):
         return node
+    if "named" in node:
+        return {key: _build(item, _joined(path, key), modules, built) for key, item in node["named"].items()}
     if "same_as" in node:
         return built[node["same_as"]]
     if "own_class" in node:
@@ -135,9 +150,9 @@ def _build(node: Any, path: str, modules: Mapping[str, nn.Module], built: dict[s
                 f'Pass an instance for it: load(path, modules={{"{path}": {node["own_class"]}(...)}}).'
             )
         built[path] = supplied
-    elif node["class"] in _CLASSES:
+    elif known := _class_named(node["class"]):
         arguments = {key: _build(item, _joined(path, key), modules, built) for key, item in node["arguments"].items()}
-        built[path] = _CLASSES[node["class"]](**arguments)
+        built[path] = known(**arguments)
     else:
         raise InputError(f'The model file holds a "{node["class"]}", which this torchmlpr does not know. Upgrade it.')
     return built[path]

@@ -4,11 +4,15 @@ from torchmlpr.plots.checks import calibration, predicted_against_observed, resi
 from torchmlpr.plots.comparisons import paired_differences
 from torchmlpr.plots.curves import components, effects, fit, relevance
 from torchmlpr.plots.latent import latent_map, loadings, reconstruction, scree
+from torchmlpr.plots.model_choice import boards, evidence, evidence_over_labelings, running_estimates
 
 __all__ = [
+    "boards",
     "calibration",
     "components",
     "effects",
+    "evidence",
+    "evidence_over_labelings",
     "fit",
     "latent_map",
     "loadings",
@@ -17,5 +21,6 @@ __all__ = [
     "reconstruction",
     "relevance",
     "residuals",
+    "running_estimates",
     "scree",
 ]

@@ -13,6 +13,7 @@ from torchmlpr.studies import (
     gp_prior,
     linear_posterior,
     normal,
+    occam,
     online,
     peeking,
     spiral,
@@ -39,4 +40,5 @@ STUDIES = {
     "gp-prior": Entry("A Gaussian process prior", gp_prior.run),
     "gp-posterior": Entry("A Gaussian process posterior", gp_posterior.run),
     "spiral": Entry("Finding a hidden spiral", spiral.run),
+    "occam": Entry("The evidence and Occam's razor", occam.run),
 }

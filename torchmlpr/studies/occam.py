@@ -34,7 +34,10 @@ def run(
     for variance in (prior_variance, narrow):
         others[f"variance {variance:g}, mean {prior_mean:g}"] = _evidence(variance, prior_mean)
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # poor estimates are the subject here
-        sampled, single = _sampling_errors(main, prior_variance, draws, seed), _single_errors(main, prior_variance, seed)
+        sampled, single = (
+            _sampling_errors(main, prior_variance, draws, seed),
+            _single_errors(main, prior_variance, seed),
+        )
     table, shared = main.table(), [len(main.most_probable(name)) for name in main.names]
     return Study(
         {
