@@ -85,7 +85,8 @@ class Vecchia(Approximation):
 
     Args:
         neighbours: of each row, in the likelihood. Time grows as their number squared.
-        prediction_neighbours: of each new row; by default 256, or `neighbours` if that is more.
+        prediction_neighbours: of each new row. By default 256, or `neighbours` if that is more; but a half, a
+            quarter or an eighth of that where it predicts left-out training rows better.
         batch: the most rows whose conditional densities a fit sums. Their neighbours come from all rows.
     """
 
@@ -95,15 +96,15 @@ class Vecchia(Approximation):
             whole_number(neighbours, "neighbours", least=1),
             whole_number(batch, "batch", least=16),
         )
-        count = max(256, self.neighbours) if prediction_neighbours is None else prediction_neighbours
-        self.prediction_neighbours = whole_number(count, "prediction_neighbours", least=1)
+        given = prediction_neighbours
+        self.prediction_neighbours = None if given is None else whole_number(given, "prediction_neighbours", least=1)
 
     def _arguments(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("neighbours", "prediction_neighbours", "batch")}
 
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:
         for name in ("neighbours", "prediction_neighbours"):
-            _require_room(min(getattr(self, name), len(x)), name, x)
+            _require_room(min(getattr(self, name) or 0, len(x)), name, x)
 
     def _plan(self, problem: Problem, ranks: Ranks) -> Plan:
         return self._sampled(shuffled(problem.x), len(problem.x), 0, problem, ranks)

@@ -21,7 +21,8 @@ from torchmlpr.core.ranks import Ranks
 from torchmlpr.inference.interface import ALL, Part, Problem, Sample
 from torchmlpr.inference.neighbours import NONE, Neighbours
 from torchmlpr.inference.tiles import row_tiles
-from torchmlpr.kernels.base import picked
+from torchmlpr.kernels.base import Kernel, picked
+from torchmlpr.kernels.stationary import Stationary
 
 _CURVATURE_ROWS = 2048  # it costs a pass for each parameter, and a rough one steers as well
 _RUN = 64  # consecutive rows of a sample that go to one rank
@@ -140,9 +141,37 @@ class Conditionals:
                 pulled = cross @ u + own[..., None] * u
                 log_variance = pulled.mT @ u + 2 * problem.scale[outputs].log()
                 moves += [u.mT @ y - pulled.mT @ solved.a, log_variance * (1 + solved.w.square()).sqrt() / 2]
-            rates = jacobian(torch.cat(moves, dim=2) * self.weights[tile, None, None].sqrt(), parameters).flatten(1)
+            weighted = torch.cat(moves, dim=2)[:, 0] * self.weights[tile, None].sqrt()
+            rates = _rates(weighted, kernel, stacks, parameters).flatten(1)
             total += rates @ rates.T
         return total
+
+
+def _rates(values: Tensor, kernel: Kernel, stacks: Sequence[Tensor], parameters: Sequence[Tensor]) -> Tensor:
+    """The Jacobian of (b, c) values, each row of which reads its own stack of features.
+
+    Most parameters take a pass each. All lengthscales share one for each column of values: with features z, the
+    derivative for log lengthscale d is −Σ z_d ∂value/∂z_d over the stack.
+    """
+    asked = set(map(id, parameters))
+    scaled = [
+        (leaf, stack)
+        for leaf, stack in zip(kernel._leaves(), stacks, strict=True)
+        if isinstance(leaf, Stationary) and id(leaf.log_lengthscale) in asked and stack.numel()
+    ]
+    if sum(leaf.log_lengthscale.numel() for leaf, _ in scaled) < values.shape[1]:
+        return jacobian(values, parameters)
+    own = {id(leaf.log_lengthscale) for leaf, _ in scaled}
+    rates = jacobian(values, [parameter.detach() if id(parameter) in own else parameter for parameter in parameters])
+    of = dict(zip(map(id, parameters), rates.split([parameter.numel() for parameter in parameters]), strict=True))
+    for column, value in enumerate(values.T):
+        slopes = pull_back(value, torch.ones_like(value), [stack for _, stack in scaled])
+        for (leaf, stack), slope in zip(scaled, slopes, strict=True):
+            if slope is not None:
+                owners = torch.tensor(leaf._lengthscale_owners(), device=stack.device)
+                moved = (slope * (stack - stack[:, -1:]).detach()).sum(1).T  # the slopes add up to 0
+                of[id(leaf.log_lengthscale)][..., column].index_add_(0, owners, moved, alpha=-1)
+    return rates
 
 
 def _needed(problem: Problem, blocks: Tensor) -> tuple[Problem, Tensor]:

@@ -17,7 +17,9 @@ from torchmlpr.inference.order import along, shuffled
 from torchmlpr.inference.tiles import cross_product, row_tiles
 from torchmlpr.kernels.base import Kernel, picked
 
+_USUAL_NEIGHBOURS = 256
 _PROBES = 16  # rows whose blocks show whether predictions need jitter
+_TRIAL_ROWS = 1000  # on which numbers of neighbours are compared
 _MOST_NEIGHBOURS_IN_ALL = 8192  # of the rows of a joint covariance that is formed at once
 
 
@@ -36,22 +38,49 @@ class LocalPosterior:
 
     name, kind = "vecchia", "approximate"
 
-    def __init__(self, problem: Problem, neighbours: int, for_prediction: int, batch: int, why: str = "") -> None:
-        self.problem, self._settings, self._order = (
-            problem,
-            (neighbours, for_prediction, batch, why),
-            shuffled(problem.x),
-        )
-        self._count, self._rows = min(for_prediction, len(problem.x)), problem.take(self._order)
+    def __init__(self, problem: Problem, neighbours: int, for_prediction: int | None, batch: int, why: str) -> None:
+        self.problem, self._why, self._order = problem, why, shuffled(problem.x)
+        self._neighbours, self._batch, self._rows = neighbours, batch, problem.take(self._order)
         self._features = problem.kernel._embed(self._rows.x, problem.columns)
         self._diagonals = problem.kernel._diagonal(self._features)[:, None] + self._rows.noise
         self._y, self._search = self._rows.residual / problem.scale, Neighbours(problem.kernel, self._features)
+        self._count = min(for_prediction or max(_USUAL_NEIGHBOURS, neighbours), len(problem.x))
+        self._jitter, fewer = self._trial(choose=for_prediction is None and self._count < len(problem.x))
+        self._count = fewer or self._count
         few = len(problem.x) <= _MOST_NEIGHBOURS_IN_ALL
         self.most_joint_rows = MOST_JOINT_ROWS // 4 if few else _MOST_NEIGHBOURS_IN_ALL // self._count
 
+    @torch.no_grad()
+    def _trial(self, *, choose: bool) -> tuple[float, int | None]:
+        """The jitter that predictions need, and any smaller number of neighbours that clearly predicts better.
+
+        If the kernel is smoother than the data, it takes far neighbours to tell more than they do, and its
+        variances are then too small. One factorisation, nearest row first, serves every number.
+        """
+        places = torch.arange(min(_TRIAL_ROWS if choose else _PROBES, len(self._y)), device=self._y.device)
+        kernel, own, noise = self.problem.kernel, picked(self._features, places), self._rows.noise
+        near = self._search.of(own, self._count, without=places if choose else None)
+        counts = [max(self._count >> halvings, 1) for halvings in range(4)]
+        ends, jitter = near.new_tensor(counts) - 1, self._y.new_zeros(())
+        losses = self._y.new_zeros(len(places), len(counts))
+        for tile in row_tiles(len(places), self._count**2, self._y):
+            stacks = picked(self._features, near[tile])
+            blocks, cross = kernel._cross(stacks, stacks), kernel._cross(stacks, [leaf[tile, None] for leaf in own])
+            for group, outputs in enumerate(self.problem.groups):
+                blocks.diagonal(dim1=1, dim2=2).copy_(self._diagonals[near[tile], group])
+                lower, jitters = stacked_cholesky(blocks)
+                y, jitter = self._y[:, outputs], jitter.maximum(jitters.max())
+                both = torch.linalg.solve_triangular(lower, torch.cat([cross, y[near[tile]]], dim=2), upper=False)
+                sums = (both * both[..., :1]).cumsum(1)[:, ends]
+                variance = (self._diagonals[tile, group, None, None] - sums[..., :1]).maximum(noise[tile, group, None, None])
+                losses[tile] += ((y[tile, None] - sums[..., 1:]).square() / variance + variance.log()).sum(2)
+        gains = (losses[:, :1] - losses).nan_to_num(0.0, 0.0, 0.0)
+        clear = gains.mean(0) - gains.std(0, correction=0) / len(gains) ** 0.5  # less a standard error
+        return jitter.item(), counts[int(clear.argmax())] if choose else None
+
     @cached_property
     def _sample(self) -> Sample:
-        return along(len(self._y), self._settings[2], self._y)
+        return along(len(self._y), self._batch, self._y)
 
     @property
     def scored(self) -> Sample | None:
@@ -61,25 +90,22 @@ class LocalPosterior:
     @cached_property
     @torch.no_grad()
     def _part(self) -> Part:
-        plan = Conditionals.chosen(self.problem, self._order, self._sample, self._settings[0], ALONE)
+        plan = Conditionals.chosen(self.problem, self._order, self._sample, self._neighbours, ALONE)
         return plan.part(self.problem, ALONE)
 
     @property
     def log_density(self) -> Tensor:
         return -self._part.loss
 
-    @cached_property
-    @torch.no_grad()
+    @property
     def notes(self) -> tuple[Note, ...]:
-        neighbours, _, _, why = self._settings
         message = (
-            f"{why}Vecchia's approximation conditions each row on {min(neighbours, len(self._y) - 1):,} neighbours, "
+            f"{self._why}Vecchia's approximation conditions each row on {min(self._neighbours, len(self._y) - 1):,} neighbours, "
             f"and each prediction on {self._count:,}, so the likelihood is approximate."
         )
         if self.scored:
             message += f" The fit and the summary estimate it from {len(self._sample.rows):,} of the rows."
-        probes = self._predictors(picked(self._features, slice(_PROBES)), self.problem.kernel, self._features)
-        return Note("inference", message), *jitter_notes(max(float(each.jitter) for each in probes))
+        return Note("inference", message), *jitter_notes(self._jitter)
 
     def _predictors(
         self,
@@ -184,6 +210,6 @@ class LocalPosterior:
         if len(places) < len(self._y):  # pairs of neighbours, so that the finest scales show too
             some = places[: len(places) // 4]
             places = torch.cat([some, self._search.of(picked(self._features, some), 1, without=some)[:, 0]]).unique()
-        mean, variance = self._left_out(places, self._settings[0])
+        mean, variance = self._left_out(places, self._neighbours)
         tiny = torch.finfo(variance.dtype).eps * self._diagonals[places, 0]
         return self._rows.take(places), (self._y[places] - mean)[:, 0] / variance[:, 0].maximum(tiny)

@@ -41,11 +41,15 @@ class _SquaredDistances(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
+        ctx.mirrored = a is b and a.ndim == 3
         return (_by_differences if 0 < a.shape[-1] <= _MOST_COLUMNS_BY_DIFFERENCES else _by_expansion)(a, b)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (weights,), (a, b) = gradients, ctx.saved_tensors
+        if ctx.mirrored:  # one product serves both sides
+            weights, a = weights + weights.mT, a - a[:, -1:]
+            return torch.baddbmm(weights.sum(2, keepdim=True) * a, weights, a, beta=2, alpha=-2), None
         return (
             2 * (weights.sum(-1)[..., None] * a - weights @ b) if ctx.needs_input_grad[0] else None,
             2 * (weights.sum(-2)[..., None] * b - (a.mT @ weights).mT) if ctx.needs_input_grad[1] else None,

@@ -28,7 +28,7 @@ from torchmlpr.models.regressor import NOISE_LIFT, Regressor
 
 _NOISE_SHARE = 0.1  # of the target's variance, at the start
 _NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many digits
-_SAMPLE_SLACK = 10  # times the tolerance: a sample's optimum is a few of its own nats from that of all rows anyway
+_ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 _ROUGH_SLACK = 50
 
 
@@ -106,8 +106,7 @@ class Process(Regressor):
             with torch.no_grad():
                 stages = list(method._stages(self._live_problem(), first_order=first_order))
             for stage in stages[-1:] if self._near_optimum else stages:
-                weight = len(self._x) / stage.rows
-                slack = weight * (_ROUGH_SLACK if stage.rough else _SAMPLE_SLACK if weight > 1 else 1)
+                slack = len(self._x) / stage.rows * max(stage.rows / _ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
                 idle = method._points_to_train if stage.rough else ()
                 yield Round(partial(self._begin, stage), stage.rough, slack, stage.minibatches, idle)
 
