@@ -109,7 +109,10 @@ def one_set_of_draws(inference: str, rows: int, options: argparse.Namespace) -> 
     from torchmlpr import GPRegressor
 
     x, y = synthetic(rows + 100_000, columns=2)
-    model, began = GPRegressor(inference=inference).to(options.device).condition(x[:rows], y[:rows]), time.perf_counter()
+    model, began = (
+        GPRegressor(inference=inference).to(options.device).condition(x[:rows], y[:rows]),
+        time.perf_counter(),
+    )
     posterior = model.posterior(x[rows:])
     ratio = ((posterior.sample((64,)) - posterior.mean) / posterior.stddev).square().mean()
     seconds, memory = time.perf_counter() - began, peak_gigabytes(options.device)
@@ -123,7 +126,9 @@ def draws(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    rows = {each.__name__: each for each in (agreement, step, accuracy, million, draws, processes.ranks, processes.resume)}
+    rows = {
+        each.__name__: each for each in (agreement, step, accuracy, million, draws, processes.ranks, processes.resume)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("row", choices=rows)
     parser.add_argument("folder", type=Path, nargs="?", help="of the data sets, for accuracy")

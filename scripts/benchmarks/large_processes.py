@@ -65,10 +65,15 @@ def ranks(options: argparse.Namespace) -> None:
             began, arguments = time.perf_counter(), (Path(folder), name, killed_at, options)
             codes = finished(*(SPAWN.Process(target=one_rank, args=(rank, *arguments)) for rank in (0, 1)))
             if killed_at:
-                print(f"With rank 1 killed, the ranks end with {codes}, {time.perf_counter() - began:.0f} s after starting.")
+                print(f"With rank 1 killed, exit codes {codes} after {time.perf_counter() - began:.0f} s in all.")
                 continue
-            one, two = fitted(name, options.rows or 8000, slice(None), device=options.device), np.load(f"{folder}/0.npz")
-            pairs = {key: (one[key], two[key]) for key in ("gradient", "prediction")} | {"loss": (one["loss"][0], two["loss"][0])}
+            one, two = (
+                fitted(name, options.rows or 8000, slice(None), device=options.device),
+                np.load(f"{folder}/0.npz"),
+            )
+            pairs = {key: (one[key], two[key]) for key in ("gradient", "prediction")} | {
+                "loss": (one["loss"][0], two["loss"][0])
+            }
             errors = (f"  {key} {np.linalg.norm(a - b) / np.linalg.norm(a):.1e}" for key, (a, b) in pairs.items())
             print(f"{name:<12}" + "".join(errors))
 

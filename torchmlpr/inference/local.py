@@ -72,7 +72,9 @@ class LocalPosterior:
                 y, jitter = self._y[:, outputs], jitter.maximum(jitters.max())
                 both = torch.linalg.solve_triangular(lower, torch.cat([cross, y[near[tile]]], dim=2), upper=False)
                 sums = (both * both[..., :1]).cumsum(1)[:, ends]
-                variance = (self._diagonals[tile, group, None, None] - sums[..., :1]).maximum(noise[tile, group, None, None])
+                variance = (self._diagonals[tile, group, None, None] - sums[..., :1]).maximum(
+                    noise[tile, group, None, None]
+                )
                 losses[tile] += ((y[tile, None] - sums[..., 1:]).square() / variance + variance.log()).sum(2)
         gains = (losses[:, :1] - losses).nan_to_num(0.0, 0.0, 0.0)
         clear = gains.mean(0) - gains.std(0, correction=0) / len(gains) ** 0.5  # less a standard error
@@ -130,9 +132,7 @@ class LocalPosterior:
                 explained.append(whitened.square().sum(1))
                 jitter = jitter.maximum(jitters.max())
             if jitter.isnan():
-                raise NumericalError(
-                    "A row's neighbours have a covariance that is not positive definite. Check the kernel."
-                )
+                raise NumericalError("Some neighbours have no valid covariance. Check the kernel.")
             yield _Local(tile, near[tile], torch.cat(weights, dim=2), torch.cat(explained, dim=1), jitter)
 
     def _moments(self, prior: Tensor, predictors: Iterator[_Local]) -> Moments:

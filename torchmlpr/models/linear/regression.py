@@ -1,8 +1,7 @@
 """Bayesian linear regression."""
 
 import copy
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -12,18 +11,19 @@ from torch import Tensor, nn
 
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import InputError, listing, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.models.linear import account, priors, solvers
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features
-from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised, fading
+from torchmlpr.models.linear.summarising import Summarising
+from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised
 from torchmlpr.models.observations import Observations, read_variance
-from torchmlpr.models.regressor import NOISE_LIFT, Regressor
+from torchmlpr.models.regressor import NOISE_LIFT
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, resolve_device
 
@@ -34,7 +34,7 @@ def _as_basis(basis: nn.Module | str | None) -> nn.Module:
     return Basis() if basis is None else syntax.build(syntax.tree(basis, "basis"), "basis", NAMED)
 
 
-class BayesLinear(Regressor):
+class BayesLinear(Summarising):
     """y = basis(x) · w + intercept + noise, with a prior on the weights.
 
     Args:
@@ -61,8 +61,6 @@ class BayesLinear(Regressor):
     log_weight_variance: Tensor
     _prior_mean: Tensor
     _prior_variance: Tensor  # empty where none was given
-    _row_weights: Tensor  # 1 until forgetting lowers them
-    _level: Tensor  # (p,): taken off y for the sake of rounding
     _measured: Tensor  # the means and spreads that the default prior is in terms of
 
     def __init__(
@@ -141,10 +139,10 @@ class BayesLinear(Regressor):
     ) -> Self:
         """Learn the prior and noise variances by maximising the marginal likelihood, and condition on the data."""
         trainer = checked_trainer(trainer)
-        data = self._read(x, y, y_variance, keep_columns=warm_start)
+        data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=(ranks := trainer._ranks()))
         with self._all_or_nothing():
             self.to(resolve_device(trainer.device, self))
-            self._adopt(data, device_of(x), reset=not warm_start)
+            self._adopt(data, device_of(x), reset=not warm_start, ranks=ranks)
             self.fit_result, self._provisional = None, False
             result = trainer.fit(self)
         self.fit_result = replace(result, notes=(*result.notes, *account.notes(self, fitted=True)))
@@ -186,12 +184,7 @@ class BayesLinear(Regressor):
             if added := new.levels[len(old.levels) :]:
                 raise InputError(f'Column "{old.name}" has no weight for {listing(added)}. Fit again with these rows.')
         more = self._data.take(slice(0)).followed_by(Observations.read(self.columns, x, y, y_variance, positive=False))
-        self._require_usable(more)
-        weights, decay = fading(len(more.x), forgetting).to(self._x), forgetting ** len(more.x)
-        self._summary().add(self._rows(more.x, more.y, weights), weights, decay=decay)
-        if self.keep_data:
-            self._store(self._data.followed_by(more), self._home)
-            self._row_weights = torch.cat([self._row_weights * decay, weights])
+        self._add(more, forgetting)
         if self._provisional or not self._measured[2, : len(self.features._shift)].all():
             self._start(reset=False)
         return self
@@ -256,10 +249,13 @@ class BayesLinear(Regressor):
 
     def log_marginal_likelihood(self) -> Tensor:
         """For `estimate="ml"`, which has no prior to integrate over, this is the likelihood at its maximum."""
-        return -self._objective().loss
+        return -self._evaluate(ALONE).loss
 
     def _objective(self) -> Objective:
-        a, t, normaliser = self._whitened(self._prior()[0])
+        return self._evaluate(self._ranks)
+
+    def _evaluate(self, ranks: Ranks) -> Objective:
+        a, t, normaliser = self._whitened_by(ranks, lambda: self._prior()[0])
         solution = (solvers.least_squares if self.estimate == "ml" else solvers.gaussian)(a, t)
         loss = solution.misfit.sum() + normaliser
         return Objective(loss, None if self.features.trainable else partial(self._fisher, solution))
@@ -301,18 +297,6 @@ class BayesLinear(Regressor):
         working = priors.unit_free(mean, variance, measured, features)
         return working, working.through(features.change(to_working=False), level)
 
-    def _whitened(self, prior: priors.Affine) -> tuple[Tensor, Tensor, Tensor]:
-        """A and t such that the data say t = Au + standard normal noise, and the noise's normalising constant."""
-        if self.keep_data and (self.features.trainable or self._y_variance.any()):
-            design, targets = self.features(self._x), self._y - self._level
-            noise, weights = self.noise_variance + self._y_variance, self._row_weights[:, None]
-            scale, normaliser = (weights.sqrt() / noise.sqrt()).T, (weights * (2 * math.pi * noise).log()).sum()
-        else:
-            design, targets = self._summary().triangle.tensor_split([self.features.count], dim=1)
-            noise = self.noise_variance.reshape(-1, 1)
-            scale, normaliser = noise.rsqrt(), self.summarised.count * (2 * math.pi * noise).log().sum()
-        return scale[..., None] * (design @ prior.factor), scale * (targets.T - prior.mean @ design.T), normaliser / 2
-
     def _solve(self) -> tuple[solvers.Solution, priors.Affine, priors.Affine]:
         working, raw = self._prior()
         a, t, _ = self._whitened(working)
@@ -326,10 +310,6 @@ class BayesLinear(Regressor):
     def _uncertainty(self, solution: solvers.Solution) -> Tensor:
         return solution.root if self.estimate == "bayes" else torch.zeros_like(solution.root[..., :1])
 
-    def _design(self, x: Tensor, *, live: bool) -> Tensor:
-        frozen = {} if live else {name: value.detach() for name, value in self.features.named_parameters()}
-        return call_with(self.features, frozen, lambda: self.features(x)) if frozen else self.features(x)
-
     def _function(self, weights: priors.Affine, x: Any, *, live: bool) -> Gaussian:
         design = self._design(self._encode(x), live=live)
         return self._gaussian(weights.mean @ design.T + self._level[:, None], design @ weights.factor, device_of(x))
@@ -337,49 +317,11 @@ class BayesLinear(Regressor):
     def _gaussian(self, mean: Tensor, factors: Tensor, device: torch.device) -> Gaussian:
         return ColumnGaussian(self._like_y(mean.T, device), factors=factors.to(device))
 
-    def _rows(self, x: Tensor, y: Tensor, weights: Tensor) -> Iterator[Tensor]:
-        """Weighted tiles of [design, y − level]."""
-        for inputs, targets, weight in zip(*(part.split(TILE_ROWS) for part in (x, y, weights)), strict=True):
-            tile = torch.cat([self._design(inputs, live=False), targets - self._level], dim=1)
-            if not tile.sum().isfinite():
-                raise InputError("The basis gave features that are not finite. Rescale x, or use a lower degree.")
-            yield tile if (weight == 1).all() else tile * weight[:, None].sqrt()
-
-    def _summary(self) -> Summarised:
-        """The rows' summary, made afresh if the basis has changed since."""
-        if self.summarised.basis != (digest := self.features.digest()):
-            if not self.keep_data:
-                raise InputError("The basis has changed, and with keep_data=False the rows are gone. Fit again.")
-            with torch.inference_mode(False):
-                self.summarised.restart(self._rows(self._x, self._y, self._row_weights), self._row_weights, digest)
-        return self.summarised
-
-    def _measure(self) -> Tensor:
-        features, summary = self.features, self._summary()
-        shift = torch.cat([features._shift, self._level.new_zeros(int(features.intercept)), self._level])
-        ones = features.count - 1 if features.intercept else None
-        return priors.moments(summary.triangle / summary.count.sqrt(), shift, ones)
-
-    def _require_usable(self, data: Observations) -> None:
-        if not self.keep_data and (self.features.trainable or data.y_variance.any()):
-            raise InputError("y_variance and a trainable basis need the rows at every step, so keep_data must be True.")
-        if not self.noise_variance.all() and not data.y_variance.all():
-            raise InputError("With noise_variance=0, every row needs a positive y_variance.")
-
-    @torch.no_grad()
-    def _adopt(self, data: Observations, home: torch.device, *, reset: bool, forgetting: float = 1.0) -> None:
+    def _adopt(
+        self, data: Observations, home: torch.device, *, reset: bool, forgetting: float = 1.0, ranks: Ranks = ALONE
+    ) -> None:
         """Summarise the rows, and start whatever has no value yet."""
-        self._require_usable(data)
-        x, y, known = data.x.to(self._x), data.y.to(self._x), self.features.columns
-        fresh = reset or known is None or known.levels != data.columns.levels or len(self._level) != y.shape[1]
-        if fresh:
-            self.features.start(x, data.columns)
-            self._level = y.mean(0) * self.features.intercept
-        weights = fading(len(x), forgetting).to(x)
-        self.summarised.restart(self._rows(x, y, weights), weights, self.features.digest())
-        self._row_weights = weights if self.keep_data else weights.new_zeros(0)
-        self._store(data if self.keep_data else data.take(torch.arange(0)), home)
-        self._start(reset=reset, remeasure=fresh)
+        self._start(reset=reset, remeasure=self._summarise(data, home, reset, forgetting, ranks))
 
     @torch.no_grad()
     def _start(self, *, reset: bool, remeasure: bool = False) -> None:
