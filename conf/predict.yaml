@@ -8,6 +8,7 @@ data:
   sep: null
   header: null
   encoding: null
+  sheet: null  # of a workbook; by default the first
   decimal: null
   dayfirst: null
   missing: []

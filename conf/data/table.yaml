@@ -1,4 +1,4 @@
-path: null  # a CSV or similar file
+path: null  # delimited text, xlsx, .npy, Parquet, or a folder of Parquet files
 name: null  # or a built-in set
 target: null  # one column or a list; by default the last
 label: null  # for latent models: a column that colours the plots, and never enters the fit
@@ -11,6 +11,7 @@ y_variance: null  # a column with each row's known variance
 sep: null
 header: null
 encoding: null
+sheet: null  # of a workbook; by default the first
 decimal: null  # point or comma
 dayfirst: null
 missing: []  # further marks of an empty cell

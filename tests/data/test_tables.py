@@ -55,7 +55,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, content):
     [
         ("a,b\n01/02/2021,1\n", "dayfirst", {"dayfirst": True}, pd.Timestamp("2021-02-01")),
         ('a,b\n"1,234",1\n', "decimal", {"decimal": "point"}, 1234),
-        ("1.5,2\n3,4\n", "header", {"header": False}, 1.5),
+        ("1,2,3\n4,5,6\n", "header", {"header": False}, 1),
         ("a,b\n1,1\n2,1\nn/k,1\n", 'Column "a", row 4: "n/k" is not a number', {"missing": ["n/k"]}, 1),
         ("a,b\n1,1\n2,1\n2b,1\n", "categories", {"categories": ["a"]}, "1"),
     ],
@@ -108,3 +108,119 @@ def test_scikit_learns_sets(name, shape):
     dataset = load_dataset(name)
     assert dataset.table.shape == shape
     assert dataset.targets[-1] == dataset.table.columns[-1]
+
+
+def assert_clean(table, names=tuple(EXPECTED)):
+    assert table.to_dict("list") == dict(zip(names, EXPECTED.values(), strict=True))
+
+
+def test_every_format_reads_alike(read, tmp_path):
+    clean = read(CLEAN)
+    clean.to_csv(tmp_path / "t.tsv.gz", sep="\t", index=False)
+    clean.to_csv(tmp_path / "numbered.csv")
+    clean.to_parquet(tmp_path / "t.parquet")
+    clean.set_index("day").to_parquet(tmp_path / "indexed.parquet")
+    clean.to_excel(tmp_path / "t.xlsx", index=False)
+    with pd.ExcelWriter(tmp_path / "titled.xlsx") as book:
+        clean.to_excel(book, startrow=2, startcol=1)
+        book.sheets["Sheet1"]["A1"] = "Growth trial"
+    (tmp_path / "parts").mkdir()
+    clean[:2].to_parquet(tmp_path / "parts/a.parquet")
+    clean[2:].to_parquet(tmp_path / "parts/b.parquet")
+    for name in ("t.tsv.gz", "numbered.csv", "t.parquet", "indexed.parquet", "t.xlsx", "titled.xlsx", "parts"):
+        assert_clean(read_table(tmp_path / name))
+
+
+def test_a_workbook_says_which_sheet_it_read(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"a": [1]}).to_excel(book, sheet_name="notes", index=False)
+        read(CLEAN).to_excel(book, sheet_name="2020", index=False)
+    with pytest.warns(UserWarning, match='"notes", not "2020"'):
+        read_table(tmp_path / "t.xlsx")
+    assert_clean(read_table(tmp_path / "t.xlsx", sheet="2020"))
+    with pytest.raises(InputError, match='Did you mean "notes"'):
+        read_table(tmp_path / "t.xlsx", sheet="note")
+
+
+def test_arrays_as_numpy_saves_them(tmp_path, rng):
+    values = rng.standard_normal((6, 3)) * [1, 1e-20, 1e20]
+    np.save(tmp_path / "a.npy", values.astype(">f8"))
+    np.savetxt(tmp_path / "a.txt", values, header="Made by a script\nu v w")
+    np.savetxt(tmp_path / "a.csv", values, delimiter=",", header="u,v,w")
+    pd.DataFrame(values).to_csv(tmp_path / "b.csv")
+    for name, first in (("a.npy", "column1"), ("a.txt", "u"), ("a.csv", "u"), ("b.csv", "0")):
+        table = read_table(tmp_path / name)
+        assert (table.columns[0], table.to_numpy().tolist()) == (first, values.tolist())
+
+
+@pytest.mark.parametrize("name", ["t.npy", "t.xlsx", "t.parquet", "t.csv.gz", "t.pkl", "t.xls"])
+def test_a_file_that_is_not_what_its_name_says(name, tmp_path):
+    (tmp_path / name).write_text(CLEAN)
+    with pytest.raises(InputError, match="cannot be read"):
+        read_table(tmp_path / name)
+
+
+def test_a_pickle_inside_an_array_is_not_opened(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([{}, {}]))
+    with pytest.raises(InputError, match="cannot be read as a NumPy array"):
+        read_table(tmp_path / "a.npy")
+
+
+def test_a_missing_header_is_noticed_and_said(read):
+    with pytest.warns(UserWarning, match="data.header=true"):
+        assert_clean(read(CLEAN.partition("\n")[2]), ["column1", "column2", "column3"])
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("400,402,404,406,408\n.3,.1,.5,.2,.1\n.2,.2,.6,.1,.1\n", ["400", "402", "404", "406", "408"]),
+        ("land,2020\nA,1.5\nB,3\n", ["land", "2020"]),
+        ("#,a\n1,5\n2,7\n", ["#", "a"]),
+        ('"a" "b"\n"1" 5 6\n"2" 7 8\n', ["a", "b"]),
+        ("a;b\n1;2;\n3;4;\n", ["a", "b"]),
+    ],
+)
+def test_unusual_headers(read, content, names):
+    assert list(read(content).columns) == names
+
+
+def test_categories_in_another_letter_case_are_merged_unless_named(read):
+    content = "site,y\nNorth,1\nnorth ,2\nNORTH,3\nnorth,4\nNA,5\n"
+    with pytest.warns(UserWarning, match="letter case"):
+        assert read(content).site.fillna("").tolist() == ["north"] * 4 + [""]
+    assert read(content, categories=["site"]).site.nunique() == 3
+    assert read("land,y\nNA,1\nDE,2\nFR,3\n").land.tolist() == ["NA", "DE", "FR"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$1,200.50", "-$3"], [1200.5, -3]),
+        (["1 234 567,5 €", "2,25 €"], [1234567.5, 2.25]),
+        (["12.5%", "0"], [12.5, 0]),
+        (["-999.0", "#DIV/0!", "3"], [np.nan, np.nan, 3]),
+    ],
+)
+def test_numbers_as_spreadsheets_show_them(read, cells, expected):
+    found = read("a\tb\n" + "".join(f"{cell}\t1\n" for cell in cells), missing=[-999])
+    assert found.a.tolist() == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("1960-04", "1960/04", "1960/4/1", "04/1960", "Apr-60", "April 1960", "1960 Apr", "1960M04", "1960Q2"),
+        *("Q2 1960", "1st April 1960", "01-Apr-60", "01APR1960", "Fri, 1 Apr 1960", "1.4.1960", "01/04/60"),
+        *("1960-04-01T00:00:00Z", "1960-04-01 02:00+02:00", "1/4/1960 12:00 AM"),
+    ],
+)
+def test_the_usual_spellings_of_a_date(read, spelling):
+    assert read(f"day\ty\n{spelling}\t1\n", dayfirst=True).day.tolist() == [pd.Timestamp("1960-04-01")]
+
+
+def test_a_bad_cell_is_named_by_its_row_whichever_parser_read_it(read):
+    rows = ["a,b", *(f"{i},x" for i in range(300)), "oops,x"]
+    for text, row in (("\n".join(rows), 302), ("\n".join([*rows[:250], "", *rows[250:]]), 303)):
+        with pytest.raises(InputError, match=f'row {row}: "oops"'):
+            read(text)

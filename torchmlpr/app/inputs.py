@@ -16,6 +16,7 @@ from torchmlpr.data import tables
 from torchmlpr.data.builtin import load_dataset
 from torchmlpr.data.cells import Spelling, kind_of
 from torchmlpr.data.columns import Kind
+from torchmlpr.data.formats import Options, read_cells
 from torchmlpr.data.gaps import count_gaps
 
 Settings = Mapping[str, Any]
@@ -51,27 +52,30 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class _Source:
+class Source:
     raw: pd.DataFrame
     spelling: Spelling
+    notes: list[str]  # on what was guessed at in reading it
     name: str
     credit: str | None = None
     targets: tuple[str, ...] = ()  # of a built-in set
 
 
-def read_file(data: Settings, ranks: Ranks = ALONE) -> tuple[pd.DataFrame, Spelling]:
-    text = tables.read_cells(data["path"], sep=data["sep"], header=data["header"], encoding=data["encoding"])
-    return text, tables.spelling_of(text, data["decimal"], data["dayfirst"], data["missing"] or ())
+def read_file(data: Settings, ranks: Ranks = ALONE) -> Source:
+    options = Options(data["sep"], data["header"], data["encoding"], data["sheet"])
+    text = read_cells(path := Path(data["path"]), options, ranks)
+    spelling = tables.spelling_of(text, data["decimal"], data["dayfirst"], data["missing"] or ())
+    return Source(text, spelling, options.notes, path.name)
 
 
-def _source(data: Settings, ranks: Ranks) -> _Source:
+def _source(data: Settings, ranks: Ranks) -> Source:
     if data["path"] is not None:
-        return _Source(*read_file(data, ranks), Path(data["path"]).name)
+        return read_file(data, ranks)
     if data["name"] is None:
         raise InputError("Say which table to use: data.path=FILE.csv, or a built-in one such as experiment=co2.")
     dataset = load_dataset(data["name"])
     table = dataset.table.iloc[ranks.share(len(dataset.table))]
-    return _Source(table, Spelling(), data["name"], dataset.credit, dataset.targets)
+    return Source(table, Spelling(), [], data["name"], dataset.credit, dataset.targets)
 
 
 def read_inputs(
@@ -120,7 +124,7 @@ def read_inputs(
         f"Target: {', '.join(targets)}"
         + " (the last column; set data.target for another)" * (not data["target"] and not source.targets),
         f"Inputs: {_described(used[features])}",
-        *filter(None, [_left_out(reasons), describe_gaps(used[features])]),
+        *filter(None, [_left_out(reasons), describe_gaps(used[features]), *source.notes]),
     ]
     known, by = (used[names[0]] if names else None for names in (variance, split_by))
     whole = raw.loc[used.index]
@@ -152,7 +156,7 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
     split_by = _named(raw, split.get("column"))[:1]
     require_usable(table[[*dict.fromkeys([*y.columns, *split_by])]], complete=split_by)
     account = [f"Read {source.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
-    account += filter(None, [_left_out(reasons)])
+    account += filter(None, [_left_out(reasons), *source.notes])
     by, colours = table[split_by[0]] if split_by else None, _labels(raw[label[0]], source.spelling) if label else None
     return Inputs(source.name, source.credit, y, y[[]], None, by, raw, source.spelling, account, colours)
 
@@ -164,11 +168,11 @@ def _set_aside(raw: pd.DataFrame, data: Settings, split: Settings) -> dict[str, 
     return reasons | dict.fromkeys(_named(raw, data["ignore"]), "ignored")
 
 
-def _converted(source: _Source, data: Settings, split: Settings, names: list[str], classes: list[str]) -> pd.DataFrame:
+def _converted(source: Source, data: Settings, split: Settings, names: list[str], classes: list[str]) -> pd.DataFrame:
     split_by = _named(source.raw, split.get("column"))[:1]
     groups = [name for name in split_by if split["name"] == "group" and name not in names]
     kinds: dict[str, Kind] = dict.fromkeys(_named(source.raw, data["categories"]) + classes + groups, "category")
-    return tables.convert(source.raw[list(dict.fromkeys(names + split_by))], source.spelling, kinds)
+    return tables.convert(source.raw[list(dict.fromkeys(names + split_by))], source.spelling, kinds, source.notes)
 
 
 def _labels(values: pd.Series, spelling: Spelling) -> pd.Series:

@@ -12,7 +12,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 _PATHS = {"out", "run", "ledger", "resume", "data.path"}
 _LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "data.missing", "models"}
 _TEXTS = (
-    _PATHS | _LISTS | {"data.label", "data.y_variance", "data.sep", "data.decimal", "data.encoding", "split.column"}
+    _PATHS
+    | _LISTS
+    | {"data.label", "data.y_variance", "data.sep", "data.decimal", "data.encoding", "data.sheet", "split.column"}
 )
 _TEXTS |= {"model.kernel", "model.noise_variance", "model.mean", "model.basis", "model.inference"}
 

@@ -1,11 +1,13 @@
 """The `predict` command: a fitted model and a table in, a table of results out."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 
 from torchmlpr.app import latent, run_folder, sheets
 from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usable
@@ -13,13 +15,15 @@ from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import FitWarning, InputError, counted
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.data import tables
-from torchmlpr.data.cells import Spelling
+from torchmlpr.data.cells import Spelling, as_text
 from torchmlpr.data.columns import Columns, Kind
 from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.models import load
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training.trainer import resolve_device
+
+_FAR = 0.5  # beyond the training rows, as a share of their range
 
 
 def predict(config: Settings, out: Path) -> None:
@@ -56,6 +60,8 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Pat
     columns, noiseless = model._require_data(), config["latent"]
     whole, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if noiseless else trained)
     x = x.set_axis(columns.names, axis=1)
+    for message in _far_from_training(x, model):
+        warnings.warn(message, FitWarning, stacklevel=1)
     if gaps := describe_gaps(x):
         warnings.warn(gaps, FitWarning, stacklevel=1)
         x = fill_gaps(x, columns.decode(model._x))
@@ -69,6 +75,27 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Pat
         added = _classes(model.predict(x), model.targets[0])
     sheets.write_csv(out / "predictions.csv", sheets.beside(whole, added))
     return f"Predicted {counted(len(x), 'row')}: {out / 'predictions.csv'}"
+
+
+def _far_from_training(x: pd.DataFrame, model: Any) -> Iterator[str]:
+    columns: Columns = model._require_data()
+    if not len(model._x):
+        return
+    low, high = model._x.cpu().aminmax(dim=0)
+    for position, column in enumerate(columns):
+        if column.kind != "category":
+            own = Columns((column,), named=True)
+            values, reach = own.encode(x, gaps=True)[:, 0], _FAR * (high - low)[position]
+            if (far := (values < low[position] - reach) | (values > high[position] + reach)).any():
+                first, seen = (
+                    int(far.int().argmax()),
+                    as_text(own.decode(torch.stack([low, high])[:, [position]]).iloc[:, 0]),
+                )
+                yield (
+                    f'In {counted(int(far.sum()), "row")}, "{column.name}" is far outside its training range of '
+                    f"{seen.iloc[0]} to {seen.iloc[1]}, as with {as_text(x[column.name].iloc[[first]]).iloc[0]} in row "
+                    f"{x.index[first]}. Check its units: predictions there are extrapolations."
+                )
 
 
 def _summaries(prediction: Prediction, targets: list[str], level: float) -> pd.DataFrame:
@@ -94,7 +121,8 @@ def _read(
     data: Settings, columns: Columns, trained: run_folder.Reading
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
     """The file's cells, the model's inputs under the file's names for them, and any known variances."""
-    text, spelling = read_file({**data, "header": trained.header if data["header"] is None else data["header"]})
+    source = read_file({**data, "header": trained.header if data["header"] is None else data["header"]})
+    text, spelling = source.raw, source.spelling
     spelling = Spelling(
         spelling.decimal or trained.spelling.decimal,
         trained.spelling.dayfirst if spelling.dayfirst is None else spelling.dayfirst,
@@ -107,7 +135,8 @@ def _read(
     try:
         found = [tables.find_column(text, name) for name in columns.names] if columns.named else list(text.columns)
     except InputError as error:
-        raise InputError(f"The file lacks one of the model's inputs. {error}") from None
+        advice = " The file seems to have no header. Add one." * (text.columns[0] == "column1" and bool(source.notes))
+        raise InputError(f"The file lacks one of the model's inputs. {error}{advice}") from None
     kinds: dict[str, Kind] = {name: column.kind for name, column in zip(found, columns, strict=True)}
     variance = [name for name in text.columns if name == trained.y_variance]
     if data["y_variance"] is not None:

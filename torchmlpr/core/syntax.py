@@ -10,14 +10,25 @@ from torchmlpr.core.parameters import fixed
 
 Built = TypeVar("Built")
 
+LONGEST, DEEPEST = 1_000_000, 100  # characters, since a fitted kernel lists a lengthscale for each column; and levels
+
 
 def tree(text: str, what: str) -> ast.expr:
     if not isinstance(text, str):
         raise InputError(f"A {what} must be an object of its kind or an expression, not {text!r}.")
+    if len(text) > LONGEST:
+        raise InputError(f"The {what} has {len(text):,} characters, and at most {LONGEST:,} can be read.")
     try:
-        return ast.parse(f"({text}\n)", mode="eval").body
+        root = ast.parse(f"({text}\n)", mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f'The {what} "{text}" cannot be read: {getattr(error, "msg", error)}.') from None
+        shown, cause = text if len(text) < 200 else f"{text[:60]}…", getattr(error, "msg", "it is nested too deeply")
+        raise InputError(f'The {what} "{shown}" cannot be read: {cause}.') from None
+    level: list[ast.AST] = [root]
+    for _ in range(DEEPEST + 2):  # a name and its context lie below the last operation
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise InputError(f"The {what} is nested too deeply: at most {DEEPEST} terms or brackets can follow each other.")
+    return root
 
 
 def value(node: ast.expr) -> Any:

@@ -1,5 +1,6 @@
 """Deciding whether a column of text holds numbers, dates or categories, and converting it."""
 
+import contextlib
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -9,18 +10,18 @@ import pandas as pd
 from pandas.api import types
 
 from torchmlpr.core.errors import InputError, listing
+from torchmlpr.data import dates
 from torchmlpr.data.columns import Kind
 
 # Marks of an empty cell among numbers or dates. In a column of text they may be real categories.
 _MISSING = {"", "-", "--", "\u2013", "\u2014", ".", "..", "?", "*", "**", "***", "****"}
 _MISSING |= {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "missing"}
+_MISSING |= {"#div/0!", "#value!", "#num!", "#null!", "\\n", "n.d.", "nd", "...", "\u2026", "---"}
+_NO_CATEGORY = ["N/A", "#N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "?"]  # "None" may be a real one
 _MOSTLY = 0.5  # a column with a larger share of numbers (or dates) is meant to hold nothing else
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_YEAR_FIRST = r"\d{4}(?:-\d\d$|[-/.]\d\d?[-/.]\d\d?(?!\d))"
-_YEAR_LAST = r"(\d\d?)[-/.](\d\d?)[-/.](?:\d{4}|\d\d)(?:$|[ T,])"
-_MONTH_NAMED = rf"(?:[a-z]+,? )?(?:\d\d?[-/ .]+{_MONTH}[-/ ,]+\d\d|{_MONTH}[-/ ]+(?:\d\d?\w*,? )?\d{{4}})"
-_DATE = f"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_MONTH_NAMED})"
+_EMPTY = ["", "NA", "N/A", "NaN", "null", "NULL", "None", "?", "-"]  # the commonest, for the quick way
+_SIGNS = r"^([-+]?)[$€£¥]\s?|\s?[%$€£]$"
 
 
 @dataclass
@@ -73,18 +74,36 @@ def typed(values: pd.Series, *, kind: Kind | None = None, spelling: Spelling | N
     if types.is_complex_dtype(values):
         raise InputError(f'Column "{values.name}" holds complex numbers; only real ones can be used.')
     if types.is_numeric_dtype(values):
-        return values
+        return _without_marks(values, spelling or Spelling())
     return _from_text(values, kind, spelling or Spelling())
 
 
+def present(text: pd.Series) -> pd.Series:
+    """The cells that are no usual mark of an empty one."""
+    return text[~text.str.lower().isin(_MISSING)]
+
+
+def _plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
+    """The quick way, for a column that holds nothing unusual."""
+    if spelling.decimal == "," or values.dtype != "str":
+        return None
+    marks = [*_EMPTY, *spelling.missing]
+    for masked in (True,) if spelling.missing else (False, True):
+        with contextlib.suppress(ValueError):
+            return (values.mask(values.isin(marks)) if masked else values).astype("float64[pyarrow]").astype(np.float64)
+    return None
+
+
 def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.Series:
+    if kind in (None, "number") and (numbers := _plain_numbers(values, spelling)) is not None:
+        return _without_marks(numbers, spelling)
     text = values.dropna().astype(str).str.strip()
     text = text[~text.isin(["", *spelling.missing])]
-    filled = text[~text.str.lower().isin(_MISSING)]
+    filled = present(text)
     if kind is None:
-        kind = _likely_kind(filled)
+        kind = likely_kind(filled)
     if kind == "category":
-        return text.map(tidy).astype(text.dtype).reindex(values.index)
+        return _categories(text).reindex(values.index)
     converted = _numbers(filled, spelling) if kind == "number" else _dates(filled, spelling)
     bad = filled[converted.isna()]
     if len(bad):
@@ -95,22 +114,39 @@ def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.S
             f'Column "{values.name}", {cells}. Add it to data.missing if it marks an empty cell, '
             "or name the column in data.categories (in a DataFrame: give it the category type)."
         )
-    return converted.reindex(values.index)
+    return (_without_marks(converted, spelling) if kind == "number" else converted).reindex(values.index)
 
 
-def _likely_kind(text: pd.Series) -> Kind:
+def _categories(text: pd.Series) -> pd.Series:
+    codes, spellings = text.factorize()
+    tidied = pd.Series([tidy(each) for each in spellings], dtype=str)
+    among_codes = tidied.str.fullmatch("[A-Z]{2}").sum() > 2  # where NA is Namibia or North America
+    tidied = tidied.mask(tidied.isin(_NO_CATEGORY + ["NA"] * (not among_codes)))
+    return tidied.take(codes).set_axis(text.index).rename(str(text.name))
+
+
+def _without_marks(numbers: pd.Series, spelling: Spelling) -> pd.Series:
+    """A mark such as -999 stands for that number however it is written."""
+    if not spelling.missing:
+        return numbers
+    marks = pd.to_numeric(pd.Series(spelling.missing, dtype=str), errors="coerce").dropna()
+    return numbers.mask(numbers.isin(marks))
+
+
+def likely_kind(text: pd.Series) -> Kind:
     sample = text.iloc[:: max(len(text) // 2000, 1)]
-    if sample.empty:
+    if sample.empty or _plain_numbers(sample, Spelling()) is not None:
         return "number"
-    if sample.str.match(_DATE, case=False).mean() > _MOSTLY:
+    if dates.look_like(sample).mean() > _MOSTLY:
         return "date"
     digits = _plain(sample).str.replace(r"[.,]", "", regex=True)
     return "number" if pd.to_numeric(digits, errors="coerce").notna().mean() > _MOSTLY else "category"
 
 
 def _plain(text: pd.Series) -> pd.Series:
-    """Without typographic minus signs, and without the spaces or apostrophes that group digits."""
-    return text.str.replace("\u2212", "-").str.replace("(?<=\\d)[ \u00a0\u202f'\u2019](?=\\d{3})", "", regex=True)
+    """Without typographic minus signs, currency and percent signs, or spaces and apostrophes that group digits."""
+    text = text.str.replace("\u2212", "-").str.replace(_SIGNS, r"\1", regex=True)
+    return text.str.replace("[ \u00a0\u202f'\u2019](\\d{3})", r"\1", regex=True)
 
 
 def _written_with(text: pd.Series, decimal: str) -> pd.Series:
@@ -133,6 +169,11 @@ def _numbers(text: pd.Series, spelling: Spelling) -> pd.Series:
             return text.astype(np.float64)
         except ValueError:
             pass
+    if 0 < (percent := text.str.endswith("%")).sum() < (text != "0").sum():
+        raise InputError(
+            f'Column "{text.name}", row {percent.idxmax()}: "{text[percent].iloc[0]}" is a percentage, but '
+            f'"{text[~percent & (text != "0")].iloc[0]}" is not. Write them all in one way.'
+        )
     text = _plain(text)
     decimal = spelling.decimal or decimal_mark(text)
     if decimal is None:
@@ -148,33 +189,6 @@ def _numbers(text: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def _dates(text: pd.Series, spelling: Spelling) -> pd.Series:
-    year_last = text.str.extract(f"^{_YEAR_LAST}").astype(np.float64)
-    first, second = year_last[0], year_last[1]
-    if spelling.dayfirst is None and (first.notna() & (first != second)).any():
-        if (first > 12).any() == (second > 12).any():
-            unclear = text[first.notna() & (first != second)]
-            raise InputError(
-                f'Column "{text.name}", row {unclear.index[0]}: "{unclear.iloc[0]}" may be day or month first. '
-                "Say which with data.dayfirst=true or false (in a DataFrame: convert it with pandas.to_datetime)."
-            )
-        spelling.dayfirst = bool((first > 12).any())
-    # pandas would swap an impossible month with the day, and read bare words or numbers as dates.
-    readable = text.str.match(_DATE, case=False) & ~((second if spelling.dayfirst else first) > 12)
-    parts = [
-        pd.to_datetime(text[readable & rows], format="mixed", dayfirst=dayfirst, errors="coerce", utc=True)
-        for rows, dayfirst in ((first.isna(), False), (first.notna(), bool(spelling.dayfirst)))
-    ]
-    return pd.concat([part.dt.tz_localize(None).dt.as_unit("us") for part in parts]).reindex(text.index)
-
-
-def continues(first: pd.Series, rest: pd.DataFrame) -> bool:
-    """Whether a row of text has a number or a date above every column of numbers or dates, as no header has."""
-    years = [int(cell) for cell in first if cell.isdecimal()]
-    if 3 <= len(years) < len(first) and len(set(np.diff(years))) == 1 and years[0] < years[1]:
-        return False  # a wide table, with a column for each year or wavelength
-    agreements = []
-    for cell, (_, values) in zip(first, rest.items(), strict=True):
-        filled = values[~values.str.lower().isin(_MISSING)]
-        if len(filled) and cell.lower() not in _MISSING and (kind := _likely_kind(filled)) != "category":
-            agreements.append(_likely_kind(pd.Series([cell])) == kind)
-    return bool(agreements) and all(agreements)
+    if spelling.dayfirst is None:
+        spelling.dayfirst = dates.order_of(text)
+    return dates.read(text, bool(spelling.dayfirst))

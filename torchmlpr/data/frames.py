@@ -12,6 +12,8 @@ from torchmlpr.core.errors import InputError, Note, listing, unknown, warn_of
 from torchmlpr.data import cells
 from torchmlpr.data.columns import Column
 
+MOST_LEVELS = 2_000  # each becomes a column of its own
+
 _DAY = pd.Timedelta(days=1)
 
 
@@ -26,15 +28,29 @@ def as_frame(x: Any) -> pd.DataFrame:
 
 
 def pick(frame: pd.DataFrame, names: Sequence[str], name: str) -> pd.DataFrame:
+    """These columns, each in another letter case or spacing if only that is there."""
+    others, found = frame.columns.difference(pd.Index(names), sort=False), []
     for wanted in names:
-        if wanted not in frame.columns:
-            others = [column for column in frame.columns if column not in names]
+        alike = [wanted] if wanted in frame.columns else [each for each in others if _folded(each) == _folded(wanted)]
+        if len(alike) != 1:
             raise InputError(f"{name} lacks a column that the model needs. {unknown('column', wanted, others)}")
-    return frame[list(names)]
+        found += alike
+    return frame[found].set_axis(list(names), axis=1)
+
+
+def _folded(text: str) -> str:
+    return cells.tidy(text).casefold()
 
 
 def describe(frame: pd.DataFrame) -> tuple[Column, ...]:
-    return tuple(_describe(str(name), cells.typed(values)) for name, values in frame.items())
+    columns = tuple(_describe(str(name), cells.typed(values)) for name, values in frame.items())
+    for column in columns:
+        if len(column.levels) > MOST_LEVELS:
+            raise InputError(
+                f'Column "{column.name}" has {len(column.levels):,} categories, and a model takes at most '
+                f"{MOST_LEVELS:,}. If it names the rows, leave it out; otherwise merge the rare ones."
+            )
+    return columns
 
 
 def _describe(name: str, values: pd.Series) -> Column:
@@ -52,7 +68,17 @@ def extend(frame: pd.DataFrame, columns: Sequence[Column]) -> tuple[Column, ...]
 
 
 def unseen_levels(values: pd.Series, column: Column) -> list[str]:
-    return sorted(set(_labels(values)) - set(column.levels))
+    labels = _labels(values)
+    return sorted(set(labels[_codes(labels, column) < 0]))
+
+
+def _codes(labels: pd.Series, column: Column) -> NDArray[np.intp]:
+    """Each label's place among the levels, in any letter case if only one level has those letters; else −1."""
+    folded = pd.Series(range(len(column.levels)), [level.casefold() for level in column.levels])
+    single = folded[~folded.index.duplicated(keep=False)].to_dict()
+    exact = {level: code for code, level in enumerate(column.levels)}
+    rows, spellings = labels.factorize()
+    return np.array([exact.get(each, single.get(each.casefold(), -1)) for each in spellings], dtype=np.intp)[rows]
 
 
 def _labels(values: pd.Series) -> pd.Series:
@@ -61,7 +87,8 @@ def _labels(values: pd.Series) -> pd.Series:
     def label(value: object) -> str:
         return str(int(value)) if isinstance(value, float) and value.is_integer() else cells.tidy(str(value))
 
-    return values.astype(object).map(label, na_action="ignore").astype(object).where(values.notna(), "")
+    codes, spellings = values.factorize()
+    return pd.Series(np.array([*map(label, spellings), ""], dtype=object)[codes], values.index)
 
 
 def encode(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float64]:
@@ -73,7 +100,7 @@ def encode(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float64
 
 def _encode(values: pd.Series, column: Column) -> NDArray[np.float64]:
     if column.kind == "category":
-        codes = pd.Index(column.levels).get_indexer(pd.Index(_labels(values)))
+        codes = _codes(_labels(values), column)
         if (codes < 0).any():
             message = (
                 f'Column "{column.name}" has categories that the model has not seen: '

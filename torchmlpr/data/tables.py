@@ -1,26 +1,21 @@
-"""Reading a delimited text file into a table."""
+"""Reading a table as columns of numbers, dates and categories."""
 
-import csv
-import io
 import os
-import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
 
 from torchmlpr.core.checks import one_of
-from torchmlpr.core.errors import InputError, listing, unknown
+from torchmlpr.core.errors import listing, unknown
 from torchmlpr.data import cells
 from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Kind
+from torchmlpr.data.formats import Options, read_cells
 
-_SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference: commas and spaces also occur inside cells
 _DECIMALS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
-_LINES_INSPECTED = 200
-_NUMBERS_APART = re.compile(r"^[-+.\d]+ {2,}[-+.\d]+")
+_CELLS_INSPECTED = 10_000
 
 
 def read_table(
@@ -29,139 +24,46 @@ def read_table(
     sep: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
     missing: Iterable[str] = (),
     categories: Iterable[str] = (),
 ) -> pd.DataFrame:
-    """Read a CSV or similar file as columns of numbers, dates and text, with empty cells as NaN.
+    """Read delimited text (also gzipped), xlsx, .npy, Parquet or a folder of Parquet files. Empty cells are NaN.
 
     Options left None are found from the file, and an error names the one to set where the file is ambiguous.
     `decimal` is "point" or "comma", `missing` adds marks of an empty cell, and `categories` names columns to
-    keep as categories whatever they look like.
+    keep as categories, as they are spelt. Unnamed columns that are empty or number the rows are left out. What
+    was guessed at, such as a missing header or the letter case of a category, is a `UserWarning`.
     """
-    text = read_cells(path, sep=sep, header=header, encoding=encoding)
-    kinds: dict[str, Kind] = dict.fromkeys((find_column(text, name) for name in categories), "category")
-    return convert(text, spelling_of(text, decimal, dayfirst, missing), kinds).reset_index(drop=True)
+    options = Options(sep, header, encoding, sheet)
+    text = read_cells(Path(path), options)
+    named = [categories] if isinstance(categories, str) else categories
+    kinds: dict[str, Kind] = dict.fromkeys((find_column(text, name) for name in named), "category")
+    table = convert(text, spelling_of(text, decimal, dayfirst, missing), kinds, options.notes)
+    for note in options.notes:
+        warnings.warn(note, stacklevel=2)
+    if numbers_rows(table):
+        table = table.iloc[:, 1:]
+    return table.reset_index(drop=True)
 
 
-def read_cells(
-    path: str | os.PathLike[str], *, sep: str | None = None, header: bool | None = None, encoding: str | None = None
-) -> pd.DataFrame:
-    """Every cell as text, indexed by its row in the file as a spreadsheet would number it."""
-    file = Path(path).expanduser()
-    text = _decode(file, encoding).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    lines = ["" if line.startswith("# ") else line for line in text.split("\n", _LINES_INSPECTED)[:_LINES_INSPECTED]]
-    if sep is not None and len(sep := {"tab": "\t", "\\t": "\t", "space": " "}.get(sep, sep)) != 1:
-        raise InputError(f'sep must be one character, "tab" or "space", not "{sep}".')
-    try:
-        sep = sep or _separator(lines)
-        rows = [_fields(line, sep) for line in lines]
-        top = _first_row(rows, file)
-        grid = pd.read_csv(
-            io.StringIO(text.split("\n", top)[top]),
-            sep=r"\s+" if sep == " " else sep,
-            names=range(max(map(len, rows[top:]))),
-            index_col=False,
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=sep != "\t",
-        )
-    except (pd.errors.ParserError, csv.Error) as error:
-        raise InputError(f'"{file}" is not a regular table: {str(error).split("error: ")[-1].strip()}.') from None
-    grid = grid.fillna("").set_axis(grid.index + top + 1).apply(lambda column: column.str.strip())
-    filled, width = grid != "", max(len(rows[top]), _usual_width(rows))
-    if (too_long := filled.iloc[:, width:].any(axis=1)).any():
-        raise InputError(
-            f'Row {too_long.idxmax()} of "{file}" has more cells than the header. Quote any that hold "{sep}".'
-        )
-    grid = grid.loc[filled.any(axis=1), filled.any(axis=0)]
-    return _named(grid, file, header)
-
-
-def _decode(file: Path, encoding: str | None) -> str:
-    try:
-        content = file.read_bytes()
-        if encoding is not None:
-            return content.decode(encoding)
-    except OSError as error:
-        raise InputError(f'"{file}" cannot be read: {error.strerror}.') from None
-    except (UnicodeError, LookupError) as error:
-        raise InputError(f'"{file}" cannot be read as {encoding}: {error}.') from None
-    match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None:
-        raise InputError(
-            f'"{file}" is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, or set data.encoding.'
-        )
-    return str(match)
-
-
-def _fields(line: str, sep: str) -> list[str]:
-    line = line.strip().replace("\t", " ") if sep == " " else line
-    return [field.strip() for field in next(csv.reader([line], delimiter=sep, skipinitialspace=sep != "\t"), [])]
-
-
-def _usual_width(rows: Sequence[Sequence[str]]) -> int:
-    widths = Counter(len(row) for row in reversed(rows) if any(row))  # a tie goes to the body, not a title
-    return widths.most_common(1)[0][0] if widths else 0
-
-
-def _separator(lines: Sequence[str]) -> str:
-    """The first candidate that splits most lines, and leaves a header-like row as wide as the rows below."""
-    for sep in _SEPARATORS:
-        rows = [row for line in lines if any(row := _fields(line, sep))]
-        width = _usual_width(rows)
-        if sep == "\t" and rows and _NUMBERS_APART.search(rows[-1][0]):  # tabs and spaces both only pad the columns
-            continue
-        # In one column of "1,5" or "New York", only the header would go unsplit.
-        if width > 1 and not (len(rows[0]) == 1 and width <= 3 and (_all_data(rows[1:]) or _is_prose(rows, sep))):
-            return sep
-    return "\t"
-
-
-def _is_prose(rows: Sequence[Sequence[str]], sep: str) -> bool:
-    return sep == " " and not any(_all_data([[cell]]) for row in rows for cell in row)
-
-
-def _all_data(rows: Sequence[Sequence[str]]) -> bool:
-    return all(cell[:1].isdigit() or cell[:1] in "-+" for row in rows for cell in row)
-
-
-def _first_row(rows: Sequence[Sequence[str]], file: Path) -> int:
-    """The line where the table starts, below any title or comments."""
-    width = _usual_width(rows)
-    for index, row in enumerate(rows):
-        filled = sum(map(bool, row))
-        most = max(sum(map(bool, other)) for other in rows[index : index + 20])
-        if filled and len(row) >= width and (2 * filled > most or not row[0]):
-            return index
-    raise InputError(f'"{file}" is empty.')
-
-
-def _named(grid: pd.DataFrame, file: Path, header: bool | None) -> pd.DataFrame:
-    if header is None and len(grid) > 1 and cells.continues(grid.iloc[0], grid.iloc[1 : 1 + _LINES_INSPECTED]):
-        raise InputError(
-            f'Row {grid.index[0]} of "{file}" looks like data, not column names: {listing(grid.iloc[0], most=4)}. '
-            "Set data.header=false if it is data, or data.header=true if these are the names."
-        )
-    given = [""] * grid.shape[1] if header is False else [cells.tidy(name) for name in grid.iloc[0]]
-    names = pd.Index([name or f"column{position}" for position, name in enumerate(given, start=1)])
-    if names.has_duplicates:
-        raise InputError(f'In "{file}", more than one column is called {listing(names[names.duplicated()].unique())}.')
-    table = grid.set_axis(names, axis=1).iloc[0 if header is False else 1 :]
-    if table.empty:
-        raise InputError(f'"{file}" has column names but no rows.')
-    return table
+def numbers_rows(table: pd.DataFrame) -> bool:
+    """Whether the first column has no name, unlike the second, and holds different whole numbers."""
+    first = table.iloc[:, 0]
+    unnamed = first.name in ("column1", "Unnamed: 0") and table.shape[1] > 1 and table.columns[1] != "column2"
+    return unnamed and cells.kind_of(first) == "number" and first.is_unique and bool((first % 1 == 0).all())
 
 
 def find_column(table: pd.DataFrame, name: object) -> str:
     """The table's column of this name, in any letter case if only one matches."""
-    wanted = cells.tidy(str(name))
+    if (wanted := cells.tidy(str(name))) in table.columns:
+        return wanted
     matches = [column for column in table.columns if column.casefold() == wanted.casefold()]
-    if wanted not in matches and len(matches) != 1:
+    if len(matches) != 1:
         raise unknown("column", wanted, table.columns)
-    return wanted if wanted in matches else matches[0]
+    return matches[0]
 
 
 def has_column(table: pd.DataFrame, name: object) -> bool:
@@ -171,15 +73,35 @@ def has_column(table: pd.DataFrame, name: object) -> bool:
 def spelling_of(text: pd.DataFrame, decimal: str | None, dayfirst: bool | None, missing: Iterable[str]) -> Spelling:
     """The options as given, with the decimal mark found from all columns together."""
     mark = _DECIMALS[one_of(decimal, "decimal mark", _DECIMALS)]
-    sample = pd.Series(text.iloc[:: max(len(text) // 2000, 1)].to_numpy().ravel()).astype(str)
-    marks = [missing] if isinstance(missing, str) else missing
+    rows = text.iloc[:: max(text.size // _CELLS_INSPECTED, 1)].select_dtypes(["str", "object"])
+    sample = pd.Series(rows.to_numpy().ravel()).dropna().astype(str)
+    marks = [missing] if isinstance(missing, str | int | float) else missing
     dayfirst = one_of(dayfirst, "value of dayfirst", (None, True, False))
     return Spelling(mark or cells.decimal_mark(sample), dayfirst, tuple(map(str, marks)))
 
 
-def convert(text: pd.DataFrame, spelling: Spelling, kinds: Mapping[str, Kind]) -> pd.DataFrame:
-    """Each column as what `kinds` says it holds, or else as what it appears to."""
-    columns = {
-        str(name): cells.typed(values, kind=kinds.get(str(name)), spelling=spelling) for name, values in text.items()
-    }
-    return pd.DataFrame(columns).astype({name: "category" for name in columns if kinds.get(name) == "category"})
+def convert(
+    text: pd.DataFrame, spelling: Spelling, kinds: Mapping[str, Kind], notes: list[str] | None = None
+) -> pd.DataFrame:
+    """Each column as what `kinds` says it holds, or else as what it appears to. `notes` gets what was merged."""
+    columns = {}
+    for name, values in zip(map(str, text.columns), (values for _, values in text.items()), strict=True):
+        columns[name] = cells.typed(values, kind=kinds.get(name), spelling=spelling)
+        if kinds.get(name) == "category":
+            columns[name] = columns[name].astype("category")
+        elif cells.kind_of(columns[name]) == "category" and (merged := _other_cases(columns[name])):
+            columns[name] = columns[name].astype(str).replace(merged)
+            ([] if notes is None else notes).append(
+                f'In column "{name}", {listing(merged, most=4)} differ{"s" * (len(merged) == 1)} from '
+                f"{listing(dict.fromkeys(merged.values()), most=4)} only in letter case, and count as the same. "
+                "To keep them apart, name the column in data.categories."
+            )
+    return pd.DataFrame(columns, copy=False)
+
+
+def _other_cases(values: pd.Series) -> dict[str, str]:
+    """Each spelling that differs only in letter case from a commoner one, with that one."""
+    counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spellings = pd.Series(counts.index.astype(str))
+    usual = spellings.groupby(spellings.str.casefold()).transform("first")
+    return dict(zip(spellings[spellings != usual], usual[spellings != usual], strict=True))

@@ -36,7 +36,9 @@ def latent_map(model: LatentModel, *, labels: Any = None) -> Figure:
     figure, (axes,) = panels(size=(8, 5.8))
     scatter(axes, model, labels)
     if isinstance(model, GPLVM):
-        flat = model.n_components == 1
+        if not (flat := model.n_components == 1):  # a square, since the kernel takes both directions alike
+            reach = max(np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())) * np.array([-0.5, 0.5])
+            axes.set(xlim=np.mean(axes.get_xlim()) + reach, ylim=np.mean(axes.get_ylim()) + reach)
         across, up = (torch.linspace(*limits, _GRID).double() for limits in (axes.get_xlim(), axes.get_ylim()))
         grid = model.latent.cpu().mean(0).repeat(_GRID if flat else _GRID**2, 1)
         grid[:, :2] = across[:, None] if flat else torch.cartesian_prod(up, across).flip(1)
@@ -45,7 +47,7 @@ def latent_map(model: LatentModel, *, labels: Any = None) -> Figure:
             array(variance.sqrt()).reshape(-1, _GRID),
             extent=(*axes.get_xlim(), *axes.get_ylim()),
             origin="lower",
-            aspect="auto",
+            aspect="auto" if flat else "equal",
             cmap="Greys",
             vmin=0,
             alpha=0.5,
@@ -69,7 +71,7 @@ def positions(model: LatentModel) -> NDArray[np.float64]:
 def scatter(axes: Axes, model: LatentModel, labels: Any) -> list[Layer]:
     """Draw the latent points, and return each group's artist with the rows that it shows."""
     points, layers = positions(model), []
-    size = 1.5 * dot_size(len(points)) + 3
+    size = 1.5 * dot_size(len(points)) + 5
     for rows, style in _styles(checked_labels(labels, len(points)), len(points)):
         layers.append((axes.scatter(points[rows, 0], points[rows, 1], s=size, linewidths=0, **style), rows))
     axes.set(xlabel="z1", ylabel="z2" if model.n_components > 1 else "row")

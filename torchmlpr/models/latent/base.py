@@ -189,8 +189,8 @@ class LatentModel(Model):
     def _require_size(self, components: int, *, spare: int) -> None:
         """Centred rows span min(n − 1, p) dimensions, of which `spare` must be left for the noise."""
         rows, width = self.table.height, len(self.table.counts)
-        if not self.table.complete:
-            rows = min(rows, rows - int((~self.table.rows.isfinite()).all(1).sum()))
+        if not self.table.complete or not width:
+            rows = int(self.table.rows.isfinite().any(1).sum())
         name, most = type(self).__name__, min(rows - 2, width - spare)
         if rows < 3:
             raise InputError(f"y has {counted(rows, 'row')} with values, too few: a {name} needs at least 3.")

@@ -227,6 +227,7 @@ class GPLVM(LatentModel):
     def _put(self, weights: Weights, values: Tensor) -> None:
         setattr(self, weights.typical, values.detach().clone())
         weights._store(self, values)
+        self._records[weights.name].sized = True
 
     def _train(self, trainer: Trainer, *, fresh: bool) -> FitResult:
         tuned = self._tuned(trainer, patience=10)

@@ -84,21 +84,21 @@ def minka_evidence(values: Tensor, samples: int) -> Tensor:
     """The log evidence of 0 to d − 1 components, up to a constant, from d positive eigenvalues in falling order.
 
     This is the Laplace approximation of Minka (2000). Between tied eigenvalues it would let an angle range without
-    end, so each angle's precision is at least that of its uniform prior.
+    end, so here no angle spans more than π, and no axis more than all of its prior.
     """
     d = len(values)
     k = torch.arange(d, dtype=torch.float64)
     noise = values.flip(0).cumsum(0).flip(0) / (d - k)
     before = _sums_before(values.log())
-    frames = _sums_before(torch.lgamma((d - k) / 2) - (d - k) / 2 * math.log(math.pi) - math.log(2))
-    angles = values.new_zeros(d)
+    prior = torch.lgamma((d - k) / 2) - (d - k) / 2 * math.log(math.pi) - math.log(2)  # of each axis's direction
+    directions = values.new_zeros(d)
     for count in range(1, d):
         fitted, kept = torch.where(k < count, values, noise[count]), values[:count, None]
         precision = samples * (kept - values) * (1 / fitted - 1 / kept)
-        angles[count] = precision.clamp_min_(2 / math.pi).log_().triu_(1).sum()
-    free = d * k - k * (k + 1) / 2
+        volume = -0.5 * precision.clamp_min_(2 / math.pi).div_(2 * math.pi).log_().triu_(1).sum(1)
+        directions[count] = (prior[:count] + volume).clamp_max(0).sum()
     likelihood = -samples / 2 * (before + (d - k) * noise.log())
-    return frames + likelihood + (free + k) / 2 * math.log(2 * math.pi) - angles / 2 - k / 2 * math.log(samples)
+    return likelihood + directions + k / 2 * math.log(2 * math.pi / samples)
 
 
 def _sums_before(values: Tensor) -> Tensor:

@@ -65,17 +65,17 @@ class Starts:
         return (z - z.mean(0)) / z.var(0, correction=0).mean().sqrt()
 
     def reach(self, z: Tensor, noise: float) -> float:
-        """The share of the usual lengthscale at which z already predicts the rows well within this share of noise.
-
-        A longer one would take a good start's bends for noise, and scramble it. It is 1 if there is none.
+        """The share of the usual lengthscale at which z best predicts left-out rows, if only a shorter one does so
+        well within this share of noise; else 1. The usual one would take a good start's bends for noise.
         """
         every = math.ceil(len(z) / _MOST_ROWS_FOR_REACH)
         rows, squared = self.rows[::every], torch.cdist(z[::every], z[::every]).square() / z.var(0).sum()
-        for share in (1.0, 0.5, 0.25, 0.125):
+        errors = {}
+        for share in (1.0, 0.5, 0.25, 0.125, 0.0625):
             precision = torch.linalg.inv((-0.5 * squared / share**2).exp() + noise * torch.eye(len(rows)).to(z))
-            if (precision @ rows / precision.diagonal()[:, None]).square().mean() <= noise / 2 * rows.square().mean():
-                return share
-        return 1.0
+            errors[share] = float((precision @ rows / precision.diagonal()[:, None]).square().mean())
+        enough = noise / 2 * float(rows.square().mean())
+        return min(errors, key=errors.__getitem__) if min(errors.values()) <= enough < errors[1.0] else 1.0
 
     def inducing_rows(self, z: Tensor, count: int) -> Tensor:
         """Rows spread over the points z, each drawn in proportion to its squared distance from those before."""

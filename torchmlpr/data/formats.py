@@ -1,0 +1,208 @@
+"""From a file in any of the known formats to a table of cells under their column names."""
+
+import csv
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+
+from torchmlpr.core.checks import one_of
+from torchmlpr.core.errors import InputError, listing, unknown
+from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.data import cells, layout
+
+MOST_COLUMNS = 100_000
+
+_PARQUET = (".parquet", ".pq")
+_UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".npz": ".npy", ".zip": "CSV", ".json": "CSV"}
+_UNREAD |= {".pkl": "Parquet", ".pickle": "Parquet", ".feather": "Parquet"}
+
+
+@dataclass(frozen=True)
+class Options:
+    sep: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    notes: list[str] = field(default_factory=list)  # gets what the reader decided, and the user should know
+
+
+def read_cells(path: Path, options: Options, ranks: Ranks = ALONE) -> pd.DataFrame:
+    """Cells as text, or as the format types them, indexed by their row as a spreadsheet would number it."""
+    file, suffix = path.expanduser(), path.suffix.lower()
+    one_of(options.header, "value of header", (None, True, False))
+    if file.is_dir():
+        return _parquet(_parts(file, ranks))
+    if suffix in _UNREAD:
+        raise InputError(f'"{file}" is a {suffix} file, which cannot be read. Save it as {_UNREAD[suffix]}.')
+    if suffix in _PARQUET:
+        table = _parquet([file])
+    elif suffix == ".npy":
+        table = _array(file)
+    else:
+        table = _named(_sheet(file, options) if suffix in (".xlsx", ".xlsm") else _text(file, options), file, options)
+    return table.iloc[ranks.share(len(table))]
+
+
+@contextmanager
+def _reading(file: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error) as error:
+        cause = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else f" as {kind}: {error}"
+        raise InputError(f'"{file}" cannot be read{cause.splitlines()[0].rstrip(".")}.') from None
+
+
+def _parts(folder: Path, ranks: Ranks) -> list[Path]:
+    files = sorted(each for each in folder.glob("[!._]*") if each.suffix.lower() in _PARQUET)
+    if not files:
+        raise InputError(f'"{folder}" is a folder with no Parquet files in it. Name a file.')
+    if len(files) < ranks.size:
+        raise InputError(f'"{folder}" has {len(files)} Parquet files, too few for {ranks.size} ranks to have one each.')
+    return files[ranks.share(len(files))]
+
+
+def _parquet(files: list[Path]) -> pd.DataFrame:
+    parts = list[pd.DataFrame]()
+    for file in files:
+        with _reading(file, "Parquet"), file.open("rb") as opened:
+            part = pd.read_parquet(opened)
+        meant = any(part.index.names) or isinstance(part.index, pd.DatetimeIndex)
+        parts.append(part.reset_index(drop=not meant, allow_duplicates=True))
+        if odd := set(parts[-1].columns) ^ set(parts[0].columns):
+            raise InputError(f'"{file}" and "{files[0]}" differ in the columns {listing(sorted(map(str, odd)))}.')
+    table = pd.concat(parts, ignore_index=True)
+    return _labelled(table.set_axis(table.index + 1), list(map(str, table.columns)), files[0])
+
+
+def _array(file: Path) -> pd.DataFrame:
+    with _reading(file, "a NumPy array"), file.open("rb") as opened:
+        array = np.lib.format.read_array(opened, allow_pickle=False)
+    if array.ndim not in ((1,) if array.dtype.names else (1, 2)) or array.dtype.kind == "c":
+        raise InputError(f'"{file}" holds {array.dtype} in the shape {array.shape}, not rows and columns of numbers.')
+    with _reading(file, "a table"):
+        table = pd.DataFrame(array.astype(array.dtype.newbyteorder("=")), index=range(1, len(array) + 1))
+    return _labelled(table, list(array.dtype.names or [""] * table.shape[1]), file)
+
+
+def _sheet(file: Path, options: Options) -> pd.DataFrame:
+    with _reading(file, "a workbook"):
+        sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    filled = [name for name, sheet in sheets.items() if len(sheet)]
+    if options.sheet is not None and str(options.sheet) not in sheets:
+        raise unknown("sheet", options.sheet, sheets)
+    name = str(options.sheet) if options.sheet is not None else (filled or list(sheets))[0]
+    if options.sheet is None and len(filled) > 1:
+        options.notes.append(f'Read the sheet "{name}", not {listing(filled[1:])}; data.sheet picks another.')
+    grid = sheets[name].map(lambda cell: "" if pd.isna(cell) else str(cell).strip().removesuffix(" 00:00:00"))
+    top = _top(grid.iloc[: layout.LINES_INSPECTED].to_numpy().tolist(), file)
+    return grid.astype(str).set_axis(grid.index + 1).iloc[top:]
+
+
+def _top(rows: layout.Rows, file: Path) -> int:
+    if (top := layout.first_row(rows)) is None:
+        raise InputError(f'"{file}" is empty.')
+    return top
+
+
+def _utf8(file: Path, encoding: str | None) -> bytes:
+    with _reading(file, encoding or "gzipped text"):
+        content = gzip.decompress(file.read_bytes()) if file.suffix.lower() == ".gz" else file.read_bytes()
+        if encoding is not None:
+            return content.decode(encoding).encode()
+    match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None:
+        raise InputError(
+            f'"{file}" is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, or set data.encoding.'
+        )
+    return content if match.encoding == "utf_8" else str(match).encode()
+
+
+def _text(file: Path, options: Options) -> pd.DataFrame:
+    content, sep = _utf8(file, options.encoding).removeprefix("\ufeff".encode()), options.sep
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if sep is not None and len(sep := {"tab": "\t", "\\t": "\t", "space": " "}.get(sep, sep)) != 1:
+        raise InputError(f'sep must be one character, "tab" or "space", not "{sep}".')
+    stream = io.BytesIO(content)
+    head = [line for _, line in zip(range(layout.LINES_INSPECTED), stream, strict=False)]
+    try:
+        lines = layout.without_comments([line.decode().rstrip("\n") for line in head])
+        sep = sep or layout.separator(lines)
+        rows = [layout.fields(line, sep) for line in lines]
+        top, widest = _top(rows, file), max(map(len, rows))
+        if widest > MOST_COLUMNS:
+            raise InputError(f'"{file}" has {widest:,} columns, and at most {MOST_COLUMNS:,} can be read.')
+        if layout.lacks_corner(rows[top:]):
+            lines[top] = f'""{sep}{lines[top]}'
+        if top or lines[top] != head[top].decode().rstrip("\n"):
+            content = lines[top].encode() + b"\n" + content[sum(map(len, head[: top + 1])) :]
+        grid = _parsed(content, sep, max(map(len, rows[top:])))
+    except (pd.errors.ParserError, csv.Error) as error:
+        raise InputError(f'"{file}" is not a regular table: {str(error).split("error: ")[-1].strip()}.') from None
+    grid, width = grid.set_axis(grid.index + top + 1), max(len(rows[top]), layout.usual_width(rows))
+    if grid.shape[1] > width and (too_long := (grid.iloc[:, width:] != "").any(axis=1)).any():
+        raise InputError(
+            f'Row {too_long.idxmax()} of "{file}" has more cells than the header. Quote any that hold "{sep}".'
+        )
+    return grid
+
+
+def _parsed(content: bytes, sep: str, width: int) -> pd.DataFrame:
+    """Arrow's parser is several times as fast, but takes only even rows, and skips the blank ones that we count."""
+    common = {"dtype": str, "keep_default_na": False, "header": None}
+    grid, body = None, content.find(b"\n")
+    padded = content.find(b" ", body) >= 0 or (sep != "\t" and b"\t" in content)
+    if sep != " " and not (padded and b' "' in content):
+        try:
+            grid = pd.read_csv(io.BytesIO(content), sep=sep, engine="pyarrow", **common)  # type: ignore[call-overload]
+        except ValueError:
+            grid = None
+    if grid is None or len(grid) != content.count(b"\n") + (not content.endswith(b"\n")):
+        layout_options = {"names": range(width), "index_col": False, "skip_blank_lines": False}
+        grid = pd.read_csv(  # type: ignore[call-overload]
+            io.BytesIO(content),
+            sep=r"\s+" if sep == " " else sep,
+            skipinitialspace=sep != "\t",
+            **layout_options,
+            **common,
+        ).fillna("")
+    return grid.apply(lambda column: column.str.strip()) if padded or not content.isascii() else grid
+
+
+def _named(grid: pd.DataFrame, file: Path, options: Options) -> pd.DataFrame:
+    filled = (grid != "").to_numpy()
+    grid = grid if filled.all() else grid.iloc[np.flatnonzero(filled.any(1)), np.flatnonzero(filled.any(0))]
+    if grid.empty:
+        raise InputError(f'"{file}" is empty.')
+    header = layout.has_header(grid) if options.header is None else options.header
+    if header is None:
+        raise InputError(
+            f'Row {grid.index[0]} of "{file}" may be data or column names: {listing(grid.iloc[0], most=4)}. '
+            "Set data.header=false if it is data, or data.header=true if these are the names."
+        )
+    if not header and options.header is None:
+        options.notes.append(
+            "The first row looks like data, so the columns are called column1, column2 and so on. "
+            "If it holds their names, set data.header=true."
+        )
+    return _labelled(grid.iloc[int(header) :], list(grid.iloc[0]) if header else [""] * grid.shape[1], file)
+
+
+def _labelled(table: pd.DataFrame, given: list[str], file: Path) -> pd.DataFrame:
+    names = pd.Index([cells.tidy(name) or f"column{position}" for position, name in enumerate(given, start=1)])
+    if names.has_duplicates:
+        raise InputError(f'In "{file}", more than one column is called {listing(names[names.duplicated()].unique())}.')
+    if table.empty:
+        raise InputError(f'"{file}" has column names but no rows.' if len(names) else f'"{file}" is empty.')
+    return table.set_axis(names, axis=1)
