@@ -13,6 +13,7 @@ from torchmlpr.app.pages import Picture, results_are_saved, write_page
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.ranks import Ranks
 from torchmlpr.models import GPLVM, PPCA
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.plots.latent import reconstruction_errors
@@ -28,7 +29,10 @@ def train(model: LatentModel, config: Settings, out: Path) -> None:
     print(*inputs.account, sep="\n", flush=True)
     run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"]))
     with fitting.saving(lambda: model, out):
-        model.fit(inputs.x, trainer=fitting.trainer_from(config, [TensorBoard(out, labels=inputs.label)]))
+        model.fit(
+            inputs.x.iloc[Ranks.world().share(len(inputs.x))],
+            trainer=fitting.trainer_from(config, [TensorBoard(out, labels=inputs.label)]),
+        )
     assert model.fit_result is not None
 
     table = model.table

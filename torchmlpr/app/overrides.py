@@ -10,7 +10,7 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 _PATHS = {"out", "run", "ledger", "resume", "data.path"}
-_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "data.missing", "models"}
+_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "data.missing", "models", "model.models"}
 _TEXTS = (
     _PATHS
     | _LISTS
@@ -36,7 +36,7 @@ def plain(name: str, value: str) -> str:
 
 
 def _value(name: str, value: str) -> str:
-    if value == "null" or (name == "models" and value.startswith("{")):
+    if value == "null" or (name.endswith("models") and value.startswith("{")):
         return value
     if name in _LISTS and value.startswith("[") and value.endswith("]"):
         return f"[{','.join(_quoted(plain(name, item.strip())) for item in _split(value[1:-1]) if item.strip())}]"

@@ -10,12 +10,11 @@ import torch
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import NormalPrediction, Prediction
-from torchmlpr.data.columns import Columns
 from torchmlpr.evaluation.metrics import row_losses
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Split
 from torchmlpr.models.latent.base import LatentModel
-from torchmlpr.models.latent.table import Table
+from torchmlpr.models.latent.table import Table, checked
 from torchmlpr.training import Trainer
 
 _TURNS = 5  # each hides a fifth of a row's cells
@@ -40,11 +39,7 @@ class ColumnMeans:
 def sample_of(y: Any, *, groups: Any = None, time: Any = None) -> Sample:
     """The rows as a `Sample` with no target, so that they split as any others do."""
     table = y.drop(columns=groups) if isinstance(groups, str) and groups in getattr(y, "columns", ()) else y
-    columns = Columns.of(table)
-    values = columns.encode(table, "y", gaps=True).detach().cpu()
-    if any(columns.levels):
-        name = next(column.name for column in columns if column.levels)
-        raise InputError(f'Column "{name}" holds text, but a latent model needs numbers. Leave it out.')
+    columns, values = checked(table)
     if values.isnan().all(1).any():
         raise InputError(f"y, row {int(values.isnan().all(1).int().argmax())} has no values to score. Leave it out.")
     labels = (
@@ -52,7 +47,11 @@ def sample_of(y: Any, *, groups: Any = None, time: Any = None) -> Sample:
     )
     rows = Sample.of(np.zeros(len(values)), np.zeros(len(values)), groups=next(labels), time=next(labels))
     return Sample(
-        pd.DataFrame(values.numpy(), columns=columns.names), np.zeros((len(values), 0)), None, rows.groups, rows.times
+        pd.DataFrame(values.cpu().numpy(), columns=columns.names),
+        np.zeros((len(values), 0)),
+        None,
+        rows.groups,
+        rows.times,
     )
 
 

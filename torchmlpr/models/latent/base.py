@@ -181,7 +181,7 @@ class LatentModel(Model):
     def _adopt(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
         """Returns whether the parameters started afresh, as they must for another number of columns."""
         before = len(self.columns or ())
-        self.table.take(y, standardize=self.standardize, keep_units=not reset)
+        self.table.take(y, standardize=self.standardize, keep_units=not reset, ranks=trainer._ranks())
         reset, self._home = reset or before != len(self._require_data()), device_of(y)
         self._start(trainer, reset=reset)
         return reset

@@ -1,6 +1,6 @@
 """The posterior of a new row's latent point, given a GPLVM's mapping.
 
-It can have several modes. Each row climbs from the training points that explain it best, by damped Fisher scoring,
+It can have several modes. Each row climbs from a few different points that explain it well, by damped Fisher scoring,
 on its own: no row's answer depends on the others.
 """
 
@@ -13,11 +13,12 @@ from torch.quasirandom import SobolEngine
 
 from torchmlpr.core.derivatives import tangents
 from torchmlpr.inference.interface import Moments
-from torchmlpr.models.latent.mapping import Mapping
+from torchmlpr.models.latent.mapping import Mapping, embed
 from torchmlpr.models.latent.table import observed
 
 _STARTS = 3
 _MOST_CANDIDATES = 2000
+_ALIKE = 0.98  # the prior correlation of two starts that would only find the same mode
 _MOST_STEPS = 40
 _ENOUGH = 1e-3  # nats that a step must promise
 _DRAWS = 16  # around each mode, and as many again opposite them
@@ -40,6 +41,8 @@ class Placer:
         spaced = latent[:: math.ceil(len(latent) / _MOST_CANDIDATES)]
         self.candidates = torch.cat([spaced, torch.zeros_like(latent[:1])])
         self._at_candidates = mapping(self.candidates)
+        among = mapping.kernel._gram(embed(mapping.kernel, self.candidates))
+        self._alike = among >= _ALIKE * among.diagonal().outer(among.diagonal()).sqrt()
 
     def place(self, rows: Tensor) -> Moments:
         """The highest mode, and the variances of the Gaussian that fits there."""
@@ -85,7 +88,11 @@ class Placer:
         precision = (1 / (variance + self.noise)).expand_as(mean)
         scores = 2 * values @ (mean * precision).T - values.square() @ precision.T
         scores += mask @ (precision.log() - mean.square() * precision).T - self.candidates.square().sum(1)
-        z = self.candidates[scores.topk(_STARTS, dim=1).indices]
+        starts = []
+        for _ in range(_STARTS):
+            starts.append(scores.argmax(1))
+            scores = scores.masked_fill(self._alike[starts[-1]], -math.inf)
+        z = self.candidates[torch.stack(starts, dim=1)]
         parts = (each.split(self.mapping.batch) for each in (*_per_start(values, mask), z.flatten(0, 1)))
         climbed = zip(*(self._climb(*batch) for batch in zip(*parts, strict=True)), strict=True)
         return _Modes(values[:, None], mask[:, None], *(torch.cat(c).unflatten(0, z.shape[:2]) for c in climbed))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import FitWarning, InputError, Note, counted
 from torchmlpr.core.parameters import Positive
+from torchmlpr.core.ranks import ALONE
 from torchmlpr.inference.interface import Moments
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.factors import Factors
@@ -42,6 +43,7 @@ class PPCA(LatentModel):
     mean = Weights()
     loadings = Weights()
     noise_variance = Positive(limits=(1e-11, 1e5))
+    _ranks = ALONE
     raw_mean: Tensor
     raw_loadings: Tensor
     _root: Tensor  # of the scatter matrix, where the rows are complete, centred and more than the columns
@@ -72,7 +74,11 @@ class PPCA(LatentModel):
     def log_marginal_likelihood(self) -> Tensor:
         factors, table = self._factors(live=True), self.table
         if not self._summarised:
-            return factors.total_log_density(table.rows) + table.log_jacobian
+            rows = table.rows[self._ranks.share(table.height)]
+            return (
+                self._ranks.sum_over(self, lambda: self._factors(live=True).total_log_density(rows))
+                + table.log_jacobian
+            )
         root, squares = self._root if self._root.numel() else table.rows, table.height * table.spreads.square().sum()
         return factors.summarised_log_density(root, squares, table.height) + table.log_jacobian
 
@@ -107,7 +113,7 @@ class PPCA(LatentModel):
             return
         self._require_size(0 if self._automatic else self.n_components, spare=1)
         rows = table.rows if table.complete else observed(table.rows)[0]
-        spectrum = Spectrum.of(rows)
+        spectrum = Spectrum.of(rows, trainer._ranks())
         if self._summarised and spectrum.root is not rows:
             self._root = spectrum.root
         if self._automatic:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torchmlpr.core.ranks import ALONE, Ranks
+
 _PANELS = 4  # a Gram matrix is symmetric, so with four panels 10 of its 16 blocks suffice
 _NULL = 100  # in units of rounding of the largest eigenvalue
 
@@ -32,10 +34,10 @@ class Spectrum:
     _wide: bool
 
     @classmethod
-    def of(cls, rows: Tensor) -> "Spectrum":
+    def of(cls, rows: Tensor, ranks: Ranks = ALONE) -> "Spectrum":
         """By the smaller of the two Gram matrices, so that nothing is p × p where p is the large side."""
         if len(rows) >= rows.shape[1]:
-            return cls.of_scatter(gram(rows))
+            return cls.of_scatter(ranks.sum(gram(rows[ranks.share(len(rows))])))
         values, vectors = torch.linalg.eigh(gram(rows.T))
         return cls(rows, values.flip(0).clamp_min(0), vectors.flip(1), True)
 

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note, listing
 from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import varies
 from torchmlpr.data.columns import Columns
+from torchmlpr.models.shares import merged_columns
 
 _GAP = math.inf  # in `rows`: unlike NaN it equals itself, so that caches can compare the rows
 _DOMINANT_SHARE, _DOMINANT_RATIO = 0.5, 10.0  # of the total variance, and to the median column's spread
@@ -36,15 +38,11 @@ class Table(Parametrized):
         for name in ("rows", "centre", "scale", "spreads", "counts"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
 
-    def take(self, y: Any, *, standardize: bool, keep_units: bool) -> None:
-        """With `keep_units`, columns that are the same as before keep their centre and scale."""
+    def take(self, y: Any, *, standardize: bool, keep_units: bool, ranks: Ranks = ALONE) -> None:
+        """With `keep_units`, columns that are the same as before keep their centre and scale. Ranks pool their rows."""
         known = self.columns if keep_units and self.columns is not None else None
-        columns = known if known is not None and known.named and known.fits(y) else Columns.of(y)
-        for column in columns:
-            if column.kind == "category":
-                raise InputError(f'Column "{column.name}" holds text, but a latent model needs numbers. Leave it out.')
-        keep_units = known is not None and len(known) == len(columns)
-        values = columns.encode(y, "y", gaps=True).detach().to(self.rows.device)
+        columns, values = _pooled(y, known, ranks) if ranks.size > 1 else checked(y, known)
+        keep_units, values = known is not None and len(known) == len(columns), values.to(self.rows.device)
         self.columns, self.height, sums = columns, len(values), values.sum(0)
         gaps = None if sums.isfinite().all() else values.isnan()
         counts = torch.full_like(sums, len(values)) if gaps is None else len(values) - gaps.sum(0).to(sums)
@@ -131,6 +129,20 @@ class Table(Parametrized):
     def _relearn(self, learned: dict[str, Any]) -> None:
         self.columns = learned["columns"] and Columns.from_json(learned["columns"])
         self.empty, self.height = tuple(learned["empty"]), learned["height"]
+
+
+def checked(y: Any, known: Columns | None = None) -> tuple[Columns, Tensor]:
+    """The columns of y, which are the `known` ones if it has those, and its values with NaN in their gaps."""
+    columns = known if known is not None and known.named and known.fits(y) else Columns.of(y)
+    for column in columns:
+        if column.kind == "category":
+            raise InputError(f'Column "{column.name}" holds text, but a latent model needs numbers. Leave it out.')
+    return columns, columns.encode(y, "y", gaps=True).detach()
+
+
+def _pooled(y: Any, known: Columns | None, ranks: Ranks) -> tuple[Columns, Tensor]:
+    columns = merged_columns([Columns.from_json(each) for each in ranks.each(lambda: checked(y, known)[0].to_json())])
+    return columns, ranks.gather(columns.encode(y, "y", gaps=True))
 
 
 def observed(rows: Tensor) -> tuple[Tensor, Tensor]:
