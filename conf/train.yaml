@@ -11,6 +11,8 @@ out: runs/${new_run:train}
 ledger: null  # the folder that counts looks at test sets; by default test-ledger, beside out
 seed: 0
 device: auto  # cpu, cuda or cuda:N
+checkpoint_every: 60  # seconds; null for no checkpoints
+resume: null  # the folder of a run that was cut off, which goes on with its own settings
 
 hydra:
   run:

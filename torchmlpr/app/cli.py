@@ -7,7 +7,8 @@ import re
 import secrets
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -36,6 +37,9 @@ commands:
 examples:
   torchmlpr train experiment=co2
   torchmlpr train data.path=beams.csv data.target=strength
+  torchmlpr train data.path=cells.csv data.label=stage model=gplvm
+  torchmlpr train data.path=beams.csv data.target=strength model=occam
+  torchmlpr train resume=runs/FOLDER
   torchmlpr train -m data=diabetes model.kernel=rbf,matern,linear
   torchmlpr predict run=runs/FOLDER data.path=new.csv
   torchmlpr compare data.path=beams.csv data.target=strength models=[linear,gp]
@@ -61,27 +65,70 @@ def config_folder() -> Path:
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
-    """Run a command as a Hydra application, and exit with a short message if its input is bad."""
+    """Run a command, and exit with a short message if its input is bad."""
+    is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    resumes = command == "train" and any(re.match(r"resume=(?!null$)", argument) for argument in arguments)
+    try:
+        with _among_ranks(command, is_sweep) as scratch:
+            succeeded = _resume(arguments, scratch) if resumes else _launch(command, arguments, is_sweep, scratch)
+    except OSError as error:
+        _fail(f'"{error.filename}" cannot be used: {error.strerror}.' if error.filename else str(error))
+    except KeyboardInterrupt:
+        _fail("Interrupted.", INTERRUPTED)
+    if not succeeded:
+        sys.exit(1)
+
+
+def _among_ranks(command: str, is_sweep: bool) -> AbstractContextManager[Path | None]:
+    if os.getenv("WORLD_SIZE", "1") == "1":
+        return nullcontext()
+    if command != "train" or is_sweep:
+        _fail(f"Only a single train can be split among ranks. Run {'a sweep' if is_sweep else command} without torchrun.")
+    from torchmlpr.app.sharing import as_a_rank
+
+    return as_a_rank()
+
+
+def _resume(arguments: Sequence[str], scratch: Path | None) -> bool:
+    from torchmlpr.app import overrides, resuming
+
+    given = {key: overrides.plain(key, value) for key, _, value in (argument.partition("=") for argument in arguments)}
+    run = Path(given.pop("resume")).absolute()
+
+    def go_on() -> None:
+        settings = resuming.settings_to_resume(run, given)
+        print(f"Resuming {run}")
+        resuming.train_with_checkpoints(settings, scratch or run)
+
+    return _failure(go_on) is None
+
+
+def _launch(command: str, arguments: Sequence[str], is_sweep: bool, scratch: Path | None) -> bool:
+    """Run the command as a Hydra application."""
     import hydra
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    from torchmlpr.app import overrides
+    from torchmlpr.app import overrides, sweep
 
-    sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
-    protected = [overrides.protect(argument, sweep=sweep) for argument in arguments]
+    protected = [overrides.protect(argument, sweep=is_sweep) for argument in arguments]
     for out in (
         Path(overrides.plain("out", a.partition("=")[2])) for a in arguments if a.lstrip("+").startswith("out=")
     ):
-        protected = _spare_earlier_run(command, out, sweep) + protected
+        protected = _spare_earlier_run(command, out, is_sweep) + protected
+    if scratch is not None:
+        protected = [a for a in protected if not a.startswith("hydra.run.dir=")]
+        protected.insert(_first_setting(protected), f"hydra.run.dir={overrides._quoted(str(scratch))}")
+    if is_sweep:
+        protected.insert(_first_setting(protected), "+hydra.callbacks.sweep._target_=torchmlpr.app.sweep.Started")
     stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{{}}_{secrets.token_hex(2)}"
     OmegaConf.register_new_resolver("new_run", stamp.format, replace=True)
     failures: list[int] = []
 
     @hydra.main(version_base="1.3", config_path=str(config_folder()), config_name=command)
     def application(config: Any) -> None:
-        if not _job(command, config):
+        if not _job(command, config, is_sweep):
             failures.append(1)  # the rest of a sweep still runs
 
     sys.argv = [f"torchmlpr {command}", *protected]
@@ -94,16 +141,23 @@ def run(command: str, arguments: Sequence[str]) -> None:
         if "Config group override" not in str(error):
             raise
         _fail("A group takes the name of a choice, as in split=time; its settings go as split.validation=0.2.")
-    except OSError as error:
-        _fail(f'"{error.filename}" cannot be used: {error.strerror}.' if error.filename else str(error))
-    except KeyboardInterrupt:
-        _fail("Interrupted.", INTERRUPTED)
-    if failures:
-        sys.exit(1)
+    if not sweep.Started.folders:
+        return not failures
+    folder = sweep.Started.folders.pop()
+    if command == "train":
+        sweep.tabulate(folder)
+    return not any((job / sweep.ERROR).exists() for job in sweep.jobs_in(folder))
+
+
+def _first_setting(arguments: Sequence[str]) -> int:
+    """Hydra wants all settings together, with no option between them."""
+    return next((place for place, each in enumerate(arguments) if "=" in each and each[0] != "-"), len(arguments))
 
 
 def _spare_earlier_run(command: str, out: Path, sweep: bool) -> list[str]:
     """Hydra writes into `out` before the job starts, so an earlier run there must be noticed before Hydra."""
+    if command == "train" and not sweep and any(out.glob("checkpoints/fit-*")):
+        _fail(f'"{out}" holds an unfinished run. Go on with resume={out}, or choose another out=.')
     if not any(out.glob("*/model.safetensors" if sweep else "model.safetensors")):
         return []
     if command not in ("predict", "test"):  # these add a file of their own, and replace none
@@ -111,19 +165,36 @@ def _spare_earlier_run(command: str, out: Path, sweep: bool) -> list[str]:
     return [f"hydra.output_subdir=.hydra/{command}"]
 
 
-def _job(command: str, config: Any) -> bool:
+def _job(command: str, config: Any, is_sweep: bool) -> bool:
+    """A launcher may run this in another process, so in a sweep a failure is left in the job's folder."""
     from hydra.core.hydra_config import HydraConfig
     from omegaconf import OmegaConf
 
+    from torchmlpr.app.sweep import ERROR
+
+    module, name = ("resuming", "train_with_checkpoints") if command == "train" else (command, command)
+    function = getattr(importlib.import_module(f"torchmlpr.app.{module}"), name)
+    out = Path(HydraConfig.get().runtime.output_dir)
+    failure = _failure(lambda: function(OmegaConf.to_container(config, resolve=True), out))
+    if is_sweep:
+        (out / ERROR).unlink(missing_ok=True)
+        if failure:
+            (out / ERROR).write_text(f"{failure}\n", encoding="utf-8")
+    return failure is None
+
+
+def _failure(job: Callable[[], object]) -> str | None:
+    """Do the job, and print and return what went wrong, if that was no fault of the program's."""
+    from torchmlpr.app.sharing import ShareDone
     from torchmlpr.core.errors import InputError, NumericalError
 
-    function = getattr(importlib.import_module(f"torchmlpr.app.{command}"), command)
     try:
-        function(OmegaConf.to_container(config, resolve=True), Path(HydraConfig.get().runtime.output_dir))
+        with suppress(ShareDone):
+            job()
     except (InputError, NumericalError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        return False
-    return True
+        return str(error)
+    return None
 
 
 def _explain(error: Exception) -> str:
@@ -134,6 +205,7 @@ def _explain(error: Exception) -> str:
         advice = _nearest(name, getattr(error, "options", None) or []) + " For a file, use data.path=." * (
             group == "data"
         )
+        advice += ' The others come with: pip install "torchmlpr[sweeps]".' * (group == "hydra/launcher")
         return f'There is no {group or "config"} "{name}".{advice}'
     if "To sweep over it" in str(error):
         return "Commas ask for a sweep: add -m. For a list, use brackets, as in [a,b]."

@@ -9,6 +9,8 @@ from typing import Any
 
 from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Settings
+from torchmlpr.app.sharing import ShareDone
+from torchmlpr.core.ranks import Ranks
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.models import Model
@@ -16,25 +18,34 @@ from torchmlpr.training import Callback, Trainer
 
 
 def trainer_from(config: Settings, callbacks: Iterable[Callback] = (), **changes: Any) -> Trainer:
+    """Under torchrun it is distributed, and only the first rank has callbacks."""
+    ranks = Ranks.world()
+    own = [*callbacks, *config.get("callbacks", ())] if ranks.rank == 0 else []
+    common = {"seed": config["seed"], "device": config["device"], "callbacks": own, "distributed": ranks.size > 1}
     try:
-        return Trainer(**config["trainer"] | changes, seed=config["seed"], device=config["device"], callbacks=callbacks)
+        return Trainer(**config["trainer"] | common | changes)
     except TypeError as error:
         raise InputError(f"The trainer settings do not fit: {error}.") from None
 
 
 @contextmanager
 def saving(latest: Callable[[], Any], out: Path) -> Iterator[None]:
-    """Save the `latest()` model and print its summary when the block ends. After Ctrl-C, save the best so far."""
+    """Save the `latest()` model and print its summary when the block ends. After Ctrl-C, save the best so far.
+
+    On every rank but the first, the end of the block is the end of the job.
+    """
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the summary has them all
         try:
             yield
             if latest().fit_result.interrupted:
                 raise KeyboardInterrupt
         except KeyboardInterrupt:  # in a fit, which has kept its best, or between two
-            if latest().columns is not None:
+            if latest().columns is not None and Ranks.world().rank == 0:
                 latest().save(out / run_folder.MODEL)
                 print(f"\nSaved the best model so far as {out / run_folder.MODEL}")
             raise
+        if Ranks.world().rank:
+            raise ShareDone
         latest().save(out / run_folder.MODEL)
         print(f"\n{latest().summary()}", flush=True)
 
@@ -51,6 +62,7 @@ def record(
     result, likelihood = model.fit_result, model._likelihood()
     assert result is not None
     rest = {
+        "scores": dict(scores),
         "log_marginal_likelihood": likelihood,
         "likelihood_kind": model._likelihood_kind(),
         "hyperparameters": model.hyperparameters(),

@@ -4,6 +4,7 @@ import copy
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from torchmlpr.app import fitting, report, run_folder, sealing, validation
@@ -12,6 +13,7 @@ from torchmlpr.app.pages import results_are_saved
 from torchmlpr.app.validation import Check
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.core.ranks import ALONE
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import checked_share, plan
 from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
@@ -19,11 +21,13 @@ from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 
 _FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
+_MOST_SCORED = 10_000  # by Vecchia's predictions, which take milliseconds each; the scores are precise by then
 
 
 def train(model: Regressor, config: Settings, out: Path) -> None:
     trainer = fitting.trainer_from(config, [TensorBoard(out)])
-    inputs = read_inputs(config["data"], config["split"])
+    ranks, path = trainer._ranks(), config["data"]["path"]
+    inputs = read_inputs(config["data"], config["split"], ranks=ranks if path and Path(path).is_dir() else ALONE)
     _require_positive_targets(inputs, model)
     sample, how = validation.sample_of(inputs, config["split"])
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
@@ -31,7 +35,7 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
     print(*inputs.account, sep="\n", flush=True)
     variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
     run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance))
-    if sealed is not None:
+    if sealed is not None and ranks.rank == 0:
         sealing.write(
             out, sealed, sample, Path(config["ledger"] or Path(config["out"]).resolve().parent / "test-ledger")
         )
@@ -46,12 +50,16 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
         name = config["model"]["name"]
         if held_out is None:
             checks = _leave_one_out(name, model)
-            heading = (
-                f"No rows were held out ({why_not}). These leave-one-out scores are optimistic, since all were fitted:"
-            )
+            scored = len(checks[0].observed)
+            scores = "leave-one-out scores" + f" of {scored:,} rows" * (scored < len(model._x))
+            heading = f"No rows were held out ({why_not}). These {scores} are optimistic, since all were fitted:"
         else:
+            which = counted(len(held_out), "held-out row")
+            if len(held_out) > (most := _most_scored(validated, len(held_out))):
+                held_out = held_out.take(np.linspace(0, len(held_out) - 1, most).round().astype(np.intp))
+                which = f"{most:,} of {which}"
             checks = _validate(name, validated, training, held_out)
-            heading = f"Validation on {counted(len(held_out), 'held-out row')}, {how}, ± one standard error:"
+            heading = f"Validation on {which}, {how}, ± one standard error:"
             held_out = held_out.filled(training)
 
     validation.print_checks(heading, checks)
@@ -82,7 +90,8 @@ def _hold_out(sample: Sample, settings: Settings, seed: int) -> tuple[Sample, Sa
 
 
 def _fit(model: Regressor, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Regressor:
-    return model.fit(rows.filled().x, rows.y, y_variance=rows.y_variance, trainer=trainer, warm_start=warm_start)
+    rows = rows.filled().take(trainer._ranks().share(len(rows)))
+    return model.fit(rows.x, rows.y, y_variance=rows.y_variance, trainer=trainer, warm_start=warm_start)
 
 
 def _refit(model: Regressor, rows: Sample, trainer: Trainer) -> Regressor:
@@ -92,6 +101,10 @@ def _refit(model: Regressor, rows: Sample, trainer: Trainer) -> Regressor:
         return model
     # A GP goes on from the optimum that was validated. A basis must be laid out afresh over all the rows.
     return _fit(model, rows, trainer, warm_start=isinstance(model, GPRegressor))
+
+
+def _most_scored(model: Regressor, rows: int) -> int:
+    return _MOST_SCORED if model._likelihood_kind() == "approximate" else rows
 
 
 def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -> list[Check]:
@@ -105,13 +118,11 @@ def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -
 def _leave_one_out(name: str, model: Regressor) -> list[Check]:
     x, y = model.x, model.y
     linear = BayesLinear().fit(x, y, y_variance=model._y_variance, trainer=Trainer(device="cpu", progress=False))
-    forecasts = {
-        name: model.loo(),
-        "mean baseline": MeanBaseline().fit(x, y).loo(),
-        "linear baseline": linear.loo(),
-    }
-    rows = Sample(pd.DataFrame(x), y)
-    return validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(rows)))
+    ours, scored = model._loo_sample(_most_scored(model, len(y)))
+    baselines = {"mean baseline": MeanBaseline().fit(x, y), "linear baseline": linear}
+    forecasts = {name: ours} | {key: each.loo()[scored] for key, each in baselines.items()}  # type: ignore[attr-defined]
+    rows = Sample(pd.DataFrame(x), y).take(scored.numpy())
+    return validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(y)))
 
 
 def _write_metrics(

@@ -11,6 +11,7 @@ The convention, for every model that can split its rows:
   call them without the others, and the file loads in one process.
 """
 
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +23,6 @@ from torch import Tensor, distributed, nn
 
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import InputError, NumericalError
-from torchmlpr.core.parameters import json_to_tensor, tensor_to_json
 
 _SHARED_ERRORS = {error.__name__: error for error in (InputError, NumericalError)}
 
@@ -93,11 +93,18 @@ class Ranks:
             outcome = {"value": function()}
         except (InputError, NumericalError) as error:
             outcome = {"error": "InputError" if isinstance(error, InputError) else "NumericalError", "text": str(error)}
-        outcomes = [tensor_to_json(part) for part in self._parts(json_to_tensor(outcome))]
+        outcomes = [json.loads(message) for message in self.messages(json.dumps(outcome).encode())]
         for rank, found in enumerate(outcomes):
             if "error" in found:
                 raise _SHARED_ERRORS[found["error"]](f"Rank {rank}: {found['text']}")
         return [found["value"] for found in outcomes]
+
+    def messages(self, content: bytes) -> list[bytes]:
+        """Every rank's bytes."""
+        if self.size == 1:
+            return [content]
+        own = torch.frombuffer(bytearray(b" " + content), dtype=torch.uint8)  # a buffer may not be empty
+        return [part.numpy().tobytes()[1:] for part in self._parts(own)]
 
     def _parts(self, rows: Tensor) -> list[Tensor]:
         counts = torch.zeros(self.size, dtype=torch.int64)

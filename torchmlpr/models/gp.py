@@ -12,7 +12,8 @@ from torchmlpr.core.errors import InputError, counted, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.approximations import Approximation
+from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
+from torchmlpr.models.cache import Cache
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS
 from torchmlpr.inference.methods import read_method
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
@@ -28,6 +29,7 @@ from torchmlpr.models.shares import gathered
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, resolve_device
 
+_PREVIEW_NEIGHBOURS = 48
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
 
 
@@ -227,6 +229,14 @@ class GPRegressor(Process):
     def loo(self) -> Prediction:
         """The prediction of each training row, `self.y`, from all the others, holding all hyperparameters."""
         return self._loo(ALL)
+
+    def _preview(self) -> Self:
+        if self._approximation is None or isinstance(self.inference, Sparse):
+            return self
+        preview = copy.copy(self)
+        preview._modules, preview._cache = dict(self._modules), Cache()
+        Process.__setattr__(preview, "inference", Vecchia(prediction_neighbours=_PREVIEW_NEIGHBOURS))
+        return preview
 
     def _loo_sample(self, most: int) -> tuple[Prediction, Tensor]:
         rows = self._spaced_rows(most)

@@ -51,6 +51,10 @@ class Regressor(Model):
     def loo(self) -> Prediction:
         raise NotImplementedError
 
+    def _preview(self) -> Self:
+        """The model, or one that predicts much like it for far less: for pictures during a fit."""
+        return self
+
     def _loo_sample(self, most: int) -> tuple[Prediction, Tensor]:
         """`loo()` for at most so many rows, evenly spaced, and their row numbers."""
         rows = self._spaced_rows(most)

@@ -51,11 +51,8 @@ class Journal:
         self._identity = self._store and _identity(trainer, model)
         self._content, self.seconds, self._recorded = b"", 0.0, list[dict[str, Any]]()
         ranks.each(self._open)
-        if ranks.size > 1:
-            own = torch.frombuffer(bytearray(b" " + self._content), dtype=torch.uint8)[1:]
-            self._content = ranks.gather(own).numpy().tobytes()
-        if self._content:
-            record = _unpacked(self._content)
+        if content := ranks.messages(self._content)[0]:
+            record = _unpacked(content)
             self._recorded, self.seconds = record["descents"], record["seconds"]
 
     def _open(self) -> None:
@@ -107,6 +104,7 @@ def _identity(trainer: "Trainer", model: nn.Module) -> dict[str, dict[str, Any]]
     choice = trainer.optimizer
     settings = {name: getattr(trainer, name) for name in _TRAINER_SETTINGS}
     settings["optimizer"] = choice.lower() if isinstance(choice, str) else getattr(choice, "__name__", "a function")
+    settings["too large for exact inference"] = getattr(model, "_too_large", None)  # it depends on the machine
     tensors = {}
     for path, module in model.named_modules():
         settings[path or "model"] = type(module).__name__
