@@ -85,7 +85,7 @@ def test_two_ranks_under_torchrun_write_the_one_run_that_one_process_would(comma
     Path("parts").mkdir()
     for number, rows in enumerate([slice(50), slice(50, 70), slice(70, None)]):
         table.sort_values("site")[rows].to_parquet(f"parts/{number}.parquet", index=False)
-    settings = ["data.path=parts", "model.inference=sparse(20)", "split.test=0.1"]
+    settings = [TABLE, "model.inference=sparse(20)", "split.test=0.1"]
     assert command("train", *settings, "out=alone").status == 0
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]

@@ -83,7 +83,9 @@ def _among_ranks(command: str, is_sweep: bool) -> AbstractContextManager[Path | 
     if os.getenv("WORLD_SIZE", "1") == "1":
         return nullcontext()
     if command != "train" or is_sweep:
-        _fail(f"Only a single train can be split among ranks. Run {'a sweep' if is_sweep else command} without torchrun.")
+        _fail(
+            f"Only a single train can be split among ranks. Run {'a sweep' if is_sweep else command} without torchrun."
+        )
     from torchmlpr.app.sharing import as_a_rank
 
     return as_a_rank()

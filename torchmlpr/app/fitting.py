@@ -10,9 +10,9 @@ from typing import Any
 from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Settings
 from torchmlpr.app.sharing import ShareDone
-from torchmlpr.core.ranks import Ranks
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note
+from torchmlpr.core.ranks import Ranks
 from torchmlpr.models import Model
 from torchmlpr.training import Callback, Trainer
 

@@ -22,14 +22,14 @@ def train_with_checkpoints(config: Settings, out: Path) -> None:
         raise InputError(f"checkpoint_every must be a number of seconds, or null for no checkpoints, not {every!r}.")
     if config["resume"] is not None:
         raise InputError("Give resume=RUN on the command line, without other settings.")
-    config, earlier = _anchored(config), any(folder.glob("fit-*"))
+    settings, earlier = _anchored(config), any(folder.glob("fit-*"))
     if earlier:  # as when a cluster's scheduler starts a job again
-        if _essential(_stored(out)) != _essential(config):
+        if _essential(_stored(out)) != _essential(settings):
             raise InputError(f'"{out}" holds an unfinished run with other settings. Choose another out=.')
         if (out / run_folder.MODEL).exists():  # the best so far, from Ctrl-C
             (out / run_folder.MODEL).replace(folder / "interrupted.safetensors")
     if every is not None and not (out / run_folder.MODEL).exists():
-        run_folder.write_json(folder / _SETTINGS, {"settings": config})
+        run_folder.write_json(folder / _SETTINGS, {"settings": settings})
     checkpoint = Checkpoint(folder, every=float("inf") if every is None else every)
     try:
         train({**config, "callbacks": [checkpoint] * (earlier or every is not None)}, out)
@@ -43,11 +43,15 @@ def train_with_checkpoints(config: Settings, out: Path) -> None:
 def settings_to_resume(run: Path, changes: dict[str, str]) -> Settings:
     """The settings that the run began with, from the first rank's copy of its folder."""
     if others := sorted(set(changes) - set(_MAY_CHANGE)):
-        raise InputError(f"A resumed run keeps its settings, so leave out {others[0]}. Only {' and '.join(_MAY_CHANGE)} may change.")
+        raise InputError(
+            f"A resumed run keeps its settings, so leave out {others[0]}. Only {' and '.join(_MAY_CHANGE)} may change."
+        )
     ranks = Ranks.world()
     settings = ranks.each(lambda: _stored(run) if ranks.rank == 0 else None)[0] | changes
     if (every := changes.get("checkpoint_every")) is not None:
-        settings["checkpoint_every"] = None if every == "null" else float(every) if every.replace(".", "", 1).isdecimal() else every
+        settings["checkpoint_every"] = (
+            None if every == "null" else float(every) if every.replace(".", "", 1).isdecimal() else every
+        )
     return settings
 
 

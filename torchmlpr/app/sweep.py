@@ -38,7 +38,9 @@ def tabulate(folder: Path) -> None:
     table = pd.concat([names, settings.loc[:, settings.nunique(dropna=False) > 1], results], axis=1)
     table = table[sorted(table.columns, key=lambda name: name == "error")]
     sheets.write_csv(folder / TABLE, table)
-    shown = table.map(lambda cell: "" if pd.isna(cell) else f"{cell:.5g}" if isinstance(cell, float) else str(cell)[:60])
+    shown = table.map(
+        lambda cell: "" if pd.isna(cell) else f"{cell:.5g}" if isinstance(cell, float) else str(cell)[:60]
+    )
     print(f"\n{aligned([list(shown.columns), *shown.to_numpy().tolist()])}\n\nThis table: {folder / TABLE}")
     print("The best of many scores is partly luck. `torchmlpr compare` says whether two models really differ.")
 

@@ -43,7 +43,10 @@ class Ranks:
         if distributed.is_available() and not distributed.is_initialized() and int(os.getenv("WORLD_SIZE", 1)) > 1:
             if torch.cuda.is_available():
                 torch.cuda.set_device(int(os.getenv("LOCAL_RANK", 0)) % torch.cuda.device_count())
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            try:
+                distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+            except (ValueError, RuntimeError) as error:
+                raise ConnectionError(f"WORLD_SIZE is set, but the other ranks cannot be joined: {error}") from error
         if not (distributed.is_available() and distributed.is_initialized()):
             return ALONE
         return cls(distributed.get_rank(), distributed.get_world_size())

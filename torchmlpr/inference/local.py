@@ -101,8 +101,9 @@ class LocalPosterior:
 
     @property
     def notes(self) -> tuple[Note, ...]:
+        used = min(self._neighbours, len(self._y) - 1)
         message = (
-            f"{self._why}Vecchia's approximation conditions each row on {min(self._neighbours, len(self._y) - 1):,} neighbours, "
+            f"{self._why}Vecchia's approximation conditions each row on {used:,} neighbours, "
             f"and each prediction on {self._count:,}, so the likelihood is approximate."
         )
         if self.scored:

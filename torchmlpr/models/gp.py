@@ -13,13 +13,13 @@ from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
-from torchmlpr.models.cache import Cache
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS
 from torchmlpr.inference.methods import read_method
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
 from torchmlpr.kernels import Kernel, Matern, Sum, parse
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models import diagnosis
+from torchmlpr.models.cache import Cache
 from torchmlpr.models.kernel_search import KernelSearch
 from torchmlpr.models.means import make_mean
 from torchmlpr.models.observations import Observations, read_variance
