@@ -17,7 +17,7 @@ Step = Callable[[], float]
 def torchmlpr_step(x: Array, y: Array, device: str = "cpu") -> Step:
     from torchmlpr import GPRegressor
 
-    model = GPRegressor("matern(lengthscale=1, variance=1)", noise_variance=0.1, mean="zero")
+    model = GPRegressor("matern(lengthscale=1, variance=1)", noise_variance=0.1, mean="zero", inference="exact")
     model.to(device).condition(x, y)
 
     def step() -> float:
