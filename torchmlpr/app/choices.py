@@ -8,9 +8,15 @@ from torchmlpr.app.inputs import Settings
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
-from torchmlpr.models import GPLVM, PPCA, BayesLinear, GPRegressor
+from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor
 
-_MODELS: dict[str, Callable[..., Any]] = {"gp": GPRegressor, "linear": BayesLinear, "ppca": PPCA, "gplvm": GPLVM}
+_MODELS: dict[str, Callable[..., Any]] = {
+    "gp": GPRegressor,
+    "linear": BayesLinear,
+    "logistic": BayesLogistic,
+    "ppca": PPCA,
+    "gplvm": GPLVM,
+}
 
 
 def model_from(settings: Settings) -> Any:
@@ -45,4 +51,5 @@ def _rival(text: str) -> Any:
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import all_estimators
 
-    return make_pipeline(StandardScaler(), syntax.build(node, "model", _MODELS | dict(all_estimators("regressor"))))
+    known = _MODELS | dict(all_estimators(["regressor", "classifier"]))
+    return make_pipeline(StandardScaler(), syntax.build(node, "model", known))

@@ -10,6 +10,7 @@ from torchmlpr.app.pages import Picture, results_are_saved, write_page
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError, Note, counted
 from torchmlpr.evaluation.comparison import run
+from torchmlpr.evaluation.fitting import takes_labels
 from torchmlpr.evaluation.metrics import loss_metric
 from torchmlpr.evaluation.splits import checked_share, plan
 from torchmlpr.models.latent.base import LatentModel
@@ -21,16 +22,20 @@ _CAPTION = (
 
 
 def compare(config: Settings, out: Path) -> None:
-    settings, metric = config["split"], loss_metric(config["metric"])
+    settings = config["split"]
     if settings["name"] == "none":
         raise InputError("compare scores held-out rows, so split=none cannot be used. Choose random, group or time.")
     models, trainer = choices.rivals_from(config["models"]), fitting.trainer_from(config)
     latent = [name for name, model in models.items() if isinstance(model, LatentModel)]
     if 0 < len(latent) < len(models):
         raise InputError(f'"{latent[0]}" models all the columns and others a target, so compare the two kinds apart.')
-    inputs = (read_rows if latent else read_inputs)(config["data"], settings)
-    inputs = inputs.with_values() if latent else inputs
-    sample, how = validation.sample_of(inputs, settings)
+    labelled = takes_labels(models)
+    metric = loss_metric(config["metric"], classes=labelled)
+    if latent:
+        inputs = read_rows(config["data"], settings).with_values()
+    else:
+        inputs = read_inputs(config["data"], settings, target="class" if labelled else "number")
+    sample, how = validation.sample_of(inputs, settings, labelled=labelled)
     sample, _ = sealing.set_aside(inputs, sample, settings)
     folds = whole_number(settings["folds"], "split.folds", least=1)
     layout = plan(sample, checked_share(settings["validation"]) if folds == 1 else folds, trainer.seed)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -14,7 +15,6 @@ from torchmlpr.core.errors import Note
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.kernels import Sum
 from torchmlpr.models import GPRegressor
-from torchmlpr.models.regressor import Regressor
 
 _MOST_TARGETS = 6  # that get figures
 
@@ -38,8 +38,8 @@ _TEXTS = {
 @dataclass(frozen=True)
 class Run:
     inputs: Inputs
-    model: Regressor
-    validated: Regressor  # as it was fitted without the held-out rows
+    model: Any  # a regressor, or a `BayesLogistic`
+    validated: Any  # as it was fitted without the held-out rows
     held_out: Sample | None
     checks: list[Check]
     heading: str  # what the scores are of

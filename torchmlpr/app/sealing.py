@@ -2,18 +2,20 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.app.validation import baseline_forecasts
 from torchmlpr.core.checks import as_matrix, whole_number
 from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.labels import Classes, ClassPrediction
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.data import cells, tables
 from torchmlpr.data.columns import Columns
@@ -67,6 +69,10 @@ def _read(values: pd.Series, inputs: Inputs) -> pd.Series:
         return cells.as_text(values)
 
 
+def ledger_for(config: Settings) -> Path:
+    return Path(config["ledger"] or Path(config["out"]).resolve().parent / "test-ledger")
+
+
 def write(out: Path, sealed: Sealed, training: Sample, ledger: Path) -> None:
     """The baselines predict now, from the training rows, so that `test` needs nothing but this folder."""
     sample = sealed.sample
@@ -85,7 +91,7 @@ def write(out: Path, sealed: Sealed, training: Sample, ledger: Path) -> None:
     run_folder.write_json(out / run_folder.SEALED, content, indent=None)
 
 
-def read(run: Path, columns: Columns) -> tuple[Sealed, dict[str, Prediction], Path]:
+def read(run: Path, columns: Columns, classes: Classes | None = None) -> tuple[Sealed, dict[str, Prediction], Path]:
     """The sealed rows, the baselines' predictions for them, and the ledger."""
 
     def parse(stored: dict[str, Any]) -> tuple[Sealed, dict[str, Prediction], Path]:
@@ -96,7 +102,11 @@ def read(run: Path, columns: Columns) -> tuple[Sealed, dict[str, Prediction], Pa
             name: NormalPrediction(as_matrix(each["mean"], "mean"), as_matrix(each["variance"], "variance"))
             for name, each in stored["baselines"].items()
         }
-        sealed = Sealed(Sample(x, np.array(stored["y"]), *optional), stored["fingerprints"])
+        for name, each in stored["baselines"].items() if classes else ():
+            assert classes is not None
+            chance = as_matrix(each["mean"], "mean")
+            baselines[name] = ClassPrediction(classes, torch.cat([1 - chance, chance], dim=1).log())
+        sealed = Sealed(replace(Sample(x, np.array(stored["y"]), *optional), classes=classes), stored["fingerprints"])
         return sealed, baselines, (run / stored["ledger"]).resolve()
 
     return run_folder.read_json(run / run_folder.SEALED, parse)

@@ -10,7 +10,6 @@ from torchmlpr.core.errors import FitWarning, InputError, Note, counted
 from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.evaluation.ledger import record_look
 from torchmlpr.models import load
-from torchmlpr.models.regressor import Regressor
 from torchmlpr.training.trainer import resolve_device
 
 
@@ -22,12 +21,17 @@ def test(config: Settings, out: Path) -> None:
         raise InputError(f'"{run}" is not a folder that train wrote: it has no {run_folder.MODEL}.')
     if not (run / run_folder.SEALED).is_file():
         raise InputError(f'"{run}" sealed no test set, so its model has seen every row. Train with split.test=0.2.')
-    model: Regressor = load(run / run_folder.MODEL).to(resolve_device(config["device"]))
-    sealed, baselines, ledger = sealing.read(run, model._require_data())
-    rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, model.x))
+    model = load(run / run_folder.MODEL).to(resolve_device(config["device"]))
+    sealed, baselines, ledger = sealing.read(run, columns := model._require_data(), getattr(model, "classes", None))
+    rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model._x)))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        forecasts = {"model": model.predict(rows.x, y_variance=rows.y_variance)} | baselines
-    checks = validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(model.y)))
+        known = {} if rows.y_variance is None else {"y_variance": rows.y_variance}
+        forecasts = {"model": model.predict(rows.x, **known)} | baselines
+    layout = validation.single_split(rows, len(model._x))
+    if rows.classes is None:
+        checks = validation.check(forecasts, rows.targets, model.targets, layout)
+    else:
+        checks = validation.check_classes(forecasts, rows, model.targets[0], layout)
 
     # The look is on record before anything of it can be seen.
     look = record_look(Path(config["ledger"] or ledger), sealed.fingerprints, str(run.resolve()))

@@ -19,13 +19,13 @@ from torchmlpr.evaluation import Comparison, Estimate, cells, row_losses
 from torchmlpr.evaluation.comparison import aligned
 from torchmlpr.evaluation.findings import findings
 from torchmlpr.evaluation.fitting import baselines_for, forecast
-from torchmlpr.evaluation.metrics import LABELS
+from torchmlpr.evaluation.metrics import ALL_LABELS, labels_of
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Plan, Split
 from torchmlpr.training import Trainer
 
 
-def sample_of(inputs: Inputs, settings: Settings) -> tuple[Sample, str]:
+def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> tuple[Sample, str]:
     """The rows with their groups or times, and a phrase that says how held-out ones are chosen."""
     name, groups, time = one_of(settings["name"], "split", ("random", "group", "time", "none")), None, None
     how = "chosen at random"
@@ -41,7 +41,9 @@ def sample_of(inputs: Inputs, settings: Settings) -> tuple[Sample, str]:
     if inputs.y.columns.empty:
         return cells.sample_of(inputs.x, groups=groups, time=time), how
     y = inputs.y.iloc[:, 0] if inputs.y.shape[1] == 1 else inputs.y
-    return Sample.of(inputs.x, y, y_variance=inputs.y_variance, groups=groups, time=time, gaps=True), how
+    return Sample.of(
+        inputs.x, y, y_variance=inputs.y_variance, groups=groups, time=time, gaps=True, labelled=labelled
+    ), how
 
 
 def _times(inputs: Inputs) -> pd.Series:
@@ -78,14 +80,14 @@ class Check:
 
     target: str
     prediction: Prediction
-    observed: Tensor
+    observed: Any  # a tensor, or the labels of a class target
     scores: dict[str, dict[str, Estimate]]  # by model, then by metric
     notes: tuple[Note, ...]
 
     @property
     def cells(self) -> list[list[str]]:
         return [
-            [self.target, *LABELS.values()],
+            [self.target, *labels_of(next(iter(self.scores.values()))).values()],
             *([name, *map(str, row.values())] for name, row in self.scores.items()),
         ]
 
@@ -106,7 +108,17 @@ def check(forecasts: Mapping[str, Prediction], y: Tensor, targets: tuple[str, ..
     return checks
 
 
+def check_classes(forecasts: Mapping[str, Prediction], rows: Sample, target: str, plan: Plan) -> list[Check]:
+    """`check` for a class target."""
+    name, observed = next(iter(forecasts)), rows.take(plan.scored).observed
+    predictions = {key: each[plan.scored] for key, each in forecasts.items()}
+    comparison = Comparison("log_loss", {key: row_losses(each, observed) for key, each in predictions.items()}, plan)
+    scores = {key: comparison.scores(key) for key in forecasts}
+    return [Check(target, predictions[name], observed, scores, tuple(_against_baselines(comparison, name)))]
+
+
 def _against_baselines(comparison: Comparison, name: str) -> Iterator[Note]:
+    label = ALL_LABELS[comparison.metric]
     for baseline in (other for other in comparison.losses if other != name):
         gap = comparison.paired(name, baseline)
         size = Estimate(abs(gap.difference), gap.standard_error)
@@ -116,11 +128,11 @@ def _against_baselines(comparison: Comparison, name: str) -> Iterator[Note]:
         if gap.difference > 0:
             doubt = "" if gap.better else ", though that is within chance"
             yield Note(
-                "loses_to_baseline", f"The model loses to the {baseline}: its RMSE is higher by {size}{doubt}.", True
+                "loses_to_baseline", f"The model loses to the {baseline}: its {label} is higher by {size}{doubt}.", True
             )
-        elif baseline == "mean baseline" and not -gap.difference > gap.standard_error:
+        elif baseline in ("mean baseline", "base rate") and not -gap.difference > gap.standard_error:
             yield Note(
-                "near_baseline", f"The model's lead over the mean baseline, {size} in RMSE, is within chance.", True
+                "near_baseline", f"The model's lead over the {baseline}, {size} in {label}, is within chance.", True
             )
 
 

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from torch.utils.tensorboard import SummaryWriter
 
 from torchmlpr import plots
 from torchmlpr.callbacks.latent_view import LatentView
 from torchmlpr.core.errors import FitWarning
 from torchmlpr.core.prediction import of_output
+from torchmlpr.evidence import OccamEvidence
 from torchmlpr.models import Model
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
@@ -27,6 +29,7 @@ class TensorBoard(Callback):
 
     Pictures are drawn at steps 0, 1, 2, 4, 8, ... and at the end, so their cost stays small beside the fit's.
     A latent model's points are also drawn every tenth step, coloured by `labels`, and end up in the projector.
+    For `OccamEvidence` it writes each model's running estimate, and the evidence plot.
     `prefix` goes before every tag. A failure to log is a warning, and never ends the fit.
     """
 
@@ -47,6 +50,8 @@ class TensorBoard(Callback):
 
     def on_step(self, state: TrainingState) -> None:
         with self._logging():
+            if isinstance(state.model, OccamEvidence):
+                return self._log_evidence(state.model)
             self._log_scalars({"fit/loss": state.loss, "fit/gradient_norm": state.gradient_norm}, state.step)
             if isinstance(state.model, LatentModel) and (prior := state.model._latent_loss()) is not None:
                 terms = {"fit/loss_of_latents": prior.item(), "fit/loss_of_data": state.loss - prior.item()}
@@ -83,6 +88,16 @@ class TensorBoard(Callback):
             elif isinstance(model, Regressor) and len(model._x):
                 self._open().add_image(f"{self.prefix}fit/picture", _picture(model), step, dataformats="HWC")
 
+    def _log_evidence(self, occam: OccamEvidence) -> None:
+        """The latest model's running estimate, against its draws, and the plot of all so far."""
+        name, entry = list(occam._found.items())[-1]
+        for draws, value, error in entry.running or [(0, entry.log_evidence, entry.standard_error)]:
+            self._log_scalars({f"log_evidence/{name}": value, f"standard_error/{name}": error}, draws)
+        if self.pictures:
+            with warnings.catch_warnings(action="ignore"):
+                image = _image(plots.evidence(occam))
+            self._open().add_image(f"{self.prefix}evidence", image, len(occam._found), dataformats="HWC")
+
     def _log_scalars(self, values: Mapping[str, float], step: int) -> None:
         for tag, value in values.items():
             self._open().add_scalar(self.prefix + tag, value, step)
@@ -115,6 +130,10 @@ def _picture(model: Regressor) -> Any:
     else:
         loo, y = of_output(model.loo(), 0), model._y[:, 0]
         figure = plots.predicted_against_observed(loo, y, name=f"{model.targets[0]} (leave-one-out)")
+    return _image(figure)
+
+
+def _image(figure: Figure) -> Any:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3]

@@ -12,8 +12,16 @@ import pandas as pd
 from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
 from torchmlpr.evaluation import cells, paired
 from torchmlpr.evaluation.estimates import Estimate
-from torchmlpr.evaluation.fitting import baselines_for, forecast, require_model
-from torchmlpr.evaluation.metrics import LABELS, loss_metric, row_losses, summarise, value_of
+from torchmlpr.evaluation.fitting import baselines_for, forecast, require_model, takes_labels
+from torchmlpr.evaluation.metrics import (
+    ALL_LABELS,
+    CLASS_LABELS,
+    labels_of,
+    loss_metric,
+    row_losses,
+    summarise,
+    value_of,
+)
 from torchmlpr.evaluation.paired import Paired
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Plan, Split, plan
@@ -37,7 +45,7 @@ class Comparison:
 
     def ranking(self, metric: str | None = None) -> list[str]:
         """The models that did not fail, best first."""
-        metric = loss_metric(metric or self.metric)
+        metric = self._metric(metric)
         return sorted(self.losses, key=lambda name: _round_off(value_of(self.losses[name][metric], metric)))
 
     def scores(self, name: str) -> dict[str, Estimate]:
@@ -49,11 +57,11 @@ class Comparison:
         self._losses_of(first), self._losses_of(second)
         if first == second:
             raise InputError(f'"{first}" cannot be compared with itself.')
-        return self._all_pairs(loss_metric(metric or self.metric))[first, second]
+        return self._all_pairs(self._metric(metric))[first, second]
 
     def against_best(self, metric: str | None = None) -> list[Paired]:
         """Each other model less the best one, in order of rank."""
-        (best, *others), pairs = self.ranking(metric), self._all_pairs(loss_metric(metric or self.metric))
+        (best, *others), pairs = self.ranking(metric), self._all_pairs(self._metric(metric))
         return [pairs[name, best] for name in others]
 
     def table(self, metric: str | None = None) -> pd.DataFrame:
@@ -76,7 +84,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """One sentence on which model to believe."""
-        best, label = self.ranking()[0], LABELS[self.metric]
+        best, label = self.ranking()[0], ALL_LABELS[self.metric]
         gaps = [gap for gap in self.against_best() if gap.difference or gap.first != "linear baseline"]
         close = [gap.first for gap in gaps if not gap.better]
         if not gaps:
@@ -99,12 +107,22 @@ class Comparison:
     def cells(self) -> list[list[str]]:
         """The ranked table as text, with its header first."""
         gaps = {gap.first: gap for gap in self.against_best()}
-        rows = [["model", f"{LABELS[self.metric]} behind best", "p", *LABELS.values()]]
+        rows = [
+            [
+                "model",
+                f"{ALL_LABELS[self.metric]} behind best",
+                "p",
+                *labels_of(self.scores(self.ranking()[0])).values(),
+            ]
+        ]
         for name in self.ranking():
             gap = gaps.get(name)
             behind = [str(Estimate(gap.difference, gap.standard_error)), _chance(gap)] if gap else ["best", ""]
             rows.append([name, *behind, *map(str, self.scores(name).values())])
         return rows
+
+    def _metric(self, metric: str | None) -> str:
+        return loss_metric(metric or self.metric, classes=self.metric in CLASS_LABELS)
 
     def _losses_of(self, name: str) -> pd.DataFrame:
         if name in self.failures:
@@ -163,21 +181,24 @@ def compare(
     A model that fails in some split is reported and left out; the others are kept.
 
     Without y, the models are latent ones and x is their table. Each cell of a held-out row is then predicted from
-    most of that row's other cells, beside the column means.
+    most of that row's other cells, beside the column means. With `BayesLogistic` or scikit-learn classifiers, y holds
+    two labels, and the scores are the log loss, the Brier score and the accuracy, beside the base rate's.
 
     Args:
         models: by name: models of this library, scikit-learn regressors, or functions that return either.
         cv, groups, time, seed: see `split`.
         y_variance: known variances, which follow their rows. Only this library's models use them.
         metric: "nlpd", "crps", "rmse" or "mae", to rank by. All are computed.
-        baselines: whether to add the mean, the linear and, with `time`, the last-value baseline.
+        baselines: whether to add the mean, the linear and, with `time`, the last-value baseline; and the seasonal
+            one, if the series has a clear cycle.
         fill_gaps: whether to fill empty inputs with each training part's medians, instead of refusing them.
         trainer: for this library's models; by default `Trainer(seed=seed)`.
     """
     if y is None:
         sample = cells.sample_of(x, groups=groups, time=time)
     else:
-        sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps)
+        labelled = isinstance(models, Mapping) and takes_labels(models)
+        sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps, labelled=labelled)
     trainer = Trainer(seed=seed) if trainer is None else checked_trainer(trainer)
     result = run(models, sample, plan(sample, cv, seed), metric, trainer, baselines=baselines)
     warn_of([*result.notes, *(Note("failed", f'"{name}" failed {why}', True) for name, why in result.failures.items())])
@@ -194,7 +215,7 @@ def run(
     baselines: bool = True,
     on_model: Callable[[str], None] = lambda name: None,
 ) -> Comparison:
-    metric = loss_metric(metric)
+    metric = loss_metric(metric, classes=sample.classes is not None)
     if not isinstance(models, Mapping) or not models:
         raise InputError('models must be a dict of names to models, such as {"gp": GPRegressor()}.')
     named = {str(name): model for name, model in models.items()}
@@ -231,7 +252,7 @@ def run(
 
 def _split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
     new = sample.take(split.held_out)
-    losses = row_losses(forecast(model, sample.take(split.train), new, trainer), new.targets)
+    losses = row_losses(forecast(model, sample.take(split.train), new, trainer), new.observed)
     if losses.isna().to_numpy().any():
         raise InputError("Its predictions are not finite.")
     return losses.set_axis(pd.Index(split.held_out, name="row"))

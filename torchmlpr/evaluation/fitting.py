@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ import torch
 
 from torchmlpr.core.checks import as_matrix
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.core.parameters import free_weights
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import plan
-from torchmlpr.models import BayesLinear, LastValueBaseline, MeanBaseline
+from torchmlpr.models import BayesLinear, BayesLogistic, LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models.baselines import BaseRateBaseline, has_season
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
@@ -24,8 +26,26 @@ _INNER_FOLDS = 3
 
 
 def baselines_for(sample: Sample) -> dict[str, Any]:
+    if sample.classes is not None:
+        return {"base rate": BaseRateBaseline()}
     named = {"mean baseline": MeanBaseline(), "linear baseline": BayesLinear()}
-    return named if sample.times is None else named | {"last-value baseline": LastValueBaseline()}
+    if sample.times is None:
+        return named
+    seasonal = {"seasonal baseline": SeasonalBaseline()} if has_season(sample.times, sample.targets) else {}
+    return named | {"last-value baseline": LastValueBaseline()} | seasonal
+
+
+def takes_labels(models: Mapping[str, Any]) -> bool:
+    """Whether these are classifiers. A function that makes a model goes with the others."""
+    labels = [
+        name for name, each in models.items() if isinstance(each, BayesLogistic) or hasattr(each, "predict_proba")
+    ]
+    numbers = [name for name, each in models.items() if name not in labels and hasattr(each, "predict")]
+    if labels and numbers:
+        raise InputError(
+            f'"{labels[0]}" gives labels a probability and "{numbers[0]}" does not, so compare them apart.'
+        )
+    return bool(labels)
 
 
 def require_model(model: Any, name: str) -> None:
@@ -46,12 +66,14 @@ def forecast(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Pre
         model = copy.deepcopy(model) if hasattr(model, "fit") and not isinstance(model, type) else model()
     if isinstance(model, LatentModel):
         raise InputError("A latent model has no target. Leave y out, and pass the whole table as x.")
+    if training.classes is not None:
+        return _classify(model, training, new, trainer)
     if isinstance(model, Regressor):
         model.fit(training.x, training.y, y_variance=training.y_variance, trainer=trainer)
         if model.fit_result is not None and model.fit_result.interrupted:
             raise KeyboardInterrupt
         return model.predict(new.x, y_variance=new.y_variance)
-    if isinstance(model, LastValueBaseline) and training.times is not None:
+    if isinstance(model, LastValueBaseline | SeasonalBaseline) and training.times is not None:
         return model.fit(training.times, training.y).predict(new.times)
     if hasattr(model, "get_params"):
         return _scikit_learn(model, training, new, trainer.seed)
@@ -62,10 +84,31 @@ def forecast(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Pre
     return prediction
 
 
+def _classify(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Prediction:
+    assert training.classes is not None
+    if hasattr(model, "predict_proba"):
+        probabilities = as_matrix(
+            _fitted(_seeded(model, trainer.seed), training, "predict_proba")(new), "probabilities"
+        )
+        if probabilities.shape[1] != 2:
+            raise InputError("Its training rows have only one label.")
+        return ClassPrediction(training.classes, probabilities.log())
+    if not isinstance(model, BayesLogistic):
+        return model.fit(training.x, training.observed).predict(new.x)
+    model.fit(training.x, training.observed, trainer=trainer)
+    if model.fit_result is not None and model.fit_result.interrupted:
+        raise KeyboardInterrupt
+    return model.predict(new.x)
+
+
+def _seeded(estimator: Any, seed: int) -> Any:
+    unseeded = [key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None]
+    return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+
 def _scikit_learn(estimator: Any, training: Sample, new: Sample, seed: int) -> Prediction:
     """Its own standard deviations if it has any, or else its error in a cross-validation of the training rows."""
-    unseeded = [key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None]
-    estimator.set_params(**dict.fromkeys(unseeded, seed))
+    _seeded(estimator, seed)
     last = estimator[-1] if hasattr(estimator, "steps") else estimator
     if "return_std" in inspect.signature(last.predict).parameters:
         mean, stddev = _fitted(estimator, training)(new, return_std=True)
@@ -82,7 +125,7 @@ def _scikit_learn(estimator: Any, training: Sample, new: Sample, seed: int) -> P
     return NormalPrediction(as_matrix(_fitted(estimator, training)(new), "mean"), torch.cat(errors).square().mean(0))
 
 
-def _fitted(estimator: Any, training: Sample) -> Callable[..., Any]:
+def _fitted(estimator: Any, training: Sample, method: str = "predict") -> Callable[..., Any]:
     """Dates become days and categories one-hot, unless a pipeline picks its columns from the table itself."""
     from sklearn.base import clone
 
@@ -98,4 +141,4 @@ def _fitted(estimator: Any, training: Sample) -> Callable[..., Any]:
 
     targets = training.targets.numpy()
     fitted = clone(estimator).fit(inputs(training), np.ravel(targets) if targets.shape[1] == 1 else targets)
-    return lambda sample, **options: fitted.predict(inputs(sample), **options)
+    return lambda sample, **options: getattr(fitted, method)(inputs(sample), **options)

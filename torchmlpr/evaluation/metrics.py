@@ -10,15 +10,20 @@ import torch
 
 from torchmlpr.core.checks import as_matrix, as_tensor, one_of, require_finite
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.core.prediction import Prediction, with_trailing_shape
 from torchmlpr.evaluation.estimates import Estimate, mean_of
 
 LABELS = {"rmse": "RMSE", "mae": "MAE", "nlpd": "NLPD", "crps": "CRPS", "coverage": "95% coverage"}
+CLASS_LABELS = {"log_loss": "log loss", "brier": "Brier score", "accuracy": "accuracy"}
+ALL_LABELS = LABELS | CLASS_LABELS
+_FOR_CLASSES = {"nlpd": "log_loss", "crps": "brier"}  # the same scores, under their usual names
 
 
 def score(prediction: Prediction, y: Any, *, groups: Any = None, ordered: bool = False) -> dict[str, Estimate]:
     """Return "rmse", "mae", "nlpd" (negative log predictive density), "crps" and "coverage" (of the 95% interval).
 
+    For a choice between classes they are "log_loss", "brier" and "accuracy".
     Several outputs are averaged within each row; `prediction[:, j]` scores one alone. The standard errors take
     rows as independent, unless they share a label in `groups`, or are `ordered` in time.
     """
@@ -30,6 +35,10 @@ def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
     """Each row's term in each metric's mean. Under "rmse" that is the squared error."""
     if not isinstance(prediction, Prediction):
         raise InputError(f"Scores need the Prediction that predict returns, not a {type(prediction).__name__}.")
+    if isinstance(prediction, ClassPrediction):
+        right = prediction._is_second(y) == prediction.mode.bool()
+        parts = -prediction.log_prob(y), prediction.crps(y), right
+        return pd.DataFrame({name: each.double().cpu().numpy() for name, each in zip(CLASS_LABELS, parts, strict=True)})
     observed = with_trailing_shape(as_tensor(y, "y"), prediction.batch_shape, "y").to(prediction.mean)
     if observed.shape != prediction.batch_shape or not len(observed):
         raise InputError(f"y has shape {tuple(observed.shape)}, where one value for each prediction is needed.")
@@ -48,14 +57,26 @@ def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
 
 
 def summarise(losses: pd.DataFrame, *, groups: Any = None, ordered: bool = False) -> dict[str, Estimate]:
-    scores = {name: mean_of(losses[name], groups=groups, ordered=ordered) for name in LABELS}
+    scores = {name: mean_of(losses[name], groups=groups, ordered=ordered) for name in labels_of(losses)}
+    if "rmse" not in scores:
+        return scores
     root = math.sqrt(scores["rmse"].value)
     error = scores["rmse"].standard_error / (2 * root) if root else 0.0
     return scores | {"rmse": replace(scores["rmse"], value=root, standard_error=error)}
 
 
-def loss_metric(metric: Any) -> str:
+def labels_of(scores: Any) -> dict[str, str]:
+    """What to call each metric of some scores or losses."""
+    return CLASS_LABELS if "log_loss" in scores else LABELS
+
+
+def loss_metric(metric: Any, *, classes: bool = False) -> str:
     """The name of a metric that models can be ranked by."""
+    if classes:
+        name = _FOR_CLASSES.get(str(metric).lower(), str(metric).lower())
+        if one_of(name, "metric for classes", CLASS_LABELS) == "accuracy":
+            raise InputError('Accuracy ignores how sure a model was, so it does not rank. Use "log_loss" or "brier".')
+        return name
     if one_of(metric.lower() if isinstance(metric, str) else metric, "metric", LABELS) == "coverage":
         raise InputError('Coverage is best at 95%, not at its lowest, so it cannot rank models. Use "nlpd" or "crps".')
     return str(metric).lower()

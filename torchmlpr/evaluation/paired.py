@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from torchmlpr.evaluation.estimates import Estimate, mean_of
-from torchmlpr.evaluation.metrics import LABELS, value_of
+from torchmlpr.evaluation.metrics import ALL_LABELS, value_of
 from torchmlpr.evaluation.splits import Plan
 
 LEVEL = 0.05
@@ -50,10 +50,10 @@ class Paired:
         if self.difference == 0 and self.standard_error == 0:
             return f"{ahead} and {behind} score the same on every row: these data cannot tell them apart."
         if math.isinf(self.difference):
-            return f"{behind} gave some row no probability at all, so its {LABELS[self.metric]} is infinite."
+            return f"{behind} gave some row no probability at all, so its {ALL_LABELS[self.metric]} is infinite."
         if math.isnan(self.standard_error):
             return f"Too few rows or groups were held out to judge {ahead} against {behind}. Use more folds."
-        size, label = Estimate(abs(self.difference), self.standard_error), LABELS[self.metric]
+        size, label = Estimate(abs(self.difference), self.standard_error), ALL_LABELS[self.metric]
         chance = "p < 0.001" if self.adjusted_p_value < 0.001 else f"p = {self.adjusted_p_value:.2g}"
         if self.better:
             return f"{ahead} predicts better than {behind}: its {label} is lower by {size} ({chance})."

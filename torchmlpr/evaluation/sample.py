@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import InputError, counted, unknown
+from torchmlpr.core.labels import Classes, classes_of, signs_of
 from torchmlpr.data import cells, frames
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import fill_gaps
@@ -25,10 +26,19 @@ class Sample:
     y_variance: NDArray[np.float64] | None = None
     groups: Rows | None = None
     times: NDArray[np.float64] | None = None
+    classes: Classes | None = None  # of a class target, whose y is then 0 or 1
 
     @classmethod
     def of(
-        cls, x: Any, y: Any, *, y_variance: Any = None, groups: Any = None, time: Any = None, gaps: bool = False
+        cls,
+        x: Any,
+        y: Any,
+        *,
+        y_variance: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        gaps: bool = False,
+        labelled: bool = False,
     ) -> "Sample":
         """Check the rows once, so that an error names a row of the whole rather than of some fold.
 
@@ -39,6 +49,10 @@ class Sample:
             x = pd.DataFrame({name: cells.typed(values) for name, values in x.items()})
         else:
             x = as_matrix(x, "x").detach().cpu().numpy()
+        if labelled and y_variance is not None:
+            raise InputError("Labels have no variance, so y_variance cannot be used with them.")
+        if classes := classes_of(y) if labelled else None:
+            y = pd.Series((signs_of(y, classes) > 0).double().numpy(), name=getattr(y, "name", None))
         targets = as_matrix(y, "y")
         if len(x) != len(targets) or not len(x):
             raise InputError(f"x has {counted(len(x), 'row')}, and y has {len(targets):,}.")
@@ -49,7 +63,9 @@ class Sample:
         complete = fill_gaps(x, x) if gaps else x
         Columns.of(complete).encode(complete)
         known = None if y_variance is None else read_variance(y_variance, *targets.shape).cpu().numpy()
-        return cls(x, y if hasattr(y, "iloc") else as_tensor(y, "y").detach().cpu().numpy(), known, labels, times)
+        return cls(
+            x, y if hasattr(y, "iloc") else as_tensor(y, "y").detach().cpu().numpy(), known, labels, times, classes
+        )
 
     def __len__(self) -> int:
         return len(self.x)
@@ -59,11 +75,19 @@ class Sample:
         """y as (n, p)."""
         return as_matrix(self.y, "y")
 
+    @property
+    def observed(self) -> Any:
+        """What a prediction is scored against: `targets`, or the labels of a class target."""
+        if self.classes is None:
+            return self.targets
+        labels = pd.Categorical.from_codes(self.targets[:, 0].long().numpy(), pd.Index(self.classes, dtype=object))
+        return pd.Series(labels, name=getattr(self.y, "name", None))
+
     def take(self, rows: Rows | slice) -> "Sample":
         def pick(values: Any) -> Any:
             return None if values is None else getattr(values, "iloc", values)[rows]
 
-        return Sample(*map(pick, (self.x, self.y, self.y_variance, self.groups, self.times)))
+        return Sample(*map(pick, (self.x, self.y, self.y_variance, self.groups, self.times)), classes=self.classes)  # type: ignore[misc]
 
     def filled(self, training: "Sample | None" = None) -> "Sample":
         """With empty input cells filled from the training rows alone; by default these are the training rows."""

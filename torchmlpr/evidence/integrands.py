@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid
 
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.parameters import fixed
+from torchmlpr.evidence import stacked
 from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand, Mode, climb, log_standard_normal, normal
 from torchmlpr.kernels import Constant
 from torchmlpr.models.hyperpriors import LEVEL_DEVIATION, VARIANCE_DEVIATION, HyperPosterior
@@ -41,9 +42,10 @@ class Hyperparameters(Integrand):
 
     @torch.no_grad()
     def log_likelihood(self, u: Tensor) -> Tensor:
-        values = u.new_empty(len(u))
-        for index, point in enumerate(u.to(self._device)):
-            self._posterior.move_to(point)
+        points = u.to(self._device)
+        values = stacked.log_likelihoods(self._posterior, points).cpu()
+        for index in values.isnan().nonzero()[:, 0].tolist():
+            self._posterior.move_to(points[index])
             try:
                 values[index] = -self._posterior.model._objective().loss.item()
             except (NumericalError, torch.linalg.LinAlgError):  # far out in the tails, where a variance overflows

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.errors import InputError, Note, counted, warn_of
 from torchmlpr.core.objective import Objective
 from torchmlpr.evidence import members
 from torchmlpr.evidence.estimators import ESTIMATORS, estimate
@@ -214,7 +214,7 @@ class OccamEvidence(Model):
         return False
 
     def _headline(self) -> list[str]:
-        lines = [f"OccamEvidence: {', '.join(self._names)}"]
+        lines = [f"OccamEvidence: {counted(len(self._names), 'model')}"]
         if not self._found:
             return lines
         from torchmlpr.evaluation.comparison import aligned

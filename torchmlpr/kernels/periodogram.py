@@ -19,14 +19,19 @@ _HARMONICS = 4
 
 
 def strongest_period(x: Tensor, y: Tensor, taken: Sequence[float] = ()) -> float:
-    """The period of the strongest cycle of y along x, both (n,), after removing a trend and `taken` periods.
+    """The period of the strongest cycle of y along x, both (n,), after removing a trend and `taken` periods."""
+    return strongest_cycle(x, y, taken)[0]
+
+
+def strongest_cycle(x: Tensor, y: Tensor, taken: Sequence[float] = ()) -> tuple[float, bool]:
+    """That period, and whether its peak stands clearly above its surroundings.
 
     Rows may be unevenly spaced. They are binned on a fine grid, so that one FFT gives the whole periodogram.
     """
     inputs, targets = x.double().cpu().numpy(), y.double().cpu().numpy()
     distinct = np.unique(inputs)
     if len(distinct) < 8:
-        return 4 * float(spread(x[:, None]))
+        return 4 * float(spread(x[:, None])), False
     span = float(distinct[-1] - distinct[0])
     time = (inputs - distinct[0]) / span
     trend = np.vander(2 * time - 1, 3)
@@ -49,7 +54,7 @@ def strongest_period(x: Tensor, y: Tensor, taken: Sequence[float] = ()) -> float
         return float(np.sum(_unexplained(design, targets) ** 2))
 
     peak = min(peak + np.linspace(-1, 1, 17) / _OVERSAMPLING, key=misfit)
-    return span / _fundamental(peak, power, prominent)
+    return span / _fundamental(peak, power, prominent), bool(prominent.any())
 
 
 def _fundamental(peak: float, power: Array, prominent: NDArray[np.bool_]) -> float:

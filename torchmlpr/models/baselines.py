@@ -9,11 +9,13 @@ from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.labels import ClassPrediction, classes_of, signs_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.data.columns import Columns
-from torchmlpr.kernels.periodogram import CALENDAR, strongest_period
+from torchmlpr.kernels.periodogram import CALENDAR, strongest_cycle, strongest_period
 from torchmlpr.models.observations import Observations
 
+_FEWEST_CYCLES = 3
 _PEAK_WIDTH = 0.25  # cycles over the whole series: two periods that drift apart by less look alike
 
 
@@ -36,6 +38,19 @@ class MeanBaseline:
         squares = deviations.square().sum(0) - deviations.square() * (1 + 1 / others)
         variance = squares.clamp_min(0) / max(others - 1, 1) * (1 + 1 / others)
         return NormalPrediction(self._mean - deviations / others, variance)
+
+
+class BaseRateBaseline:
+    """Ignores x, and gives each of two labels its share of the training rows, as if there were one more of each."""
+
+    def fit(self, x: Any, y: Any) -> Self:
+        self._classes = classes_of(y)
+        counts = (signs_of(y, self._classes) > 0).long().bincount(minlength=2)
+        self._log_probs = (counts + 1).double().log().log_softmax(0)
+        return self
+
+    def predict(self, x: Any) -> Prediction:
+        return ClassPrediction(self._classes, self._log_probs.expand(len(x), 2))
 
 
 class _Series:
@@ -71,6 +86,13 @@ class LastValueBaseline:
         series = self._series
         variance = (series.columns.encode(x) - series.times[-1]).abs() * self._rate + series.scatter
         return series.prediction(series.levels[-1], variance)
+
+
+def has_season(times: Any, y: Tensor) -> bool:
+    """Whether the first output has a cycle that stands out of its periodogram, and is seen several times over."""
+    x = as_tensor(times, "times")
+    period, prominent = strongest_cycle(x, y[:, 0])
+    return prominent and _FEWEST_CYCLES * period <= float(x.max() - x.min())
 
 
 class SeasonalBaseline:

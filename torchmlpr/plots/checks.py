@@ -9,8 +9,10 @@ from torch import Tensor
 
 from torchmlpr.core.checks import as_tensor
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.evaluation.findings import standardised_residuals
+from torchmlpr.plots.classes import reliability
 from torchmlpr.plots.style import DATA, MODEL, array, dot_size, literal, panels
 
 
@@ -51,7 +53,9 @@ def residuals(prediction: Prediction, y: Any, *, name: str = "y") -> Figure:
 
 
 def calibration(prediction: Prediction, y: Any) -> Figure:
-    """How many rows the central intervals hold, against how many they promise to."""
+    """How many rows the central intervals hold, against how many they promise to; or have the label, if classes."""
+    if isinstance(prediction, ClassPrediction):
+        return reliability(prediction, y)
     figure, (axes,) = panels(size=(5, 4.6))
     needed = np.abs(2 * array(prediction.cdf(_observed(prediction, y))).ravel() - 1)
     levels = np.linspace(0, 1, 101)

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchmlpr.evaluation import Comparison
-from torchmlpr.evaluation.metrics import LABELS, loss_metric
+from torchmlpr.evaluation.metrics import ALL_LABELS
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, literal, panels, wrapped
 
 
@@ -22,7 +22,7 @@ def paired_differences(comparison: Comparison, *, metric: str | None = None) -> 
     axes.axvline(0, color=DATA, linewidth=1, linestyle="--", label=f"best: {literal(best, 36)}")
     axes.set_yticks(range(len(gaps)), [wrapped(gap.first, 46) for gap in gaps])
     axes.set(
-        xlabel=f"{LABELS[loss_metric(metric or comparison.metric)]} above the best model's",
+        xlabel=f"{ALL_LABELS[comparison._metric(metric)]} above the best model's",
         ylim=(max(len(gaps), 1) - 0.4, -0.6),
     )
     axes.grid(axis="y", visible=False)

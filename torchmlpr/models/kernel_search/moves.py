@@ -80,6 +80,8 @@ class Moves:
         for index, term in enumerate(terms) if len(terms) > 1 else ():
             rest = _move(("drop", write(term, None), len(terms)), _with(terms, index))
             offers.append((math.inf if screen.is_idle(term) else 0.0, rest))
+        if not self._alone and (columns := screen.additive_columns()):
+            offers.append((3 * _GUESS, _move("additive", [Matern(dims=self._dims(column)) for column in columns])))
         if len(terms) < _MOST_TERMS:
             offers += [(gain, _move(kind, [*terms, term])) for gain, kind, term in self._further_terms(terms, screen)]
         return (move for _, move in sorted(offers, key=lambda offer: -offer[0]))

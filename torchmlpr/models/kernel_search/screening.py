@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from torchmlpr.models.gp import GPRegressor
 
 _BUMPS = 10
+_MOST_ADDITIVE = 12  # columns
+_RIVAL = 1.5  # times the squared error: fixed bumps fit worse than a kernel would
 _HARMONICS = 4
 _IDLE = 0.05  # of the noise's standard deviation
 _MOST_GROWTH = 8.0  # a cycle that would vanish more spreads away than this hardly changes in size
@@ -55,16 +57,41 @@ class Screen:
         numbers = self._x[:, [count == 0 for count in self._levels]]
         return self._gain((numbers - numbers.mean(0)) / spread(numbers)) if numbers.numel() else 0.0
 
+    def _bumps(self, column: int, *, by_rank: bool) -> Tensor:
+        """Features that span the smooth functions of one column, or its levels."""
+        x = self._x[:, column, None]
+        values, ranks = x.unique(return_inverse=True)
+        if self._levels[column] or len(values) < 2:
+            return (x == values).to(x)
+        along = ranks.to(x) if by_rank else x - values[0]
+        return (-0.5 * (along / along.max() * (_BUMPS - 1) - torch.arange(_BUMPS).to(x)).square()).exp()
+
     def of_column(self, column: int) -> float:
         """The gain from a function of this column alone."""
-        x = self._x[:, column, None]
-        if is_constant(x):
-            return 0.0
-        if self._levels[column]:
-            return self._gain((x == x.unique()).to(x))
-        ranks = x.unique(return_inverse=True)[1].to(x)
-        along = ranks / ranks.max() * (_BUMPS - 1)
-        return self._gain((-0.5 * (along - torch.arange(_BUMPS).to(x)).square()).exp())
+        return 0.0 if is_constant(self._x[:, column, None]) else self._gain(self._bumps(column, by_rank=True))
+
+    def additive_columns(self) -> list[int]:
+        """The columns that matter to a sum of functions of one column each, if that rivals the model.
+
+        A least-squares fit of such a sum is set against the model's leave-one-out error.
+        """
+        blocks, y = (
+            [self._bumps(column, by_rank=False) for column in range(self._x.shape[1])],
+            self._problem.residual[:, 0],
+        )
+        sizes = [block.shape[1] for block in blocks]
+        if len(blocks) > _MOST_ADDITIVE or sum(sizes) > 0.7 * len(y):
+            return []
+
+        def squares(without: int | None = None) -> float:
+            design = torch.cat([torch.ones_like(y)[:, None], *(b for i, b in enumerate(blocks) if i != without)], dim=1)
+            return float((y - design @ (torch.linalg.pinv(design, rtol=1e-6) @ y)).square().sum())
+
+        precisions = whiten(self._upper, torch.eye(len(y)).to(y)).square().sum(0)
+        noise = (total := squares()) / (len(y) - sum(sizes))
+        if noise > _RIVAL * (self._weights / precisions * self._problem.scale[0]).square().mean():
+            return []
+        return [i for i, size in enumerate(sizes) if squares(i) - total > (size + 3 * math.sqrt(2 * size)) * noise]
 
     def of_cycle(self, column: int, period: float) -> float:
         """The gain from a cycle, less what the best of as many periods as there are rows gains by chance."""

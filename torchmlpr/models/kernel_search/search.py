@@ -80,6 +80,13 @@ class KernelSearch(Parametrized):
         table.insert(3, "log_occam_factor", table.log_evidence - table.best_fit)
         return table
 
+    def _cells(self) -> list[list[str]]:
+        """The ranking as text, with its header first."""
+        rows = [["kernel", "log evidence", "behind the best", "best fit", "hyperparameters"]]
+        for name, evidence, fit, count in self._ranking:
+            rows.append([name, f"{evidence:,.1f}", f"{self._ranking[0][1] - evidence:,.1f}", f"{fit:,.1f}", str(count)])
+        return rows
+
     def _run(self, model: "GPRegressor", trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
         began, columns = time.perf_counter(), model._require_data()
@@ -128,6 +135,8 @@ class KernelSearch(Parametrized):
 
     def _describe(self, model: "GPRegressor", seed: int) -> list[Note]:
         """Put the winner into `sentences`, as it now stands in the model, and return what its fit should say."""
+        if not self._ranking:
+            return []
         twin = self._on_sample(model, seed)
         twin.kernel = copy.deepcopy(model.kernel)
         self.sentences = list(zip(map(structure, terms_of(model.kernel)), sentences(twin), strict=True))

@@ -1,0 +1,74 @@
+"""`train model=logistic`: validate on held-out rows beside the base rate, then refit on all."""
+
+import copy
+import warnings
+from pathlib import Path
+
+from torchmlpr import plots
+from torchmlpr.app import fitting, run_folder, sealing, validation
+from torchmlpr.app.inputs import Settings, read_inputs
+from torchmlpr.app.pages import Picture, results_are_saved, write_page
+from torchmlpr.app.regression import _hold_out
+from torchmlpr.app.report import Run
+from torchmlpr.callbacks import TensorBoard
+from torchmlpr.core.errors import FitWarning, counted
+from torchmlpr.models import BayesLogistic
+from torchmlpr.plots.classes import odds_effects, separation
+
+_SEPARATION = (
+    "The scored rows, by their true label. The further apart the two are, the better the model tells them apart."
+)
+_CALIBRATION = "Of the rows that were given some probability, about that share should have the label."
+_EFFECTS = "With the other columns held. This is what the model uses, not what causes the label."
+
+
+def train(model: BayesLogistic, config: Settings, out: Path) -> None:
+    trainer = fitting.trainer_from(config, [TensorBoard(out)])
+    inputs = read_inputs(config["data"], config["split"], target="class")
+    sample, how = validation.sample_of(inputs, config["split"], labelled=True)
+    sample, sealed = sealing.set_aside(inputs, sample, config["split"])
+    training, held_out, why_not = _hold_out(sample, config["split"], trainer.seed)
+    print(*inputs.account, sep="\n", flush=True)
+    run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"]))
+    if sealed is not None:
+        sealing.write(out, sealed, sample, sealing.ledger_for(config))
+
+    with fitting.saving(lambda: model, out):
+        validated = copy.deepcopy(model.fit(training.filled().x, training.observed, trainer=trainer))
+        if held_out is not None and model.fit_result and not model.fit_result.interrupted:
+            again = fitting.trainer_from(config, [TensorBoard(out, prefix="refit_")])
+            model.fit(sample.filled().x, sample.observed, trainer=again)
+    assert model.fit_result is not None
+    scored, section = (training, "training") if held_out is None else (held_out, "validation")
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        forecasts = {"logistic": validated.predict(scored.filled(training).x)}
+    forecasts |= validation.baseline_forecasts(training, scored)
+    checks = validation.check_classes(
+        forecasts, scored, model.targets[0], validation.single_split(scored, len(training))
+    )
+    heading = f"Validation on {counted(len(scored), 'held-out row')}, {how}, ± one standard error:"
+    if held_out is None:
+        heading = f"No rows were held out ({why_not}). These scores are optimistic, since their rows were fitted:"
+    validation.print_checks(heading, checks)
+
+    (check,), notes = checks, (*model.fit_result.notes, *checks[0].notes)
+    weights = zip(model.weight_names, model.weights.mean.tolist(), model.weights.stddev.tolist(), strict=True)
+    content = {
+        "rows": len(sample),
+        "classes": model.classes,
+        section: {check.target: validation.scores_as_json(check.scores)},
+        "weights": [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in weights],
+    }
+    scores = {f"{section}/{metric}": estimate.value for metric, estimate in check.scores["logistic"].items()}
+    fitting.record(out, config, model, content, scores, notes)
+    with results_are_saved():
+        pictures = [
+            Picture("separation", "How the labels part", _SEPARATION, separation(check.prediction, check.observed)),
+            Picture("calibration", "Calibration", _CALIBRATION, plots.calibration(check.prediction, check.observed)),
+            Picture("effects", "Each column's effect", _EFFECTS, odds_effects(model)),
+        ]
+        run = Run(inputs, model, validated, held_out, checks, heading, notes)
+        write_page(out, "report.html", pictures, run=run, summary=model.summary(), credit=inputs.credit)
+    fitting.point_to(out)
+    if sealed is not None:
+        print(f"Once you have settled on a model, open the test set: torchmlpr test run={out}")
