@@ -60,7 +60,9 @@ def test_compare_ranks_classifiers_beside_the_base_rate(command, labelled):
 
 
 def test_occam_weighs_the_columns_of_a_class_target(command, labelled):
-    outcome = command("train", "model=occam", "data.path=labelled.csv", "data.ignore=day", "model.draws=2000", "out=run")
+    outcome = command(
+        "train", "model=occam", "data.path=labelled.csv", "data.ignore=day", "model.draws=2000", "out=run"
+    )
     assert (outcome.status, outcome.err) == (0, "")
     found = metrics("run")
     assert set(found["evidence"]) == {"base rate", "dose alone", "site alone", "all columns"}
