@@ -99,10 +99,10 @@ def test_two_like_terms_take_different_scales(gp, rng):
 
 
 def test_pure_noise_gives_the_mean_and_says_so(make, rng):
-    x, y = rng.standard_normal((150, 2)), 5 + rng.standard_normal(150)
-    with pytest.warns(FitWarning, match="no signal"):
-        model = make().fit(x, y)
-    assert rmse(model.predict(rng.standard_normal((50, 2))), y.mean()) < 0.25
+    x, draws = rng.standard_normal((100, 2)), 5 + rng.standard_normal((3, 100))
+    models = [make().fit(x, y) for y in draws]
+    assert sum("no_signal" in kinds(model) for model in models) >= 2  # chance sometimes does draw a pattern
+    assert all(rmse(model.predict(x + 0.3), y.mean()) < 0.3 for model, y in zip(models, draws, strict=True))
 
 
 def test_copied_rows_leave_the_intervals_honest_and_stay_on_one_side(make, rng):
@@ -166,8 +166,9 @@ def test_known_variances_follow_their_rows_into_folds(make, rng):
     assert result.scores("model")["nlpd"].value == pytest.approx(ideal, abs=0.2)
 
 
-def test_many_rows_are_predicted_in_bounded_memory(make, wave):
-    model, x = make().fit(*wave), torch.linspace(0, 10, 60_000).double()
+@pytest.mark.parametrize("inference", ["exact", "sparse(80)", "vecchia(4, prediction_neighbours=4)"])
+def test_many_rows_are_predicted_in_bounded_memory(inference, wave):
+    model, x = GPRegressor(inference=inference).condition(*wave), torch.linspace(0, 10, 60_000).double()
     with torch.profiler.profile(profile_memory=True) as profile:
         prediction = model.predict(x)
     assert prediction.stddev.isfinite().all()

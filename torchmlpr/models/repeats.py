@@ -19,6 +19,7 @@ _COLLAPSE = 0.5  # the noise variance with the copies, as a share of that withou
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _OUTCOMES = {
     "kept": "kept.",
+    "counted": "kept as separate measurements. If they are copies, remove them.",
     "dropped": "dropped.",
     "collapsed": "dropped, because they would drive the learned noise towards zero. "
     'If they are separate measurements, set repeats="keep".',
@@ -41,7 +42,7 @@ class Repeats:
         repeated, targets = place.bincount() > 1, place[self._first].bincount()
         return bool((targets[repeated] == 1).double().mean() > _SUSPECT_SHARE)
 
-    def notes(self, outcome: Literal["kept", "dropped", "collapsed"]) -> tuple[Note, ...]:
+    def notes(self, outcome: Literal["kept", "counted", "dropped", "collapsed"]) -> tuple[Note, ...]:
         found = f"{counted(self.count, 'row')} of {self._total:,} repeated an earlier one in both x and y"
         return (Note("repeats", f"{found}; {_OUTCOMES[outcome]}", outcome == "collapsed"),) if self.count else ()
 

@@ -11,11 +11,13 @@ from torchmlpr.core.errors import Note, counted
 from torchmlpr.models import diagnosis
 from torchmlpr.models.linear import solvers
 from torchmlpr.models.linear.bases import Basis
+from torchmlpr.models.repeats import Repeats
 
 if TYPE_CHECKING:
     from torchmlpr.models.linear.regression import BayesLinear
 
 _MOST_WEIGHTS_SHOWN = 40
+_MOST_ROWS_COMPARED = 100_000  # beyond this, finding copies would take as long as the fit, and they hardly matter
 
 
 def headline(model: "BayesLinear") -> list[str]:
@@ -42,6 +44,8 @@ def notes(model: "BayesLinear", *, fitted: bool) -> Iterator[Note]:
         yield from _least_squares_notes(model)
     if not fitted:
         return
+    if 0 < len(model._x) <= _MOST_ROWS_COMPARED:
+        yield from Repeats(model._data).notes("counted")
     if trouble := diagnosis.target_notes(
         float(model.summarised.count), model._measured[2, model.features.count :] == 0, model.targets
     ):
