@@ -39,6 +39,7 @@ def with_days(*days):
         CLEAN.replace(",,", ",NA,").replace(",", "   "),
         CLEAN.replace("1234.5", '"1,234.5"').replace("-0.25", "−0.25"),
         CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
+        CLEAN.replace("site\n", "site\n---,-,[-]\n"),
         "Growth trial, 2021\n\n" + CLEAN,
         "Growth trial,,\n# by plot, site, and day\n" + CLEAN,
         with_days("01/03/2021", "14/03/2021", "02/04/2021"),

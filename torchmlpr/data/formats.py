@@ -185,6 +185,8 @@ def _named(grid: pd.DataFrame, file: Path, options: Options) -> pd.DataFrame:
     grid = grid if filled.all() else grid.iloc[np.flatnonzero(filled.any(1)), np.flatnonzero(filled.any(0))]
     if grid.empty:
         raise InputError(f'"{file}" is empty.')
+    if grid.shape[1] > 1 and len(grid) > 2 and grid.iloc[1].str.fullmatch(r"\[?[-=]*\]?").all():  # a rule, or no units
+        grid = grid.drop(grid.index[1])
     header = layout.has_header(grid) if options.header is None else options.header
     if header is None:
         raise InputError(
