@@ -4,6 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from torchmlpr import BayesLinear, GPRegressor, Trainer, load, plots
+from torchmlpr.callbacks import Checkpoint
 from torchmlpr.kernels import Deep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -67,3 +68,30 @@ def test_a_linear_model_on_the_gpu_is_the_one_on_the_cpu(settings, table):
         lambda m: m.posterior(x).mean,
     ):
         assert_close(result(gpu), result(cpu), rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("inference", ["sparse(64)", "sparse(64, train=true)", "vecchia(10, prediction_neighbours=40)"])
+@pytest.mark.parametrize("kernel", ["matern", "rq + linear + rbf(dims=[0]) * periodic(period=3, dims=[0])"])
+@pytest.mark.filterwarnings("ignore::torchmlpr.FitWarning")
+def test_an_approximation_on_the_gpu_is_the_one_on_the_cpu(inference, kernel, rng):
+    x = rng.standard_normal((3000, 3))
+    y = np.sin(x[:, :2]) + 0.1 * rng.standard_normal((3000, 2))
+    cpu, gpu = (GPRegressor(kernel, inference=inference).to(device).condition(x, y) for device in ("cpu", "cuda"))
+
+    def results(model):
+        loss, free = model.loss(), [p for p in model.parameters() if p.requires_grad]
+        moments = model.predict(x[:50]).stddev, model.loo().mean, model.posterior(x[:9]).covariance_matrix
+        return loss, torch.autograd.grad(loss, free), moments
+
+    assert_close(results(gpu), results(cpu), check_device=False, rtol=1e-6, atol=1e-6)
+    assert gpu.posterior(np.tile(x, (2, 1))).sample((2,), generator=torch.Generator()).isfinite().all()
+    assert gpu.fit(x, y, trainer=Trainer(max_steps=40)).fit_result.loss < cpu.loss()
+
+
+def test_auto_and_checkpoints_on_the_gpu(rng, tmp_path):
+    x = rng.standard_normal((30_000, 6))
+    y = np.sin(x).sum(1) + 0.1 * rng.standard_normal(30_000)
+    first, again = (GPRegressor().fit(x, y, trainer=Trainer(callbacks=[Checkpoint(tmp_path)])) for _ in range(2))
+    assert first.fit_result.device.startswith("cuda") and "vecchia inference" in first.summary()
+    assert first.hyperparameters() == again.hyperparameters()
+    assert np.std(first.predict(x[:500]).mean.numpy() - np.sin(x[:500]).sum(1)) < 0.2

@@ -1,6 +1,8 @@
 """The inference methods by name, and the choice that "auto" makes among them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,6 +28,7 @@ SAVED: dict[str, type[Parametrized]] = {"Sparse": Sparse, "Vecchia": Vecchia}
 _MOST_EXACT_ROWS = {"cpu": 5000, "cuda": 20_000}  # a fit then takes about a minute
 _MANY_COLUMNS, _WIDE_FACTOR = 32, 1.6  # among so many, near rows are hard to find and tell little
 _NEGLIGIBLE = 2e-3  # of the noise: less than a prediction from a few hundred neighbours loses
+_MOST_WORK = 2**33  # rows times inducing points squared, in a step of a fit
 _CHECKED_ROWS = 32_768
 
 
@@ -49,7 +52,7 @@ class Automatic(Approximation):
     """What "auto" does where exact inference does not suit.
 
     It is sparse if at the current hyperparameters that is as good as exact, and otherwise Vecchia. A fit cannot know
-    where the lengthscales will end, so it uses Vecchia's likelihood unless the kernel has none.
+    where the lengthscales will end, so unless the kernel has none it begins with Vecchia, and chooses for its last round.
     """
 
     def __init__(self) -> None:
@@ -76,7 +79,18 @@ class Automatic(Approximation):
 
     def _stages(self, problem: Problem, *, first_order: bool) -> Iterator[Stage]:
         finite = not any(map(has_distance, problem.kernel._leaves())) and self._sufficient_points(problem) is not None
-        return (self.sparse if finite else self.vecchia)._stages(problem, first_order=first_order)
+        *rough, last = (self.sparse if finite else self.vecchia)._stages(problem, first_order=first_order)
+        yield from rough
+        yield last if finite or first_order else replace(last, plan=partial(self._last_plan, last))
+
+    def _last_plan(self, otherwise: Stage, problem: Problem, ranks: Ranks) -> Plan:
+        """Among dense, noisy rows a few neighbours tell little of a smooth function, and the bound tells all."""
+        points = self._sufficient_points(problem)
+        count = ranks.each(lambda: 0 if points is None else len(points))[0]
+        if not count:
+            return otherwise.plan(problem, ranks)
+        sparse = Sparse(min(2 * count, self.sparse.inducing))
+        return sparse._sampled(shuffled(problem.x), _MOST_WORK // sparse.inducing**2, problem, ranks)
 
     def _posterior(self, problem: Problem) -> Posterior:
         why, points = (

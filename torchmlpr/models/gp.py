@@ -96,6 +96,9 @@ class GPRegressor(Process):
             except InputError:
                 put(before)
                 raise
+        if self.fit_result is not None:  # the next prediction says what the new method has to say
+            notes = tuple(note for note in self.fit_result.notes if note.kind != "inference")
+            self.fit_result = replace(self.fit_result, notes=notes)
 
     def fit(
         self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
@@ -119,11 +122,13 @@ class GPRegressor(Process):
             self._adopt(
                 repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start
             )
+            trained = self.fit_result is not None and self.fit_result.steps > 0
+            self._near_optimum = warm_start and trained and getattr(self.inference, "trained", False)
             self.fit_result, self._may_start_again = None, not warm_start
             try:
                 result = self.search._run(self, trainer) if self.search and not warm_start else trainer.fit(self)
             finally:
-                self._may_start_again = False
+                self._may_start_again = self._near_optimum = False
             notes = repeats.notes("dropped" if doubtful or self.repeats == "drop" else "kept")
             if doubtful and not result.interrupted:
                 result, kept = self._try_with_copies(data, trainer, result)

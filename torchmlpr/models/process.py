@@ -105,7 +105,9 @@ class Process(Regressor):
         if (method := self._approximation) is not None:
             with torch.no_grad():
                 stages = list(method._stages(self._live_problem(), first_order=first_order))
-            for stage in stages[-1:] if self._near_optimum else stages:
+            if self._near_optimum:  # trained points stay where they are
+                stages = [replace(stages[-1], plan=method._plan) if method._points_to_train else stages[-1]]
+            for stage in stages:
                 slack = len(self._x) / stage.rows * max(stage.rows / _ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
                 idle = method._points_to_train if stage.rough else ()
                 yield Round(partial(self._begin, stage), stage.rough, slack, stage.minibatches, idle)
