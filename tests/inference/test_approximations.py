@@ -51,7 +51,10 @@ def test_the_sparse_bound_and_posterior_are_titsiass(tolerable, rows, monkeypatc
     sigma = (k(z) + k(z, x) @ k(x, z) / noise).inverse()
     assert_close(model.posterior(new).mean, k(new, z) @ sigma @ k(z, x) @ y / noise)
     assert_close(model.posterior(new).covariance_matrix, k(new) - k(new, z) @ (k(z).inverse() - sigma) @ k(z, new))
-    assert_close(model.loo()[7:8].variance, conditioned(Sparse(z.detach()), x[np.r_[:7, 8:90]], y[np.r_[:7, 8:90]]).predict(x[7:8]).variance)
+    assert_close(
+        model.loo()[7:8].variance,
+        conditioned(Sparse(z.detach()), x[np.r_[:7, 8:90]], y[np.r_[:7, 8:90]]).predict(x[7:8]).variance,
+    )
 
 
 def test_greedy_points_beat_random_ones_and_trained_ones_beat_both(rng):
@@ -77,7 +80,9 @@ def test_vecchias_likelihood_and_predictions_are_the_textbooks(rows):
         return weights @ y[near], k.variance + noise - weights @ k(x, at[None])[near, 0], near, weights
 
     moments = [given(x[row], order[:place], 6)[:2] for place, row in enumerate(order)]
-    textbook = sum(Normal(mean, variance.sqrt()).log_prob(y[row]) for (mean, variance), row in zip(moments, order, strict=True))
+    textbook = sum(
+        Normal(mean, variance.sqrt()).log_prob(y[row]) for (mean, variance), row in zip(moments, order, strict=True)
+    )
     assert_close(model.log_marginal_likelihood(), textbook)
     assert_close(gradients(model.log_marginal_likelihood(), model), gradients(textbook, model))
     assert_close((model.loo().mean[0], model.loo().variance[0]), given(x[0], torch.arange(1, 90), 9)[:2])
@@ -91,15 +96,13 @@ def test_vecchias_likelihood_and_predictions_are_the_textbooks(rows):
 
 
 @pytest.mark.parametrize("inference", ["sparse(300)", "vecchia(20)"])
-def test_the_curvature_is_near_the_hessian_of_the_exact_loss(inference, rng):
-    x = rng.uniform(0, 6, (300, 2))
-    exact = GPRegressor().fit(x, y := np.sin(x).sum(1) + 0.2 * rng.standard_normal(300))
-    parameters = [p for p in exact.parameters() if p.requires_grad]
-    slopes = torch.cat([g.flatten() for g in torch.autograd.grad(exact.loss(), parameters, create_graph=True)])
-    hessian = [torch.cat([g.flatten() for g in torch.autograd.grad(s, parameters, retain_graph=True)]) for s in slopes]
-    exact.inference = inference
-    ratios = torch.linalg.eigvals(torch.linalg.solve(torch.stack(hessian), exact.objective().curvature(parameters)))
-    assert 0.4 < ratios.real.min() < ratios.real.max() < 2.5
+def test_the_curvature_is_near_the_exact_average_information(inference, rng):
+    x = rng.uniform(0, 12, (300, 2))
+    model = GPRegressor().fit(x, np.sin(x).prod(1) + 0.2 * rng.standard_normal(300))
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    exact, model.inference = model.objective().curvature(parameters), inference
+    ratios = torch.linalg.eigvals(torch.linalg.solve(exact, model.objective().curvature(parameters))).real
+    assert 0.6 < ratios.min() < ratios.max() < 1.6
 
 
 def test_minibatches_average_to_the_whole_loss(rows):
@@ -128,7 +131,9 @@ def test_earlier_neighbours_are_the_nearest(columns, rng):
 def test_fewer_neighbours_predict_where_the_kernel_is_too_smooth_for_the_data(rng):
     x = np.sort(rng.uniform(0, 10, 400))
     smooth, kinked = (f + 0.3 * rng.standard_normal(400) for f in (0 * x, 20 * np.abs(x % 5 - 2.5)))
-    counts = [conditioned("vecchia(5)", x, y, "rbf(30, variance=1)")._solved().posterior._count for y in (smooth, kinked)]
+    counts = [
+        conditioned("vecchia(5)", x, y, "rbf(30, variance=1)")._solved().posterior._count for y in (smooth, kinked)
+    ]
     assert counts[0] >= 128 > counts[1]
 
 
@@ -144,7 +149,12 @@ class TestAuto:
 
     @pytest.mark.parametrize(
         ("kernel", "rows", "columns", "chosen"),
-        [("matern", 100, 5, None), ("matern", 500, 5, "vecchia"), ("rbf", 500, 1, "sparse"), ("linear", 500, 5, "sparse")],
+        [
+            ("matern", 100, 5, None),
+            ("matern", 500, 5, "vecchia"),
+            ("rbf", 500, 1, "sparse"),
+            ("linear", 500, 5, "sparse"),
+        ],
     )
     def test_it_chooses_by_rows_and_kernel_and_says_so(self, kernel, rows, columns, chosen, rng, tmp_path):
         x = rng.standard_normal((rows, columns))

@@ -23,7 +23,9 @@ def worst_error(found, expected, draws=1000, calls=3):
     generator = torch.Generator().manual_seed(0)
     drawn = torch.cat([found.sample((draws,), generator=generator) for _ in range(calls)])
     standardised, scale = ((drawn - expected.mean) / expected.stddev).flatten(1), expected.stddev.flatten()
-    return (standardised.T @ standardised / len(drawn) - expected.covariance_matrix / scale / scale[:, None]).abs().max()
+    return (
+        (standardised.T @ standardised / len(drawn) - expected.covariance_matrix / scale / scale[:, None]).abs().max()
+    )
 
 
 @pytest.fixture

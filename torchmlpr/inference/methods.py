@@ -52,7 +52,7 @@ class Automatic(Approximation):
     """What "auto" does where exact inference does not suit.
 
     It is sparse if at the current hyperparameters that is as good as exact, and otherwise Vecchia. A fit cannot know
-    where the lengthscales will end, so unless the kernel has none it begins with Vecchia, and chooses for its last round.
+    where the lengthscales will end, so unless the kernel has none it begins with Vecchia, and chooses at the end.
     """
 
     def __init__(self) -> None:

@@ -88,7 +88,7 @@ class Fit:
         if hasattr(self.model, "_rounds"):
             first_order = not isinstance(self._optimizer(), Newton | LBFGS)
             if rounds := list(self.model._rounds(first_order=first_order)):
-                return rounds
+                return [each for each in rounds if self._active(each)]
         whole = self.model.objective if hasattr(self.model, "objective") else lambda: Objective(self.model.loss())
         return [Round(lambda: lambda _: whole())]
 
@@ -172,10 +172,12 @@ class Fit:
             if better or (rough_too and self.best is self.first and math.isfinite(self.state.loss)):
                 self.best = descent.best
 
+    def _active(self, this: Round | None) -> list[Tensor]:
+        idle = set(map(id, this.idle if this else ()))
+        return [parameter for parameter in self.parameters if id(parameter) not in idle]
+
     def _optimizer(self, this: Round | None = None) -> Optimizer:
-        idle, choice = set(map(id, this.idle if this else ())), self.trainer.optimizer
-        parameters = [parameter for parameter in self.parameters if id(parameter) not in idle] or self.parameters
-        return optimizers.build(choice, self.model, parameters, self.trainer.lr)
+        return optimizers.build(self.trainer.optimizer, self.model, self._active(this), self.trainer.lr)
 
     def _report_step(self, descent: Descent) -> None:
         state = self.state
