@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from torch.testing import assert_close
 
 from torchmlpr import load
 from torchmlpr.callbacks import TensorBoard
@@ -81,11 +80,12 @@ def test_a_sweep_has_a_folder_and_a_row_for_each_job(launcher, command, monkeypa
     assert "sweep.csv" in outcome.out
 
 
-def test_two_ranks_under_torchrun_write_the_one_run_that_one_process_would(command, table):
+@pytest.mark.parametrize("model", ["model.inference=sparse(20) split.test=0.1", "model=ppca model.n_components=1"])
+def test_two_ranks_under_torchrun_write_the_one_run_that_one_process_would(model, command, table):
     Path("parts").mkdir()
     for number, rows in enumerate([slice(50), slice(50, 70), slice(70, None)]):
         table.sort_values("site")[rows].to_parquet(f"parts/{number}.parquet", index=False)
-    settings = [TABLE, "model.inference=sparse(20)", "split.test=0.1"]
+    settings = ["data.path=parts", *model.split()]
     assert command("train", *settings, "out=alone").status == 0
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
@@ -96,8 +96,10 @@ def test_two_ranks_under_torchrun_write_the_one_run_that_one_process_would(comma
     )
     assert (job.returncode, job.stdout.count("Run folder")) == (0, 1), job.stderr
     (run,) = Path("runs").iterdir()
-    assert metrics(run)["rows"] == metrics("alone")["rows"] == 108
-    assert_close(*(load(Path(each, "model.safetensors")).predict(table).mean for each in (run, "alone")))
+    assert metrics(run)["rows"] == metrics("alone")["rows"] == (120 if "ppca" in model else 108)
+    for key in ("hyperparameters", "scores", "log_marginal_likelihood"):
+        assert metrics(run)[key] == pytest.approx(metrics("alone")[key], rel=1e-3)
+    assert load(run / "model.safetensors").columns == load("alone/model.safetensors").columns
 
 
 def test_only_train_runs_on_several_ranks(command, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from torchmlpr import BayesLinear, FitWarning, GPRegressor, InputError, Trainer
+from torchmlpr import GPLVM, BayesLinear, FitWarning, GPRegressor, InputError, Trainer
 from torchmlpr.callbacks import Callback, Checkpoint
 from torchmlpr.kernels import Deep
 from torchmlpr.training import journal
@@ -78,6 +78,7 @@ PROGRAMS = {
     "adam": gp(optimizer="adam", max_steps=30),
     "minibatches": gp(520, "vecchia(4, prediction_neighbours=8)", optimizer="adam", max_steps=48),
     "trained points": gp(inference="sparse(6, train=true)", max_steps=24),
+    "gplvm": lambda callbacks: [GPLVM(1).fit(data(30)[0], trainer=Trainer(max_steps=30, callbacks=callbacks))],
     "dropout": with_dropout,
     "several fits": several,
 }

@@ -18,7 +18,7 @@ def pathwise(model, x, *, prior=False):
     return PathwiseGaussian(*parts, flat=model._flat, device=inputs.device)
 
 
-def worst_error(found, expected, draws=1000, calls=3):
+def worst_error(found, expected, draws=500, calls=4):
     """Of the draws' second moments about the true mean, in units of correlation."""
     generator = torch.Generator().manual_seed(0)
     drawn = torch.cat([found.sample((draws,), generator=generator) for _ in range(calls)])
@@ -37,6 +37,7 @@ def data(rng):
 def test_every_kernels_prior_and_posterior(kernel, data):
     x, y, new = data
     model = GPRegressor(kernel).condition(x, y[:, 0])
+    assert (paths.without_features(kernel) is None) == (type(kernel).__name__ != "Brownian")
     assert worst_error(pathwise(model, new, prior=True), model.prior(new)) < 0.13
     assert worst_error(pathwise(model, new), model.posterior(new)) < 0.13
 
@@ -54,7 +55,7 @@ def test_every_method_with_several_outputs_and_known_variances(inference, data, 
 def test_the_little_that_dense_rows_leave_uncertain_is_drawn_too(kernel):
     x, new = np.linspace(0, 1, 100), np.array([0.305, 0.306, 0.7])
     model = GPRegressor(f"{kernel}(lengthscale=0.5, variance=1)", noise_variance=1e-9).condition(x, np.sin(x))
-    assert worst_error(pathwise(model, new), model.posterior(new)) < 0.15
+    assert worst_error(pathwise(model, new), model.posterior(new), draws=100, calls=20) < 0.15
 
 
 def test_many_points_are_drawn_without_their_covariance(wave, monkeypatch):

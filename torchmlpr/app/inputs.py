@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from torchmlpr.app.sharing import joined
 from torchmlpr.core.errors import InputError, counted, listing
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data import tables
@@ -62,8 +63,10 @@ class Source:
 
 
 def read_file(data: Settings, ranks: Ranks = ALONE) -> Source:
-    options = Options(data["sep"], data["header"], data["encoding"], data["sheet"])
-    text = read_cells(path := Path(data["path"]), options, ranks)
+    """Of a folder, each rank reads its own files. All then have the whole table, and decide alike about it."""
+    options, path = Options(data["sep"], data["header"], data["encoding"], data["sheet"]), Path(data["path"])
+    ranks = ranks if path.expanduser().is_dir() else ALONE
+    text = joined(lambda: read_cells(path, options, ranks), ranks)
     spelling = tables.spelling_of(text, data["decimal"], data["dayfirst"], data["missing"] or ())
     return Source(text, spelling, options.notes, path.name)
 
@@ -74,8 +77,7 @@ def _source(data: Settings, ranks: Ranks) -> Source:
     if data["name"] is None:
         raise InputError("Say which table to use: data.path=FILE.csv, or a built-in one such as experiment=co2.")
     dataset = load_dataset(data["name"])
-    table = dataset.table.iloc[ranks.share(len(dataset.table))]
-    return Source(table, Spelling(), [], data["name"], dataset.credit, dataset.targets)
+    return Source(dataset.table, Spelling(), [], data["name"], dataset.credit, dataset.targets)
 
 
 def read_inputs(

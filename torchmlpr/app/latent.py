@@ -24,7 +24,7 @@ RESULTS = ("latent.csv", "latent_std.csv", "imputed.csv", "imputed_std.csv")
 def train(model: LatentModel, config: Settings, out: Path) -> None:
     if config["split"]["test"]:
         raise InputError("A latent model fits all rows, so split.test cannot seal any. Use compare to score it.")
-    inputs = read_rows(config["data"], config["split"])
+    inputs = read_rows(config["data"], config["split"], ranks=Ranks.world())
     sheets.spare_input(config["data"]["path"], out, RESULTS)
     print(*inputs.account, sep="\n", flush=True)
     run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"]))

@@ -13,7 +13,6 @@ from torchmlpr.app.pages import results_are_saved
 from torchmlpr.app.validation import Check
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note, counted
-from torchmlpr.core.ranks import ALONE
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import checked_share, plan
 from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
@@ -26,8 +25,7 @@ _MOST_SCORED = 10_000  # by Vecchia's predictions, which take milliseconds each;
 
 def train(model: Regressor, config: Settings, out: Path) -> None:
     trainer = fitting.trainer_from(config, [TensorBoard(out)])
-    ranks, path = trainer._ranks(), config["data"]["path"]
-    inputs = read_inputs(config["data"], config["split"], ranks=ranks if path and Path(path).is_dir() else ALONE)
+    inputs = read_inputs(config["data"], config["split"], ranks=(ranks := trainer._ranks()))
     _require_positive_targets(inputs, model)
     sample, how = validation.sample_of(inputs, config["split"])
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
@@ -36,9 +34,7 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
     variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
     run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance))
     if sealed is not None and ranks.rank == 0:
-        sealing.write(
-            out, sealed, sample, Path(config["ledger"] or Path(config["out"]).resolve().parent / "test-ledger")
-        )
+        sealing.write(out, sealed, sample, sealing.ledger_for(config))
 
     with fitting.saving(lambda: model, out):
         validated = _fit(model, training, trainer)

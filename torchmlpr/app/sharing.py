@@ -28,7 +28,7 @@ def joined(read: Callable[[], pd.DataFrame], ranks: Ranks) -> pd.DataFrame:
         own.append(read())
         return list(own[0].columns)
 
-    everyones = [each for each in ranks.each(names) if each]  # a rank may be left without a file
+    everyones = ranks.each(names)
     if odd := {name for each in everyones for name in set(each) ^ set(everyones[0])}:
         raise InputError(f"The files do not all have the same columns: only some have {listing(sorted(odd))}.")
     shares = [pd.read_parquet(io.BytesIO(part)) for part in ranks.messages(own[0].to_parquet())]

@@ -12,6 +12,7 @@ from torchmlpr.inference.order import tie_breakers
 from torchmlpr.kernels.base import picked
 
 _CANDIDATES_PER_POINT, _FEWEST_CANDIDATES = 8, 2048
+_RIVALS = 3
 _JITTER = 1e-12  # of the mean prior variance. Inducing values with a little noise still give a lower bound
 _LEAST_NOISE = 1e-10  # likewise: the bound divides by the noise
 
@@ -22,10 +23,11 @@ def _rounding(like: Tensor) -> float:
 
 @torch.no_grad()
 def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1) -> Tensor:
-    """Up to `count` rows of x, each the one that those before it explain least (a pivoted Cholesky factorisation).
+    """Up to `count` rows of x, by a pivoted Cholesky factorisation of a sample and each column's extreme rows.
 
-    They are chosen among a sample and the rows that are extreme in some column. Once nothing but rounding is left
-    to explain, the number found is multiplied by `spare` with rows at random.
+    Each is the one of a few rivals that explains most of what is left: the row that is explained least, which
+    alone would spend the points on outliers, and some drawn in proportion to their residuals. Once nothing but
+    rounding is left, the number found is multiplied by `spare` with rows at random.
     """
     sample = order[: max(_CANDIDATES_PER_POINT * count, _FEWEST_CANDIDATES)]
     extremes = order[torch.cat([problem.x[order].argmin(0), problem.x[order].argmax(0)])].unique()
@@ -33,16 +35,20 @@ def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1) -> Te
     features, count = kernel._embed(x, problem.columns), min(count, len(x))
     left = kernel._shared_diagonal(features).clone()
     floor, preference = _rounding(x) * left.mean(), 1 + 1e-6 * tie_breakers(left)
-    factor, chosen, gains = x.new_zeros(count, len(x)), order.new_zeros(count), x.new_zeros(count)
+    # The largest residual over an exponential variate is a draw in proportion to the residuals.
+    luck = -1 / tie_breakers(left.new_empty(_RIVALS, len(x) + count)).clamp(1e-6, 1 - 1e-6).log()
+    factor, chosen, pivots = x.new_zeros(count, len(x)), order.new_zeros(count), x.new_zeros(count)
     for step in range(count):
-        best = (left * preference).argmax(dim=0, keepdim=True)
-        chosen[step : step + 1], gains[step : step + 1] = best, left[best]
-        if step % 16 == 15 and not gains[step] > floor:  # looking only now and then spares a GPU the wait
+        rivals = torch.cat([(left * preference)[None], left * luck[:, step : step + len(x)]]).argmax(dim=1)
+        columns = kernel._cross(picked(features, rivals), features) - factor[:step, rivals].T @ factor[:step]
+        columns *= torch.where(left[rivals] > floor, left[rivals].rsqrt(), 0.0)[:, None]
+        winner = (columns.square().sum(1) * preference[rivals]).argmax(dim=0, keepdim=True)
+        best = rivals[winner]
+        chosen[step : step + 1], pivots[step : step + 1], factor[step : step + 1] = best, left[best], columns[winner]
+        if step % 16 == 15 and not pivots[step] > floor:  # looking only now and then spares a GPU the wait
             break
-        column = kernel._cross(picked(features, best), features) - factor[:step, best].T @ factor[:step]
-        factor[step] = column[0] * torch.where(gains[step] > floor, gains[step].rsqrt(), 0.0)
         left.sub_(factor[step].square()).index_fill_(0, best, 0.0)
-    chosen = chosen[: max(int((gains > floor).sum()), 1)]
+    chosen = chosen[: max(int((pivots > floor).sum()), 1)]
     others = torch.ones_like(left, dtype=torch.bool).index_fill_(0, chosen, False).nonzero()[:, 0]
     return x[torch.cat([chosen, others])[: min(spare * len(chosen), count)]]
 

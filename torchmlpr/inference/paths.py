@@ -21,7 +21,7 @@ from torchmlpr.kernels import Constant, Deep, Kernel, Linear, Polynomial, Produc
 
 FEATURES = 4096
 _MISFIT = 1e-3  # of the mixture, relative to how far the profile has fallen
-_TEMPERING = 0.2  # fine scales have little weight, but near many rows they are all that is left uncertain
+_TEMPERING = 0.1  # fine scales have little weight, but near many rows they are all that is left uncertain
 
 Feature = Callable[[Tensor], Tensor]  # a leaf's (m, f) features to (m, FEATURES) values
 
@@ -40,7 +40,7 @@ def _mixture(leaf: Stationary) -> tuple[Tensor, Tensor] | None:
     from scipy.optimize import nnls
 
     r = torch.logspace(-6, 5, 500, dtype=torch.float64)
-    frequencies = 2 ** (torch.arange(-54, 61, dtype=torch.float64) / 3)
+    frequencies = 2 ** (torch.arange(-60, 73, dtype=torch.float64) / 3)
     fall = 1 - leaf.profile(r.to(leaf._like.device)).cpu()
     if not fall.isfinite().all():
         return None
@@ -50,8 +50,11 @@ def _mixture(leaf: Stationary) -> tuple[Tensor, Tensor] | None:
     weights = torch.from_numpy(nnls((design / norms).numpy(), (fall / size).numpy(), maxiter=20_000)[0]) / norms
     if (design @ weights - fall / size).abs().max() > _MISFIT:
         return None
+    if weights.max() > 1 - _MISFIT**3:  # a Gaussian itself: the rest is rounding, and would only take up features
+        weights = (weights == weights.max()).double()
     # What has not decayed even at the greatest distance is a constant.
-    weights, frequencies = torch.cat([weights, 1 - weights.sum()[None]]), torch.cat([frequencies, r.new_zeros(1)])
+    if weights.sum() < 1 - _MISFIT**2:
+        weights, frequencies = torch.cat([weights, 1 - weights.sum()[None]]), torch.cat([frequencies, r.new_zeros(1)])
     return frequencies[weights > 1e-15], weights[weights > 1e-15]
 
 

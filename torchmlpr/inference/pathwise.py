@@ -20,7 +20,8 @@ _MATRICES = 6  # that forming and factorising a covariance holds at once
 PATHWISE = Note(
     "pathwise",
     f"Joint draws at many points use {FEATURES:,} random features, so the covariance among the draws of one call "
-    'is right to a few percent. sample(method="cholesky") is exact, where memory allows.',
+    "is off by a few percent, or more where rows without noise leave little uncertain. "
+    'sample(method="cholesky") is exact, where memory allows.',
 )
 
 

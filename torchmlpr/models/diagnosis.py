@@ -118,9 +118,9 @@ def _agreement(a: Tensor, b: Tensor) -> float:
     return float(products.sum() / products.norm().clamp_min(torch.finfo(a.dtype).tiny))
 
 
-MISSED_STRUCTURE = Note(
-    "missed_structure",
-    "Neighbouring rows have similar residuals, so the data hold a pattern that the kernel has taken for noise. "
-    'Try a sum of two scales, such as "matern + matern", or a periodic term.',
-    worrying=True,
-)
+def missed_structure_notes(posterior: Posterior) -> list[Note]:
+    message = (
+        "Neighbouring rows have similar residuals, so the data hold a pattern that the kernel has taken for noise. "
+        'Try a sum of two scales, such as "matern + matern", or a periodic term.'
+    ) + ' The inducing points may also be too few for it: try inference="vecchia".' * (posterior.name == "sparse")
+    return [] if missed_scales(posterior) is None else [Note("missed_structure", message, worrying=True)]

@@ -133,12 +133,14 @@ class GPRegressor(Process):
             if doubtful and not result.interrupted:
                 result, kept = self._try_with_copies(data, trainer, result)
                 notes = repeats.notes("kept" if kept else "collapsed")
+            if self.search and warm_start:
+                notes += tuple(self.search._describe(self, trainer.seed))
             posterior = self._solved(quiet=True).posterior
             notes += (*diagnosis.limit_notes(self), *posterior.notes)
             if not result.interrupted:
                 notes += tuple(diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind))
                 notes += tuple(diagnosis.crowding_notes(self, self._y.numel(), "a kernel with ard=False"))
-                notes += (diagnosis.MISSED_STRUCTURE,) * (diagnosis.missed_scales(posterior) is not None)
+                notes += tuple(diagnosis.missed_structure_notes(posterior))
         self.fit_result = replace(result, notes=result.notes + notes)
         warn_of(self.fit_result.notes)
         return self
@@ -268,7 +270,8 @@ class GPRegressor(Process):
             self.load_state_dict(without)
             return result, False
         totals = {name: getattr(result, name) + getattr(further, name) for name in _CUMULATIVE}
-        return replace(further, **totals), True
+        searched = (note for note in result.notes if note.kind.startswith("kernel_"))
+        return replace(further, **totals, notes=(*searched, *further.notes)), True
 
     def _observations(self, mean: Tensor, variance: Tensor, device: torch.device) -> Prediction:
         normal = NormalPrediction(self._like_y(mean, device), self._like_y(variance, device))
