@@ -252,3 +252,15 @@ def test_degenerate_data_get_finite_evidences(x, y):
     table = OccamEvidence({"gp": GPRegressor(), "line": BayesLinear()}, method="laplace").fit(x, y).table()
     assert np.isfinite(table.log_evidence).all()
     assert table.probability.sum() == pytest.approx(1)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_gpu_gives_what_the_cpu_does(wave):
+    def results(device):
+        (x, y), trainer = wave, Trainer(device=device)
+        numbers = OccamEvidence({"gp": GPRegressor("auto(4)"), "line": BayesLinear()}).fit(x, y, trainer=trainer)
+        labels = OccamEvidence({"logistic": BayesLogistic()}).fit(x, y > 0, trainer=trainer)
+        grid = OccamEvidence().over_labelings(grid_inputs(), device=device)
+        return np.r_[numbers.table().log_evidence, labels.table().log_evidence, grid.log_evidence[:, 7]]
+
+    assert_allclose(results("cuda"), results("cpu"), atol=0.1)

@@ -115,12 +115,12 @@ def over_labelings(
     models: Mapping[str, Any], x: Any, method: str, draws: int | None, seed: int, device: torch.device
 ) -> Labelings:
     points = Columns.of(x).encode(x).detach()
-    if not 0 < len(points) <= _MOST_POINTS:
+    if not len(points):
+        raise InputError("x has no rows.")
+    if len(points) > _MOST_POINTS:
         raise InputError(
             f"x has {len(points):,} points, whose 2^{len(points)} labelings are too many to enumerate. Pass at most "
             f"{_MOST_POINTS}, or use fit(x, y) for the labeling that you have."
-            if len(points)
-            else "x has no rows."
         )
     for name, model in models.items():
         if not (is_own(model) or isinstance(model, BayesLogistic)):

@@ -152,6 +152,8 @@ class OccamEvidence(Model):
         return sorted(rows, key=lambda row: -row[1].log_evidence)
 
     def _weigh(self, x: Any, y: Any, y_variance: Any, trainer: Trainer, *, fit: bool) -> Self:
+        if trainer._ranks().size > 1:
+            raise InputError("OccamEvidence cannot split its rows among ranks. Run it in one process.")
         began, quiet, state = time.perf_counter(), copy.copy(trainer), TrainingState(self, len(self.members))
         quiet.callbacks, options = [], {} if y_variance is None else {"y_variance": y_variance}
         notes: list[Note] = []

@@ -60,7 +60,7 @@ def run(
             Plot(
                 "least_probable",
                 "The least probable data sets",
-                "No line comes close to separating these.",
+                "M0 gives every data set the same. For the others, no weights come close to separating these.",
                 plots.boards(main, least=True),
             ),
             Plot(

@@ -52,7 +52,7 @@ class KernelSearch(Parametrized):
         max_rows: the search sees a random sample of this many rows, by default 600 for one input column and 1,000
             for several. The winner is then fitted to all.
 
-    `sentences` describes each term of the winner, under its expression.
+    `sentences` has each term of the winner as a pair: its expression, and what it says about the data.
     """
 
     def __init__(self, max_fits: int | None = None, *, max_rows: int | None = None) -> None:

@@ -29,7 +29,7 @@ from torchmlpr.training.trainer import checked_trainer, resolve_device
 _LOGIT_VARIANCE = 4.0  # that the columns together are first taken to explain
 _LEVEL_DEVIATION = 5.0  # of the logit in the middle of the data: base rates down to 1 in 20,000 are within two
 _TILE_ROWS = 8192
-_MOST_WEIGHTS_SHOWN = 30
+_MOST_WEIGHTS_SHOWN = 40
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,7 @@ class BayesLogistic(Model):
         self._x, self._signs = data.x.to(self._x), data.y[:, 0].to(self._x)
         self._sites = self._x.new_zeros(len(self._x), 2)
         features, is_level = self._expanded(self._x)
-        if reset or features.shape[1] != len(self._centre) or known is None:
+        if known is None or known.names != columns.names or features.shape[1] != len(self._centre):
             self._centre = features.mean(0)
             about_zero = features.square().mean(0).sqrt() * ~is_constant(features)
             scales = spread(features) if self.intercept else about_zero.maximum(spread(features))
