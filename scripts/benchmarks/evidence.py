@@ -133,7 +133,7 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=10**8, help="for monte_carlo")
     parser.add_argument("--problems", type=int, default=200, help="for calibration")
     parser.add_argument("--methods", nargs="+", default=["auto", "importance", "smc", "monte_carlo"])
-    parser.add_argument("--sets", type=int, default=15, help="for families: data sets from each")
+    parser.add_argument("--sets", type=int, default=20, help="for families: data sets from each")
     warnings.simplefilter("ignore", FitWarning)
     print_machine()
     rows[(settings := parser.parse_args()).what](settings)
