@@ -18,8 +18,10 @@ def torchmlpr_step(x: Array, y: Array, device: str = "cpu") -> Step:
     from torchmlpr import GPRegressor
 
     model = GPRegressor("matern(lengthscale=1, variance=1)", noise_variance=0.1, mean="zero", inference="exact")
-    model.to(device).condition(x, y)
+    return step_of(model.to(device).condition(x, y))
 
+
+def step_of(model: Any) -> Step:
     def step() -> float:
         model.zero_grad()
         loss = -model.log_marginal_likelihood()

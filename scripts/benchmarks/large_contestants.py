@@ -6,7 +6,7 @@ Each returns a function that evaluates it once, with its gradient for the hyperp
 from typing import Any
 
 import numpy as np
-from contestants import Step
+from contestants import Step, step_of
 from harness import Array
 
 
@@ -19,14 +19,7 @@ def torchmlpr_step(x: Array, y: Array, points: Array, lengthscale: float, device
     kernel, inference = f"matern(lengthscale={lengthscale}, variance=1)", Sparse(points, train=True)
     with warnings.catch_warnings(action="ignore"):
         model = GPRegressor(kernel, noise_variance=0.1, mean="zero", inference=inference).to(device).condition(x, y)
-
-    def step() -> float:
-        model.zero_grad()
-        loss = -model.log_marginal_likelihood()
-        loss.backward()
-        return loss.item() + 0 * model.log_noise_variance.grad.item()  # reading it waits for a GPU
-
-    return step
+    return step_of(model)
 
 
 def gpytorch_step(x: Array, y: Array, points: Array, lengthscale: float, device: str) -> Step:

@@ -108,6 +108,12 @@ def test_the_curvature_is_near_the_exact_average_information(inference, rng):
     assert 1 / 3 < ratios.min() < ratios.max() < 3
 
 
+def test_a_joint_covariance_that_rests_on_too_many_rows_is_refused(rows, monkeypatch):
+    monkeypatch.setattr("torchmlpr.inference.local._MOST_NEIGHBOURS_EVER", 50)
+    with pytest.raises(InputError, match="rests on 90 training rows"):
+        conditioned("vecchia", *rows).posterior(rows[0][:2])
+
+
 def test_minibatches_average_to_the_whole_loss(rows):
     model = conditioned(Vecchia(6), *rows)
     plan = model._plan(model.inference._plan, ALONE)

@@ -12,6 +12,7 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.ranks import Ranks
 
 _FOLDER, _SETTINGS = "checkpoints", "settings.json"
+_SPLIT = ("gp", "linear", "ppca")
 _MAY_CHANGE = ("device", "checkpoint_every")
 
 
@@ -22,6 +23,10 @@ def train_with_checkpoints(config: Settings, out: Path) -> None:
         raise InputError(f"checkpoint_every must be a number of seconds, or null for no checkpoints, not {every!r}.")
     if config["resume"] is not None:
         raise InputError("Give resume=RUN on the command line, without other settings.")
+    if Ranks.world().size > 1 and (name := config["model"]["name"]) not in _SPLIT:
+        raise InputError(
+            f"model={name} cannot be split among ranks, as {', '.join(_SPLIT)} can. Run it without torchrun."
+        )
     settings, earlier = _anchored(config), any(folder.glob("fit-*"))
     if earlier:  # as when a cluster's scheduler starts a job again
         if _essential(_stored(out)) != _essential(settings):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import Note, NumericalError
+from torchmlpr.core.errors import InputError, Note, NumericalError
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import ALONE
 from torchmlpr.inference.conditionals import Conditionals
@@ -21,6 +21,7 @@ _USUAL_NEIGHBOURS = 256
 _PROBES = 16  # rows whose blocks show whether predictions need jitter
 _TRIAL_ROWS = 1000  # on which numbers of neighbours are compared
 _MOST_NEIGHBOURS_IN_ALL = 8192  # of the rows of a joint covariance that is formed at once
+_MOST_NEIGHBOURS_EVER = 32_768  # the time grows as their number squared
 
 
 class _Local(NamedTuple):
@@ -161,6 +162,11 @@ class LocalPosterior:
         _, nears, weights, _, _ = zip(*self._predictors(new, kernel, self._features), strict=True)
         near, weight = torch.cat(nears), torch.cat(weights)
         used, index = near.unique(return_inverse=True)
+        if len(used) > _MOST_NEIGHBOURS_EVER:
+            raise InputError(
+                f"The joint covariance of these {len(x):,} points rests on {len(used):,} training rows, too many to "
+                'relate to each other. Ask for fewer points, draw with sample(), or use inference="sparse".'
+            )
         known, covariances = picked(self._features, used), []
         own = self._diagonals[used] - kernel._shared_diagonal(known)[:, None]
         for group in range(own.shape[1]):
