@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import markupsafe
 import numpy as np
 import pandas as pd
 import pytest
@@ -198,3 +199,48 @@ def test_bad_input_ends_in_one_plain_line(command, arguments, cause):
     assert outcome.status == 1
     assert cause in outcome.err
     assert len(outcome.err.splitlines()) == 1
+
+
+NAMES = ["CO2 (ppm)", "Größe", "2020", "a,b", "${oc.env:HOME}", "$x^$ <script>", "=cmd()", "it's", "[mm]", "a*"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_any_column_name_is_plain_text_everywhere(name, command, table, no_figures):
+    table.rename(columns={"growth": name}).assign(site="@" + table.site).to_csv("a, b (1).csv", index=False)
+    outcome = command("train", "data.path=a, b (1).csv", f"data.target={name}", "model=linear", "out=my run")
+    assert (outcome.status, outcome.err) == (0, "")
+    assert f"A model of {markupsafe.escape(name)}" in Path("my run/report.html").read_text(encoding="utf-8")
+    assert command("predict", "run=my run", "data.path=a, b (1).csv", "out=new").status == 0
+    written = pd.read_csv("new/predictions.csv")
+    assert written.columns[-4] == "'" * name.startswith("=") + f"{name}_mean"
+    assert written.site.str.startswith("'@").all()
+
+
+def test_predict_flags_what_training_did_not_cover_and_reads_dates_as_train_did(command, table, no_figures):
+    table.assign(day=table.day.dt.strftime("%d/%m/%Y")).to_excel("table.xlsx", index=False)
+    assert command("train", "data.path=table.xlsx", "model=linear", "out=run").status == 0
+    Path("new.csv").write_text("DOSE;Day;site\n1,5;03/04/2021;NORTH\n2500;04/04/2021;moon\n")
+    outcome = command("predict", "run=run", "data.path=new.csv", "out=new")
+    assert '"dose" is far outside its training range' in outcome.out
+    assert "2500 in row 3" in outcome.out
+    assert 'has not seen: "moon".' in outcome.out
+    expected = load("run/model.safetensors").predict(
+        pd.DataFrame({"dose": [1.5], "day": [pd.Timestamp("2021-04-03")], "site": ["north"]})
+    )
+    assert pd.read_csv("new/predictions.csv").growth_mean[0] == pytest.approx(expected.mean.item())
+
+
+def test_a_file_without_a_header_trains_and_predicts(command, table, no_figures):
+    table.to_csv("bare.txt.gz", sep=" ", header=False, index=False)
+    outcome = command("train", "data.path=bare.txt.gz", "model=linear", "out=run")
+    assert "Target: column4" in outcome.out
+    assert "data.header=true" in outcome.out
+    table.iloc[:1, :3].to_csv("one.csv", header=False, index=False)
+    assert command("predict", "run=run", "data.path=one.csv", "out=new").status == 0
+    assert pd.read_csv("new/predictions.csv").column4_mean[0] == pytest.approx(table.growth[0], abs=1.5)
+
+
+def test_patterns_pick_columns(command, table, no_figures):
+    outcome = command("train", "data.path=table.csv", "data.features=D*", "data.ignore=*y", "model=linear")
+    assert "Inputs: dose (number)\n" in outcome.out
+    assert 'No column matches "z*"' in command("train", "data.path=table.csv", "data.features=z*").err

@@ -189,6 +189,8 @@ def _named(table: pd.DataFrame, setting: Any, *, patterns: bool = True) -> list[
     """The columns that a setting names: one, a list, or several with commas between. `*` stands for any text."""
     if isinstance(setting, str) and not tables.has_column(table, setting):
         setting = [part for part in setting.split(",") if part]
+    if isinstance(setting, list) and tables.has_column(table, bracketed := f"[{','.join(map(str, setting))}]"):
+        setting = [bracketed]  # a concentration, such as [Ca], is written as a list is
     found: list[str] = []
     for name in [] if setting is None else setting if isinstance(setting, list) else [setting]:
         if "*" not in str(name) or tables.has_column(table, name):

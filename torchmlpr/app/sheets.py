@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
+import pyarrow
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
-from torchmlpr.data.cells import as_text, kind_of
+from torchmlpr.data.cells import as_text
 
-_FORMULA = r"^(?![-+]?[\d.,]*(?:[eE][-+]?\d+)?$)(?=[-+=@\t\r])"  # what a spreadsheet would run; numbers are not
+_FORMULA, _NUMBER = r"[-+=@\t\r]", r"[-+]?[\d.,]*(?:[eE][-+]?\d+)?"  # a spreadsheet runs the first, unless the second
 
 
 def spare_input(path: str | None, out: Path, names: Iterable[str]) -> None:
@@ -19,15 +20,20 @@ def spare_input(path: str | None, out: Path, names: Iterable[str]) -> None:
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
-    header = table.columns.astype(str).str.replace(_FORMULA, "'", regex=True).tolist()
+    header = _inert(table.columns.astype(str).to_series()).tolist()
     cells = pd.DataFrame({position: _written(values) for position, (_, values) in enumerate(table.items())})
     write_atomically(path, cells.to_csv(index=False, header=header, lineterminator="\n").encode())
 
 
 def _written(values: pd.Series) -> pd.Series:
-    if kind_of(values) == "category":
-        return as_text(values).str.replace(_FORMULA, "'", regex=True)
-    return as_text(values) if kind_of(values) == "date" or (values.dropna() % 1 == 0).all() else values
+    if not pd.api.types.is_float_dtype(values):
+        return _inert(as_text(values))
+    digits = pyarrow.array(values).cast(pyarrow.string())  # exact, and far quicker than Python's own
+    return pd.Series(digits, values.index, dtype=str)
+
+
+def _inert(text: pd.Series) -> pd.Series:
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text)
 
 
 def beside(table: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:

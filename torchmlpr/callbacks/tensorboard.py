@@ -22,6 +22,7 @@ from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Callback, TrainingState
 
 _STEPS_BETWEEN_MAPS = 10
+_MOST_PICTURED_ROWS = 2000
 
 
 class TensorBoard(Callback):
@@ -125,15 +126,13 @@ class TensorBoard(Callback):
 
 
 def _picture(model: Regressor) -> Any:
+    model = model._preview()
     if model.columns is not None and len(model.columns) == 1:
         figure = plots.fit(model)
     else:
-        loo, y = of_output(model.loo(), 0), model._y[:, 0]
-        figure = plots.predicted_against_observed(loo, y, name=f"{model.targets[0]} (leave-one-out)")
-    return _image(figure)
-
-
-def _image(figure: Figure) -> Any:
+        loo, rows = model._loo_sample(_MOST_PICTURED_ROWS)
+        name = f"{model.targets[0]} (leave-one-out)"
+        figure = plots.predicted_against_observed(of_output(loo, 0), model._y[rows, 0], name=name)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3]

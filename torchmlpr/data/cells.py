@@ -18,6 +18,7 @@ _MISSING = {"", "-", "--", "\u2013", "\u2014", ".", "..", "?", "*", "**", "***",
 _MISSING |= {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "missing"}
 _MISSING |= {"#div/0!", "#value!", "#num!", "#null!", "\\n", "n.d.", "nd", "...", "\u2026", "---"}
 _NO_CATEGORY = ["N/A", "#N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "?"]  # "None" may be a real one
+_SAMPLE = 1000  # cells, to tell what a column holds
 _MOSTLY = 0.5  # a column with a larger share of numbers (or dates) is meant to hold nothing else
 
 _EMPTY = ["", "NA", "N/A", "NaN", "null", "NULL", "None", "?", "-"]  # the commonest, for the quick way
@@ -47,11 +48,9 @@ def kind_of(values: pd.Series) -> Kind:
 def as_text(values: pd.Series) -> pd.Series:
     """Typed cells in one plain spelling, which `typed` reads back exactly."""
     if kind_of(values) == "date":
-        text = (
-            values.map(lambda moment: moment.isoformat(" "), na_action="ignore")
-            .astype(str)
-            .str.removesuffix(" 00:00:00")
-        )
+        codes, moments = values.factorize()
+        spellings = [moment.isoformat(" ").removesuffix(" 00:00:00") for moment in moments]
+        text = pd.Series([*spellings, ""], dtype=str).take(codes).set_axis(values.index).rename(str(values.name))
     else:
         text = values.astype(str).str.removesuffix(".0") if kind_of(values) == "number" else values.astype(str)
     return text.where(values.notna(), "")
@@ -83,8 +82,8 @@ def present(text: pd.Series) -> pd.Series:
     return text[~text.str.lower().isin(_MISSING)]
 
 
-def _plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
-    """The quick way, for a column that holds nothing unusual."""
+def plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
+    """The quick way, for a column of text that holds nothing unusual."""
     if spelling.decimal == "," or values.dtype != "str":
         return None
     marks = [*_EMPTY, *spelling.missing]
@@ -95,18 +94,23 @@ def _plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
 
 
 def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.Series:
-    if kind in (None, "number") and (numbers := _plain_numbers(values, spelling)) is not None:
-        return _without_marks(numbers, spelling)
-    text = values.dropna().astype(str).str.strip()
-    text = text[~text.isin(["", *spelling.missing])]
-    filled = present(text)
     if kind is None:
-        kind = likely_kind(filled)
+        sample = present(_stripped(values.iloc[:: max(len(values) // _SAMPLE, 1)], spelling))
+        kind = likely_kind(sample if len(sample) > _SAMPLE / 20 else present(_stripped(values, spelling)))
+    # Each spelling is read once, under the label of its first row.
+    codes, _ = values.astype(str).factorize(use_na_sentinel=False)
+    first = values.iloc[np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))]
+    text = _stripped(first, spelling)
+
+    def spread(read: pd.Series) -> pd.Series:
+        return read.reindex(first.index).take(codes).set_axis(values.index).rename(str(values.name))
+
     if kind == "category":
-        return _categories(text).reindex(values.index)
+        return spread(_categories(text))
+    filled = present(text)
     converted = _numbers(filled, spelling) if kind == "number" else _dates(filled, spelling)
-    bad = filled[converted.isna()]
-    if len(bad):
+    if converted.isna().any():
+        bad = spread(filled[converted.isna()]).dropna()
         cells = f"row {bad.index[0]}: {listing(bad[:1])} is not a {kind}"
         if len(bad) > 1:
             cells = f"rows {', '.join(map(str, bad.index[:5]))}: {listing(bad, most=5)} are not {kind}s"
@@ -114,15 +118,18 @@ def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.S
             f'Column "{values.name}", {cells}. Add it to data.missing if it marks an empty cell, '
             "or name the column in data.categories (in a DataFrame: give it the category type)."
         )
-    return (_without_marks(converted, spelling) if kind == "number" else converted).reindex(values.index)
+    return spread(_without_marks(converted, spelling) if kind == "number" else converted)
+
+
+def _stripped(values: pd.Series, spelling: Spelling) -> pd.Series:
+    text = values.dropna().astype(str).str.strip()
+    return text[~text.isin(["", *spelling.missing])]
 
 
 def _categories(text: pd.Series) -> pd.Series:
-    codes, spellings = text.factorize()
-    tidied = pd.Series([tidy(each) for each in spellings], dtype=str)
+    tidied = text.map(tidy).astype(str)
     among_codes = tidied.str.fullmatch("[A-Z]{2}").sum() > 2  # where NA is Namibia or North America
-    tidied = tidied.mask(tidied.isin(_NO_CATEGORY + ["NA"] * (not among_codes)))
-    return tidied.take(codes).set_axis(text.index).rename(str(text.name))
+    return tidied.mask(tidied.isin(_NO_CATEGORY + ["NA"] * (not among_codes)))
 
 
 def _without_marks(numbers: pd.Series, spelling: Spelling) -> pd.Series:
@@ -134,8 +141,8 @@ def _without_marks(numbers: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def likely_kind(text: pd.Series) -> Kind:
-    sample = text.iloc[:: max(len(text) // 2000, 1)]
-    if sample.empty or _plain_numbers(sample, Spelling()) is not None:
+    sample = text.iloc[:: max(len(text) // _SAMPLE, 1)]
+    if sample.empty or plain_numbers(sample, Spelling()) is not None:
         return "number"
     if dates.look_like(sample).mean() > _MOSTLY:
         return "date"
@@ -158,7 +165,8 @@ def _written_with(text: pd.Series, decimal: str) -> pd.Series:
 
 def decimal_mark(text: pd.Series) -> str | None:
     """The decimal mark that more of these cells require, or None if they do not tell."""
-    marked = _plain(text[text.str.contains(r"[.,]")].str.strip())
+    marked = text[text.str.contains(r"\d[.,]|[.,]\d")]
+    marked = _plain(marked.iloc[:: max(len(marked) // _SAMPLE, 1)].str.strip())
     lead = int(_written_with(marked, ".").sum()) - int(_written_with(marked, ",").sum())
     return None if lead == 0 else "." if lead > 0 else ","
 

@@ -1,5 +1,6 @@
 """A model's memory of its input columns, and how each becomes a number."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -35,6 +36,7 @@ class Columns:
     named: bool = False
 
     @classmethod
+    @functools.lru_cache(maxsize=8)
     def numbered(cls, count: int) -> "Columns":
         return cls(tuple(Column(f"x{position}") for position in range(count)))
 

@@ -21,6 +21,7 @@ from torchmlpr.data import cells, layout
 
 MOST_COLUMNS = 100_000
 
+_SMALL = 100_000  # cells
 _PARQUET = (".parquet", ".pq")
 _UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".npz": ".npy", ".zip": "CSV", ".json": "CSV"}
 _UNREAD |= {".pkl": "Parquet", ".pickle": "Parquet", ".feather": "Parquet"}
@@ -161,9 +162,8 @@ def _text(file: Path, options: Options) -> pd.DataFrame:
 def _parsed(content: bytes, sep: str, width: int) -> pd.DataFrame:
     """Arrow's parser is several times as fast, but takes only even rows, and skips the blank ones that we count."""
     common = {"dtype": str, "keep_default_na": False, "header": None}
-    grid, body = None, content.find(b"\n")
-    padded = content.find(b" ", body) >= 0 or (sep != "\t" and b"\t" in content)
-    if sep != " " and not (padded and b' "' in content):
+    grid = None
+    if sep != " " and not (b'"' in content and b' "' in content):  # one byte is found far sooner than two
         try:
             grid = pd.read_csv(io.BytesIO(content), sep=sep, engine="pyarrow", **common)  # type: ignore[call-overload]
         except ValueError:
@@ -177,7 +177,10 @@ def _parsed(content: bytes, sep: str, width: int) -> pd.DataFrame:
             **layout_options,
             **common,
         ).fillna("")
-    return grid.apply(lambda column: column.str.strip()) if padded or not content.isascii() else grid
+    # A padded cell here and there is mended with its column, so a large file need not be gone through for them.
+    ends = grid if grid.size <= _SMALL else pd.concat([grid[: layout.LINES_INSPECTED], grid[-layout.LINES_INSPECTED :]])
+    padded = ends.stack().str.contains("^[\\s\u00a0]|[\\s\u00a0]$").any()
+    return grid.apply(lambda column: column.str.strip()) if padded else grid
 
 
 def _named(grid: pd.DataFrame, file: Path, options: Options) -> pd.DataFrame:

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -85,7 +86,15 @@ def convert(
 ) -> pd.DataFrame:
     """Each column as what `kinds` says it holds, or else as what it appears to. `notes` gets what was merged."""
     columns = {}
-    for name, values in zip(map(str, text.columns), (values for _, values in text.items()), strict=True):
+
+    def quickly(item: tuple[Hashable, pd.Series]) -> tuple[str, pd.Series]:
+        name, values = str(item[0]), item[1]
+        numbers = cells.plain_numbers(values, spelling) if kinds.get(name, "number") == "number" else None
+        return name, values if numbers is None else numbers
+
+    with ThreadPoolExecutor() as pool:  # Arrow lets go of the interpreter while it reads digits
+        items = list((pool.map if len(text) > _CELLS_INSPECTED else map)(quickly, text.items()))
+    for name, values in items:
         columns[name] = cells.typed(values, kind=kinds.get(name), spelling=spelling)
         if kinds.get(name) == "category":
             columns[name] = columns[name].astype("category")

@@ -39,7 +39,7 @@ def test_the_axes_are_those_of_pca_even_far_from_the_origin(flat):
     assert model.explained_variance_ratio.numpy() == pytest.approx(peer.explained_variance_ratio_)
 
 
-def test_the_gram_matrix_in_panels(rng):
+def test_the_gram_matrix_of_a_large_table(rng):
     rows = torch.from_numpy(rng.standard_normal((2100, 131)))
     assert_close(gram(rows), rows.T @ rows)
 

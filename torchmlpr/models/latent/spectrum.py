@@ -8,20 +8,16 @@ from torch import Tensor
 
 from torchmlpr.core.ranks import ALONE, Ranks
 
-_PANELS = 4  # a Gram matrix is symmetric, so with four panels 10 of its 16 blocks suffice
+_FEWEST_CELLS_FOR_NUMPY = 250_000  # its threads then linger, in the way of torch's
 _NULL = 100  # in units of rounding of the largest eigenvalue
 
 
 def gram(rows: Tensor) -> Tensor:
-    """rowsᵀ rows."""
-    width = rows.shape[1]
-    if width < 32 * _PANELS or rows.is_cuda:
+    """rowsᵀ rows. NumPy knows that it is symmetric, and does half the work."""
+    if rows.is_cuda or rows.numel() < _FEWEST_CELLS_FOR_NUMPY:
         return rows.T @ rows
-    upper, step = rows.new_zeros(width, width), math.ceil(width / _PANELS)
-    for piece in rows.split(2048):
-        for start in range(0, width, step):
-            upper[start : start + step, start:].addmm_(piece[:, start : start + step].T, piece[:, start:])
-    return upper.triu() + upper.triu(1).T
+    cells = rows.numpy()
+    return torch.from_numpy(cells.T @ cells)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Table(Parametrized):
         known = self.columns if keep_units and self.columns is not None else None
         columns, values = _pooled(y, known, ranks) if ranks.size > 1 else checked(y, known)
         keep_units, values = known is not None and len(known) == len(columns), values.to(self.rows.device)
-        self.columns, self.height, sums = columns, len(values), values.sum(0)
+        self.columns, self.height, sums = columns, len(values), values.new_ones(len(values)) @ values
         gaps = None if sums.isfinite().all() else values.isnan()
         counts = torch.full_like(sums, len(values)) if gaps is None else len(values) - gaps.sum(0).to(sums)
         if not keep_units:
@@ -52,10 +52,9 @@ class Table(Parametrized):
             values, counts, gaps = values[:, self.used], counts[self.used], None if gaps is None else gaps[:, self.used]
         centre = (sums[self.used] if gaps is None else values.nansum(0)) / counts.clamp_min(1)
         centre = self.centre.double() if keep_units else centre
-        values -= centre
         if gaps is not None:
-            values.masked_fill_(gaps, 0)
-        spreads = (_sums_of_squares(values) / counts.clamp_min(1)).sqrt()
+            values = torch.where(gaps, centre, values)
+        spreads = (_centre_and_square(values, centre) / counts.clamp_min(1)).sqrt()
         if (flat := ~varies(spreads, 4 * centre.abs())).any():  # what is left of a constant is its mean's rounding
             values[:, flat], spreads[flat] = 0, 0
         scale = torch.where(flat | (not standardize), 1.0, spreads)
@@ -151,10 +150,10 @@ def observed(rows: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(present, rows, 0.0), present.to(rows.dtype)
 
 
-def _sums_of_squares(values: Tensor) -> Tensor:
-    """Down each column, in pieces that stay in the processor's cache."""
-    pieces = values.split(max(2**16 // max(values.shape[1], 1), 1) if not values.is_cuda else len(values) + 1)
+def _centre_and_square(values: Tensor, centre: Tensor) -> Tensor:
+    """Take the centre off in place, and return each column's sum of squares, in pieces that stay in the cache."""
+    pieces = values.split(max(2**17 // max(values.shape[1], 1), 1) if not values.is_cuda else len(values) + 1)
     total = torch.zeros_like(pieces[0])
     for piece in pieces:
-        total[: len(piece)].addcmul_(piece, piece)
+        total[: len(piece)].addcmul_(piece.sub_(centre), piece)
     return total.sum(0)
