@@ -133,6 +133,10 @@ def _picture(model: Regressor) -> Any:
         loo, rows = model._loo_sample(_MOST_PICTURED_ROWS)
         name = f"{model.targets[0]} (leave-one-out)"
         figure = plots.predicted_against_observed(of_output(loo, 0), model._y[rows, 0], name=name)
+    return _image(figure)
+
+
+def _image(figure: Figure) -> Any:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3]

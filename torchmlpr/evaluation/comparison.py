@@ -200,6 +200,8 @@ def compare(
         labelled = isinstance(models, Mapping) and takes_labels(models)
         sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps, labelled=labelled)
     trainer = Trainer(seed=seed) if trainer is None else checked_trainer(trainer)
+    if trainer.distributed:
+        raise InputError("compare cannot be split among ranks. Set distributed=False.")
     result = run(models, sample, plan(sample, cv, seed), metric, trainer, baselines=baselines)
     warn_of([*result.notes, *(Note("failed", f'"{name}" failed {why}', True) for name, why in result.failures.items())])
     return result
