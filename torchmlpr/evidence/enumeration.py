@@ -21,6 +21,7 @@ from torchmlpr.models.logistic.regression import BayesLogistic
 _REACH = 4.75  # prior deviations, beyond which lies 5e-5 of a three-dimensional normal
 _SPACING = 1.5  # in widths of the narrowest posterior: the trapezoid rule is then good to 3e-4
 _BLOCK = 4096  # nodes, whose tables stay in the processor's cache
+_TABLE_CELLS = 2**19  # when sampling: enough draws at once for several threads to share
 _NEGLECTED = 1e-5  # of the least evidence
 _BATCHES = 64  # whose means give the standard error
 _UNDERFLOW = 1e-250
@@ -129,9 +130,8 @@ class Lattice:
         return values.log_softmax(0)  # which gives back the prior's mass beyond the grid
 
 
-def _table(up: Tensor, down: Tensor, weights: Tensor | float) -> Tensor:
-    """(2ᵐ, S): the weighted probability of each labeling of m points, by doubling."""
-    table = up.new_empty(2 ** len(up), up.shape[1])
+def _fill(table: Tensor, up: Tensor, down: Tensor, weights: Tensor | float) -> Tensor:
+    """(2ᵐ, S): the weighted probability of each labeling of m points, by doubling, in a buffer that is used again."""
     table[0] = weights
     for done, (rise, fall) in enumerate(zip(up.unbind()[::-1], down.unbind()[::-1], strict=True)):
         known = table[: 2**done]
@@ -156,11 +156,12 @@ def sampled(family: Family, draws: int, seed: int, *, zoom: bool) -> tuple[Tenso
     """The log evidences and their standard errors, by plain Monte Carlo or, with `zoom`, importance sampling."""
     zooms = math.ceil(math.log2(max(family.design.abs().max().item(), 1))) if zoom else 0
     sizes = [len(range(batch, draws, _BATCHES)) for batch in range(min(_BATCHES, draws))]
+    block = min(max(_TABLE_CELLS // 2 ** math.ceil(len(family.offset) / 2), 1024), 4 * _BLOCK)
     for in_logs in (False, True):
         generator = np.random.default_rng(seed)  # its normals come three times as fast as torch's
         sums = family.offset.new_full((2, 2 ** len(family.offset)), -math.inf)  # of the batches' means and squares
         for size in sizes:
-            blocks = (_draws(family, min(_BLOCK, size - at), generator, zooms) for at in range(0, size, _BLOCK))
+            blocks = (_draws(family, min(block, size - at), generator, zooms) for at in range(0, size, block))
             mean = (_log_total if in_logs else _total)(blocks) - math.log(size)
             sums = sums.logaddexp(torch.stack([mean, 2 * mean]) + math.log(size / draws))
         if sums[0].min() > math.log(_UNDERFLOW):
@@ -170,11 +171,14 @@ def sampled(family: Family, draws: int, seed: int, *, zoom: bool) -> tuple[Tenso
 
 def _total(blocks: Iterator[tuple[Tensor, Tensor | float]]) -> Tensor:
     """In plain probabilities, which take no exponential for each row of the tables, but may underflow."""
-    total = None
+    total, up, left, right = None, *[torch.empty(0)] * 3
     for logits, log_weights in blocks:
-        half, up, down = len(logits) // 2, logits.sigmoid(), logits.neg_().sigmoid_()
-        weights = log_weights.exp() if isinstance(log_weights, Tensor) else 1.0
-        left, right = _table(up[:half], down[:half], weights), _table(up[half:], down[half:], 1.0)
+        (n, count), half = logits.shape, len(logits) // 2
+        if up.shape != logits.shape:  # fresh memory for each block would have to be faulted in each time
+            up, left, right = (logits.new_empty(rows, count) for rows in (n, 2**half, 2 ** (n - half)))
+        up, down = torch.sigmoid(logits, out=up), logits.neg_().sigmoid_()
+        _fill(left, up[:half], down[:half], log_weights.exp() if isinstance(log_weights, Tensor) else 1.0)
+        _fill(right, up[half:], down[half:], 1.0)
         total = left @ right.T if total is None else total.addmm_(left, right.T)
     assert total is not None
     return total.reshape(-1).log()
