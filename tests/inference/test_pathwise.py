@@ -28,6 +28,11 @@ def worst_error(found, expected, draws=500, calls=4):
     )
 
 
+@pytest.fixture(autouse=True)
+def fewer_features(monkeypatch):
+    monkeypatch.setattr(paths, "FEATURES", 1024)
+
+
 @pytest.fixture
 def data(rng):
     x = rng.standard_normal((40, 2))
@@ -52,7 +57,8 @@ def test_every_method_with_several_outputs_and_known_variances(inference, data, 
 
 
 @pytest.mark.parametrize("kernel", ["matern12", "matern", "rq"])
-def test_the_little_that_dense_rows_leave_uncertain_is_drawn_too(kernel):
+def test_the_little_that_dense_rows_leave_uncertain_is_drawn_too(kernel, monkeypatch):
+    monkeypatch.undo()
     x, new = np.linspace(0, 1, 100), np.array([0.305, 0.306, 0.7])
     model = GPRegressor(f"{kernel}(lengthscale=0.5, variance=1)", noise_variance=1e-9).condition(x, np.sin(x))
     assert worst_error(pathwise(model, new), model.posterior(new), draws=100, calls=20) < 0.15

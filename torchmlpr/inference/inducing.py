@@ -22,12 +22,13 @@ def _rounding(like: Tensor) -> float:
 
 
 @torch.no_grad()
-def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1) -> Tensor:
+def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1, enough: float = 0.0) -> Tensor:
     """Up to `count` rows of x, by a pivoted Cholesky factorisation of a sample and each column's extreme rows.
 
     Each is the one of a few rivals that explains most of what is left: the row that is explained least, which
     alone would spend the points on outliers, and some drawn in proportion to their residuals. Once nothing but
-    rounding is left, the number found is multiplied by `spare` with rows at random.
+    rounding is left, the number found is multiplied by `spare` with rows at random. It also stops once
+    what is left averages less than `enough` times the noise.
     """
     sample = order[: max(_CANDIDATES_PER_POINT * count, _FEWEST_CANDIDATES)]
     extremes = order[torch.cat([problem.x[order].argmin(0), problem.x[order].argmax(0)])].unique()
@@ -35,6 +36,7 @@ def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1) -> Te
     features, count = kernel._embed(x, problem.columns), min(count, len(x))
     left = kernel._shared_diagonal(features).clone()
     floor, preference = _rounding(x) * left.mean(), 1 + 1e-6 * tie_breakers(left)
+    little = enough * problem.noise.min()
     # The largest residual over an exponential variate is a draw in proportion to the residuals.
     luck = -1 / tie_breakers(left.new_empty(_RIVALS, len(x) + count)).clamp(1e-6, 1 - 1e-6).log()
     factor, chosen, pivots = x.new_zeros(count, len(x)), order.new_zeros(count), x.new_zeros(count)
@@ -45,7 +47,7 @@ def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1) -> Te
         winner = (columns.square().sum(1) * preference[rivals]).argmax(dim=0, keepdim=True)
         best = rivals[winner]
         chosen[step : step + 1], pivots[step : step + 1], factor[step : step + 1] = best, left[best], columns[winner]
-        if step % 16 == 15 and not pivots[step] > floor:  # looking only now and then spares a GPU the wait
+        if step % 16 == 15 and not (pivots[step] > floor and left.mean() > little):  # seldom, to spare a GPU the wait
             break
         left.sub_(factor[step].square()).index_fill_(0, best, 0.0)
     chosen = chosen[: max(int((pivots > floor).sum()), 1)]

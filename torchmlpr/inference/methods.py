@@ -62,7 +62,7 @@ class Automatic(Approximation):
     @torch.no_grad()
     def _sufficient_points(self, problem: Problem) -> Tensor | None:
         order = shuffled(problem.x)
-        points = greedy(problem, order, self.sparse.inducing)
+        points = greedy(problem, order, self.sparse.inducing, enough=_NEGLIGIBLE / 20)
         inducing, checked, total = Inducing(problem, points), order[-_CHECKED_ROWS:], points.new_zeros(())
         for tile in row_tiles(len(checked), len(points), points):
             some = problem.take(checked[tile])
@@ -89,7 +89,7 @@ class Automatic(Approximation):
         count = ranks.each(lambda: 0 if points is None else len(points))[0]
         if not count:
             return otherwise.plan(problem, ranks)
-        sparse = Sparse(min(2 * count, self.sparse.inducing))
+        sparse = Sparse(min(count * 3 // 2, self.sparse.inducing))
         return sparse._sampled(shuffled(problem.x), _MOST_WORK // sparse.inducing**2, problem, ranks)
 
     def _posterior(self, problem: Problem) -> Posterior:

@@ -19,7 +19,7 @@ from torchmlpr.models.regressor import Regressor
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, concise_dates, dot_size, literal, panels, wrapped
 
 _CURVE_POINTS = 800
-_MOST_DOTS = 20_000
+_MOST_DOTS = 4000  # more would hide the band
 _SHUFFLED_ROWS = 200
 _MOST_BARS, _MOST_PANELS, _MOST_LEVELS = 25, 12, 12
 
@@ -31,8 +31,10 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
     if held_out is not None:
         rows.append((columns.encode(held_out[0]).cpu(), as_matrix(held_out[1], "y"), HELD_OUT, "held-out rows"))
     for x, y, colour, label in rows:
-        size, every = dot_size(len(model._x)), math.ceil(len(x) / _MOST_DOTS) or 1
-        x, y, label = x[::every], y[::every], label + f" (1 in {every:,})" * (every > 1)
+        size, every = dot_size(len(model._x)), math.ceil(len(model._x) / _MOST_DOTS)
+        if every > 1:  # at random, since a regular step could fall in with a season
+            shown = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[::every]
+            x, y, label = x[shown], y[shown], f"{label} (1 in {every:,})"
         axes.scatter(_positions(columns[0], x[:, 0]), array(y[:, output]), size, colour, linewidths=0, label=label)
     grid = _grid(columns[0], torch.cat([x[:, 0].double() for x, *_ in rows]), _CURVE_POINTS)
     prediction = of_output(model.predict(columns.decode(grid[:, None])), output)
