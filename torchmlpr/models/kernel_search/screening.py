@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _BUMPS = 10
 _MOST_ADDITIVE = 12  # columns
-_RIVAL = 1.5  # times the squared error: fixed bumps fit worse than a kernel would
 _HARMONICS = 4
 _IDLE = 0.05  # of the noise's standard deviation
 _MOST_GROWTH = 8.0  # a cycle that would vanish more spreads away than this hardly changes in size
@@ -71,7 +70,7 @@ class Screen:
         return 0.0 if is_constant(self._x[:, column, None]) else self._gain(self._bumps(column, by_rank=True))
 
     def additive_columns(self) -> list[int]:
-        """The columns that matter to a sum of functions of one column each, if that rivals the model.
+        """The columns that matter to a sum of functions of one column each, if that beats the model.
 
         A least-squares fit of such a sum is set against the model's leave-one-out error.
         """
@@ -89,7 +88,7 @@ class Screen:
 
         precisions = whiten(self._upper, torch.eye(len(y)).to(y)).square().sum(0)
         noise = (total := squares()) / (len(y) - sum(sizes))
-        if noise > _RIVAL * (self._weights / precisions * self._problem.scale[0]).square().mean():
+        if noise > (self._weights / precisions * self._problem.scale[0]).square().mean():
             return []
         return [i for i, size in enumerate(sizes) if squares(i) - total > (size + 3 * math.sqrt(2 * size)) * noise]
 
