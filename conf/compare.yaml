@@ -1,7 +1,7 @@
 defaults:
   - _self_
   - data: table
-  - split: random
+  - split: auto
   - trainer: default
   - override hydra/job_logging: none
 

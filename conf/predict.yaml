@@ -13,6 +13,8 @@ data:
   dayfirst: null
   missing: []
   y_variance: null  # a column with each new row's known variance
+horizon: null  # instead of a file: so many steps beyond the end of a series
+grid: null  # instead of a file: so many points along each of one or two inputs
 level: 0.95  # of the interval between _lower and _upper
 latent: false  # true leaves out the noise
 

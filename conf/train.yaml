@@ -2,7 +2,7 @@ defaults:
   - _self_
   - data: table
   - model: gp
-  - split: random
+  - split: auto
   - trainer: default
   - experiment: null
   - override hydra/job_logging: none

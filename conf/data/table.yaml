@@ -2,7 +2,8 @@ path: null  # delimited text, xlsx, .npy, Parquet, or a folder of Parquet files
 name: null  # or a built-in set
 target: null  # one column or a list; by default the last
 label: null  # for latent models: a column that colours the plots, and never enters the fit
-features: null  # by default all other columns but identifiers
+time: null  # the column of times, where it holds no dates or is one of several inputs
+features: null  # names, or patterns such as x_*; by default all other columns but identifiers
 ignore: []
 categories: []  # columns to treat as categories although they hold numbers
 y_variance: null  # a column with each row's known variance

@@ -1,7 +1,8 @@
 name: gp
-kernel: matern  # an expression, such as "rbf + rbf * periodic(period=fixed(365.25))"
+kernel: null  # matern, or auto for a lone time input; or an expression, such as "rbf + rbf * periodic(period=fixed(365.25))"
 noise_variance: null  # a starting value, or fixed(value)
 mean: constant  # zero, constant or linear
 inference: auto  # exact, sparse or vecchia; or with settings, such as "sparse(inducing=256)"
 repeats: auto  # keep or drop rows repeated in both x and y
 target_transform: null  # or log
+projection: null  # pca, or pca(10), for collinear inputs such as spectra

@@ -1,5 +1,6 @@
 """Running one contestant at a time, each in a process of its own, and printing what was measured."""
 
+import argparse
 import multiprocessing
 import platform
 import statistics
@@ -52,3 +53,15 @@ def print_machine() -> None:
 
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     print(f"{platform.machine()}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}, float64\n")
+
+
+def run_parts(description: str, *parts: Callable[[Path], None]) -> None:
+    """Run those of a script's parts that the command line names, each with the data folder."""
+    named, parser = {part.__name__: part for part in parts}, argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(named)}; by default all")
+    arguments = parser.parse_args()
+    print_machine()
+    for name in arguments.parts or named:
+        print(f"== {name}", flush=True)
+        named[name](arguments.folder)

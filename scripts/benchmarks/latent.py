@@ -1,6 +1,5 @@
 """PPCA and the GPLVM: python scripts/benchmarks/latent.py DATA_FOLDER [PART ...]"""
 
-import argparse
 import resource
 import statistics
 import time
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from harness import Array, alone, median_seconds, print_machine, read
+from harness import Array, alone, median_seconds, read, run_parts
 from scipy.stats import multivariate_normal, spearmanr
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
@@ -145,17 +144,5 @@ def scaling(folder: Path) -> None:
     )
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (agreement, pca, imputation, oil, variational, gpy, spiral, scaling)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
-    arguments = parser.parse_args()
-    print_machine()
-    for name in arguments.parts or parts:
-        print(f"== {name}", flush=True)
-        parts[name](arguments.folder)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, agreement, pca, imputation, oil, variational, gpy, spiral, scaling)

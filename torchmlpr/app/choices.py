@@ -26,6 +26,8 @@ def model_from(settings: Settings) -> Any:
     for name in ("noise_variance", "mean"):
         if isinstance(arguments.get(name), str):
             arguments[name] = syntax.value(syntax.tree(arguments[name], name))
+    if str(arguments.get("projection")).isdecimal():
+        arguments["projection"] = int(arguments["projection"])
     try:
         return build(**arguments)
     except TypeError as error:
@@ -46,7 +48,7 @@ def _rival(text: str) -> Any:
     if isinstance(node, ast.Tuple):
         raise InputError(f"Put several models in brackets: models=[{text}].")
     if ast.unparse(node.func if isinstance(node, ast.Call) else node).lower() in _MODELS:
-        return syntax.build(node, "model", _MODELS, nested=("kernel", "basis"))
+        return syntax.build(node, "model", _MODELS, nested=("kernel", "basis", "projection", "inference"))
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import all_estimators

@@ -24,7 +24,7 @@ _CAPTION = (
 def compare(config: Settings, out: Path) -> None:
     settings = config["split"]
     if settings["name"] == "none":
-        raise InputError("compare scores held-out rows, so split=none cannot be used. Choose random, group or time.")
+        raise InputError("compare scores held-out rows, so split=none cannot be used. Choose another.")
     models, trainer = choices.rivals_from(config["models"]), fitting.trainer_from(config)
     latent = [name for name, model in models.items() if isinstance(model, LatentModel)]
     if 0 < len(latent) < len(models):
@@ -35,6 +35,8 @@ def compare(config: Settings, out: Path) -> None:
         inputs = read_rows(config["data"], settings).with_values()
     else:
         inputs = read_inputs(config["data"], settings, target="class" if labelled else "number")
+    if inputs.is_series and "gp" in models and not isinstance(config["models"], dict):
+        models["gp"].kernel = "auto"  # as in train
     sample, how = validation.sample_of(inputs, settings, labelled=labelled)
     sample, _ = sealing.set_aside(inputs, sample, settings)
     folds = whole_number(settings["folds"], "split.folds", least=1)

@@ -77,5 +77,5 @@ def record(
     TensorBoard(out).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
 
 
-def point_to(out: Path) -> None:
-    print(f"\nRun folder: {out}\nOpen report.html there, or run: torchmlpr predict run={out} data.path=NEW.csv")
+def point_to(out: Path, rows: str = "data.path=NEW.csv") -> None:
+    print(f"\nRun folder: {out}\nOpen report.html there, or run: torchmlpr predict run={out} {rows}")

@@ -44,6 +44,11 @@ class Inputs:
     spelling: Spelling
     account: list[str]
     label: pd.Series | None = None
+    time: str | None = None  # the input that data.time names, or the only one if it holds dates
+
+    @property
+    def is_series(self) -> bool:
+        return self.time is not None and self.x.shape[1] == 1
 
     def with_values(self) -> "Inputs":
         """Without the rows whose inputs are all empty."""
@@ -88,13 +93,18 @@ def read_inputs(
     raw, variance = source.raw, _named(source.raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
-    last = [name for name in raw.columns if name not in {*reasons, *split_by, *chosen}][-1:]
+    time = _named(raw, data["time"])[:1]
+    last = [name for name in raw.columns if name not in {*reasons, *split_by, *chosen, *time}][-1:]
     targets = _named(raw, data["target"]) or list(source.targets) or last
     if not targets:
         raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
     if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
         raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
-    features = [name for name in chosen or raw.columns if name not in targets and name not in reasons]
+    if set(time) & set(targets):
+        raise InputError(f'Column "{time[0]}" is the target, so it cannot also be the time.')
+    features = [
+        name for name in dict.fromkeys((chosen and chosen + time) or raw.columns) if name not in {*targets, *reasons}
+    ]
     table = _converted(source, data, split, features + targets + variance, targets if target == "class" else [])
 
     for name in variance + (targets if target == "number" else []):
@@ -108,8 +118,13 @@ def read_inputs(
     used = table.dropna(subset=targets)
     if used.empty:
         raise InputError(f"No row has a value for the target {listing(targets)}.")
-    reasons |= {name: why for name in features if (why := _useless(table[name], used[name], asked=bool(chosen)))}
+    reasons |= {
+        name: why for name in features if (why := _useless(table[name], used[name], asked=bool(chosen) or name in time))
+    }
     features = [name for name in features if name not in reasons]
+    if time and (time[0] not in features or kind_of(table[time[0]]) == "category"):
+        raise InputError(f'data.time needs an input of dates or numbers, which column "{time[0]}" is not.')
+    time = time or [name for name in features if len(features) == 1 and kind_of(table[name]) == "date"]
     if not features:
         raise InputError(f"No column is left to predict {listing(targets)} from. {_left_out(reasons)}".strip())
     without_target, used = len(table) - len(used), used.dropna(subset=features, how="all")
@@ -130,12 +145,13 @@ def read_inputs(
     ]
     known, by = (used[names[0]] if names else None for names in (variance, split_by))
     whole = raw.loc[used.index]
-    return Inputs(source.name, source.credit, used[features], used[targets], known, by, whole, source.spelling, account)
+    parts = used[features], used[targets], known, by, whole, source.spelling, account
+    return Inputs(source.name, source.credit, *parts, time=next(iter(time), None))
 
 
 def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Inputs:
     """For a latent model, which takes every row, and every column of numbers that has no other role."""
-    for key in ("target", "y_variance"):
+    for key in ("target", "y_variance", "time"):
         if data[key] is not None:
             raise InputError(
                 f"A latent model describes all its columns alike, so it takes no data.{key}. To colour the plots by "

@@ -10,13 +10,31 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 _PATHS = {"out", "run", "ledger", "resume", "data.path"}
-_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "data.missing", "models", "model.models"}
+_LISTS = {
+    "data.target",
+    "data.features",
+    "data.ignore",
+    "data.categories",
+    "data.missing",
+    "models",
+    "model.models",
+    "split.columns",
+}
 _TEXTS = (
     _PATHS
     | _LISTS
-    | {"data.label", "data.y_variance", "data.sep", "data.decimal", "data.encoding", "data.sheet", "split.column"}
+    | {
+        "data.label",
+        "data.time",
+        "data.y_variance",
+        "data.sep",
+        "data.decimal",
+        "data.encoding",
+        "data.sheet",
+        "split.column",
+    }
 )
-_TEXTS |= {"model.kernel", "model.noise_variance", "model.mean", "model.basis", "model.inference"}
+_TEXTS |= {"model.kernel", "model.noise_variance", "model.mean", "model.basis", "model.inference", "model.projection"}
 
 
 def protect(argument: str, *, sweep: bool) -> str:

@@ -28,17 +28,21 @@ class Picture:
     figure: Figure
 
 
+def save_figure(out: Path, name: str, figure: Figure) -> tuple[Path, bytes]:
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
+    write_atomically(path := out / "figures" / f"{name}.png", png.getvalue())
+    return path, png.getvalue()
+
+
 def write_page(out: Path, template: str, pictures: Iterable[Picture], **values: Any) -> None:
     """Save each picture in `figures/`, and render a template that extends page.html as `report.html`."""
     embedded = []
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks, and of notes already shown
+    with warnings.catch_warnings(action="ignore"):  # of notes that were already shown
         for picture in pictures:
-            picture.figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
-            write_atomically(out / "figures" / f"{picture.name}.png", png.getvalue())
+            _, png = save_figure(out, picture.name, picture.figure)
             width = round(picture.figure.get_figwidth() * _SCREEN_DPI)
-            embedded.append(
-                vars(picture) | {"figure": None, "width": width, "png": base64.b64encode(png.getvalue()).decode()}
-            )
+            embedded.append(vars(picture) | {"figure": None, "width": width, "png": base64.b64encode(png).decode()})
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = templates.get_template(template).render(pictures=embedded, version=__version__, **values)
     write_atomically(out / "report.html", page.encode())

@@ -1,43 +1,54 @@
 """The `predict` command: a fitted model and a table in, a table of results out."""
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
-from torchmlpr.app import latent, run_folder, sheets
+from torchmlpr import plots
+from torchmlpr.app import extrapolation, latent, run_folder, sheets
 from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usable
-from torchmlpr.core.checks import one_of
+from torchmlpr.app.pages import results_are_saved, save_figure
+from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import FitWarning, InputError, counted
-from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.prediction import LogNormalPrediction, Prediction
 from torchmlpr.data import tables
-from torchmlpr.data.cells import Spelling, as_text
+from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Columns, Kind
-from torchmlpr.data.gaps import fill_gaps
+from torchmlpr.data.gaps import count_gaps, fill_gaps
+from torchmlpr.data.steps import following
 from torchmlpr.models import load
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
+from torchmlpr.plots import surfaces
 from torchmlpr.training.trainer import resolve_device
 
-_FAR = 0.5  # beyond the training rows, as a share of their range
+_PREDICTIONS, _FAR = "predictions.csv", "extrapolated.csv"
+_MOST_MADE_ROWS = 1_000_000
 
 
 def predict(config: Settings, out: Path) -> None:
-    if config["run"] is None or config["data"]["path"] is None:
-        raise InputError("Name the model and the rows to predict: run=FOLDER data.path=FILE.csv.")
+    sources = [config["data"]["path"], config["horizon"], config["grid"]]
+    if config["run"] is None or sources.count(None) != 2:
+        raise InputError(
+            "Name the model with run=FOLDER, and the rows with one of data.path=FILE.csv, horizon= and grid=."
+        )
     if not isinstance(config["level"], float):
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {config['level']!r}.")
     one_of(config["latent"], "value of latent", (True, False))
     run = Path(config["run"])
     model = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
+    if not isinstance(model, LatentModel) and not hasattr(model, "predict"):
+        raise InputError(f"A saved {type(model).__name__} does not predict. Train the model that it favours.")
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
-        done = (_embed if isinstance(model, LatentModel) else _predict)(model, config, trained, out)
+        if config["data"]["path"] is None:
+            done = _without_file(model, config, out)
+        else:
+            done = (_embed if isinstance(model, LatentModel) else _predict)(model, config, trained, out)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {message}")
     print(done)
@@ -54,53 +65,81 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
 
 
 def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Path) -> str:
-    if not hasattr(model, "predict"):
-        raise InputError(f"A saved {type(model).__name__} does not predict. Train the model that it favours.")
-    sheets.spare_input(config["data"]["path"], out, ["predictions.csv"])
+    sheets.spare_input(config["data"]["path"], out, [_PREDICTIONS, _FAR])
     columns, noiseless = model._require_data(), config["latent"]
     whole, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if noiseless else trained)
     x = x.set_axis(columns.names, axis=1)
-    for message in _far_from_training(x, model):
-        warnings.warn(message, FitWarning, stacklevel=1)
-    if gaps := describe_gaps(x):
-        warnings.warn(gaps, FitWarning, stacklevel=1)
-        x = fill_gaps(x, columns.decode(model._x))
+    for message in filter(None, [*extrapolation.suspect_units(model, x), describe_gaps(x)]):
+        _warn(message)
+    x = fill_gaps(x, columns.decode(model._x)) if count_gaps(x) else x
     if isinstance(model, Regressor):
-        if known is None and model._y_variance.any() and not noiseless:
-            message = "The model was trained with known variances, and these intervals have none. Set data.y_variance."
-            warnings.warn(message, FitWarning, stacklevel=1)
-        targets = [f"log_{name}" if noiseless and model._is_log else name for name in model.targets]
-        added = _summaries(model.predict(x, latent=noiseless, y_variance=known), targets, config["level"])
+        _regress(model, config, whole, x, known, out)
     else:
-        added = _classes(model.predict(x), model.targets[0])
-    sheets.write_csv(out / "predictions.csv", sheets.beside(whole, added))
-    return f"Predicted {counted(len(x), 'row')}: {out / 'predictions.csv'}"
+        sheets.write_csv(out / _PREDICTIONS, sheets.beside(whole, _classes(model.predict(x), model.targets[0])))
+    return f"Predicted {counted(len(x), 'row')}: {out / _PREDICTIONS}"
 
 
-def _far_from_training(x: pd.DataFrame, model: Any) -> Iterator[str]:
-    columns: Columns = model._require_data()
-    if not len(model._x):
-        return
-    low, high = model._x.cpu().aminmax(dim=0)
-    for position, column in enumerate(columns):
-        if column.kind != "category":
-            own = Columns((column,), named=True)
-            values, reach = own.encode(x, gaps=True)[:, 0], _FAR * (high - low)[position]
-            if (far := (values < low[position] - reach) | (values > high[position] + reach)).any():
-                first, seen = (
-                    int(far.int().argmax()),
-                    as_text(own.decode(torch.stack([low, high])[:, [position]]).iloc[:, 0]),
-                )
-                yield (
-                    f'In {counted(int(far.sum()), "row")}, "{column.name}" is far outside its training range of '
-                    f"{seen.iloc[0]} to {seen.iloc[1]}, as with {as_text(x[column.name].iloc[[first]]).iloc[0]} in row "
-                    f"{x.index[first]}. Check its units: predictions there are extrapolations."
-                )
+def _without_file(model: Any, config: Settings, out: Path) -> str:
+    """Steps beyond the end of a series, or a grid over the training rows, with a figure."""
+    setting = "grid" if config["horizon"] is None else "horizon"
+    count, widths = whole_number(config[setting], setting, least=1 + (setting == "grid")), (1, 1 + (setting == "grid"))
+    if not isinstance(model, Regressor) or len(columns := model._require_rows()) not in widths or any(columns.levels):
+        needs = "one input, of dates or numbers" if setting == "horizon" else "one or two inputs of numbers"
+        raise InputError(
+            f"{setting}= needs a regression on {needs}. For this model, give the rows: data.path=FILE.csv."
+        )
+    if count ** len(columns) > _MOST_MADE_ROWS:
+        raise InputError(
+            f"{setting}={count} makes {count ** len(columns):,} rows, and the most is {_MOST_MADE_ROWS:,}."
+        )
+    if setting == "horizon":
+        x = following(columns.decode(model._x).iloc[:, 0], count).to_frame()
+    else:
+        x = columns.decode(grid := surfaces.grid_over(model, count))
+    prediction = _regress(model, config, x, x, None, out)
+    with results_are_saved():
+        for output in range(len(model.targets)):
+            if setting == "horizon":
+                name, figure = "forecast", plots.forecast(model, x, level=config["level"], output=output)
+            elif surfaces.has_map(model):
+                name, figure = "grid", surfaces.draw(model, grid, prediction, output)
+            else:
+                name, figure = "grid", plots.fit(model, output=output)
+            print(f"Figure: {save_figure(out, name + f'_{output + 1}' * (len(model.targets) > 1), figure)[0]}")
+    return f"Predicted {counted(len(x), 'row')}: {out / _PREDICTIONS}"
+
+
+def _regress(
+    model: Regressor, config: Settings, whole: pd.DataFrame, x: pd.DataFrame, known: pd.Series | None, out: Path
+) -> Prediction:
+    noiseless = config["latent"]
+    if known is None and model._y_variance.any() and not noiseless:
+        _warn("The model was trained with known variances, and these intervals have none. Set data.y_variance.")
+    targets = [f"log_{name}" if noiseless and model._is_log else name for name in model.targets]
+    prediction = model.predict(x, latent=noiseless, y_variance=known)
+    table = sheets.beside(whole, _summaries(prediction, targets, config["level"]))
+    sheets.write_csv(out / _PREDICTIONS, table)
+    (out / _FAR).unlink(missing_ok=True)
+    if config["horizon"] is None:  # a forecast is meant to lie beyond the data
+        far = extrapolation.far_rows(model, x, None if noiseless or known is not None else prediction).numpy()
+        if far.any():
+            sheets.write_csv(out / _FAR, table[far])
+            first = f", first row {x.index[far][0]}" * (config["grid"] is None)
+            _warn(
+                f"{far.sum():,} of {counted(len(x), 'row')} {'is' if far.sum() == 1 else 'are'} far from all training "
+                f"rows, going by the variance{first}. Such predictions are extrapolations; see {out / _FAR}"
+            )
+    return prediction
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FitWarning, stacklevel=1)
 
 
 def _summaries(prediction: Prediction, targets: list[str], level: float) -> pd.DataFrame:
     lower, upper = prediction.interval(level)
     parts = {"mean": prediction.mean, "std": prediction.stddev, "lower": lower, "upper": upper}
+    parts |= {"median": prediction.median} if isinstance(prediction, LogNormalPrediction) else {}
     return pd.DataFrame(
         {
             f"{target}_{suffix}": values.reshape(-1, len(targets))[:, output].numpy()

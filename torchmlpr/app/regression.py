@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from torchmlpr.app.pages import results_are_saved
 from torchmlpr.app.validation import Check
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.evaluation import advice
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import checked_share, plan
 from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
@@ -27,6 +29,9 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
     trainer = fitting.trainer_from(config, [TensorBoard(out)])
     inputs = read_inputs(config["data"], config["split"], ranks=(ranks := trainer._ranks()))
     _require_positive_targets(inputs, model)
+    if inputs.is_series and isinstance(model, GPRegressor) and config["model"]["kernel"] is None:
+        model.kernel = "auto"  # type: ignore[assignment]
+        inputs.account.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
     sample, how = validation.sample_of(inputs, config["split"])
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = _hold_out(sample, config["split"], trainer.seed)
@@ -59,11 +64,13 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
             held_out = held_out.filled(training)
 
     validation.print_checks(heading, checks)
-    notes = (*model.fit_result.notes, *(note for each in checks for note in each.notes))
+    advised = list(_advice(model, sample, checks))
+    validation.print_notes(advised)
+    notes = (*model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
     with results_are_saved():
         report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes))
-    fitting.point_to(out)
+    fitting.point_to(out, "horizon=STEPS" if inputs.is_series else "data.path=NEW.csv")
     if sealed is not None:
         print(f"Once you have settled on a model, open the test set: torchmlpr test run={out}")
 
@@ -75,6 +82,14 @@ def _require_positive_targets(inputs: Inputs, model: Regressor) -> None:
             raise InputError(
                 f'Column "{name}", row {bad.index[0]} is {bad.iloc[0]:g}, but a log target must be positive.'
             )
+
+
+def _advice(model: Regressor, sample: Sample, checks: list[Check]) -> Iterator[Note]:
+    yield from advice.leaks(sample.x, pd.DataFrame(sample.y))
+    if isinstance(model, GPRegressor) and model.projection is None:
+        yield from advice.collinearity(sample.x)
+    if isinstance(model, GPRegressor) and not model._is_log and len(checks) == 1:
+        yield from advice.logarithm(checks[0].prediction, checks[0].observed)
 
 
 def _hold_out(sample: Sample, settings: Settings, seed: int) -> tuple[Sample, Sample | None, str]:

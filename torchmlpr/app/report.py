@@ -15,6 +15,7 @@ from torchmlpr.core.errors import Note
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.kernels import Sum
 from torchmlpr.models import GPRegressor
+from torchmlpr.plots.surfaces import has_map
 
 _MOST_TARGETS = 6  # that get figures
 
@@ -23,6 +24,7 @@ _TEXTS = {
     "fit": ("The fit", "The saved model. New observations should fall inside the band 95 times in 100."),
     "validation": ("Held-out rows", "The model as fitted without the orange rows. It earned the scores above on them."),
     "components": ("Each term of the kernel", "Together with the mean function, the terms add up to the fit."),
+    "maps": ("Maps", "The saved model. Its standard deviation includes the noise, and grows away from the rows."),
     "predicted": ("Predicted against observed", "The scored rows. Most intervals should cross the dashed line."),
     "relevance": ("Which columns matter", "This is what the model uses, not what causes the target."),
     "effects": (
@@ -66,6 +68,8 @@ def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]
         if isinstance(run.model, GPRegressor) and isinstance(run.model.kernel, Sum):
             yield "components", plots.components(run.model, output=output)
     else:
+        if has_map(run.model):
+            yield "maps", plots.maps(run.model, output=output)
         yield "predicted", plots.predicted_against_observed(check.prediction, check.observed, name=check.target)
         yield "relevance", plots.relevance(run.model, output=output)
         yield "effects", plots.effects(run.model, output=output)

@@ -11,10 +11,11 @@ import pandas as pd
 from torch import Tensor
 
 from torchmlpr.app.inputs import Inputs, Settings
-from torchmlpr.core.checks import one_of
+from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.data.cells import kind_of
+from torchmlpr.data.tables import find_column
 from torchmlpr.evaluation import Comparison, Estimate, cells, row_losses
 from torchmlpr.evaluation.comparison import aligned
 from torchmlpr.evaluation.findings import findings
@@ -27,15 +28,22 @@ from torchmlpr.training import Trainer
 
 def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> tuple[Sample, str]:
     """The rows with their groups or times, and a phrase that says how held-out ones are chosen."""
-    name, groups, time = one_of(settings["name"], "split", ("random", "group", "time", "none")), None, None
+    name, groups, time = (
+        one_of(settings["name"], "split", ("auto", "random", "group", "time", "blocks", "none")),
+        None,
+        None,
+    )
     how = "chosen at random"
-    if name == "time":
+    if name == "time" or (name == "auto" and inputs.time is not None):
         time = _times(inputs)
         how = f"the latest by {time.name}"
     elif name == "group":
         if (groups := inputs.split_by) is None:
             raise InputError("split=group needs the column that names the groups: split.column=NAME.")
         how = f"whole groups of {groups.name}"
+    elif name == "blocks":
+        groups, coordinates = _blocks(inputs, settings)
+        how = f"whole blocks of {' and '.join(coordinates)}"
     elif any(kind_of(values) == "date" for _, values in inputs.x.items()):
         how += " (to judge a forecast, use split=time)"
     if inputs.y.columns.empty:
@@ -46,8 +54,23 @@ def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> 
     ), how
 
 
+def _blocks(inputs: Inputs, settings: Settings) -> tuple[pd.Series, list[str]]:
+    """Each row's cell in an even grid over its coordinates, and their names."""
+    asked, count = settings["columns"], whole_number(settings["blocks"], "split.blocks", least=2)
+    names = [find_column(inputs.x, name) for name in (asked.split(",") if isinstance(asked, str) else asked or ())]
+    names = names or [str(name) for name, values in inputs.x.items() if kind_of(values) != "category"]
+    if not names or (asked is None and len(names) > 2):
+        raise InputError("split=blocks needs to know which inputs are the coordinates: split.columns=[NAME,NAME].")
+    for name in names:
+        if kind_of(inputs.x[name]) == "category" or inputs.x[name].isna().any():
+            raise InputError(f'split=blocks needs a number in every row of column "{name}".')
+    cell = pd.DataFrame({name: pd.cut(inputs.x[name], count, labels=False) for name in names})
+    return cell.groupby(names).ngroup(), names
+
+
 def _times(inputs: Inputs) -> pd.Series:
     dates = [values for _, values in inputs.x.items() if kind_of(values) == "date"]
+    dates = dates if inputs.time is None else [inputs.x[inputs.time]]
     candidates = [inputs.split_by] if inputs.split_by is not None else dates or [v for _, v in inputs.x.items()]
     if len(candidates) != 1:
         raise InputError("split=time needs to know which column is the time: split.column=NAME.")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.prediction import LogNormalPrediction, Prediction
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.evaluation.estimates import mean_of
 
 _CLEAR = 2.5  # standard errors: several things are checked at once, and chance should seldom raise one
@@ -54,15 +54,13 @@ def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: 
         )
         yield Note("outliers", message, True)
 
-    may_take_logs = bool((y > 0).all()) and not isinstance(prediction, LogNormalPrediction)
     high = predicted > np.median(predicted)
     if min(high.sum(), (~high).sum()) >= 10 and np.abs(z[~high]).any() and not ordered:
         ratio = np.abs(z[high]).mean() / np.abs(z[~high]).mean()
         # The logarithm of a ratio of mean absolute normal values has a standard error near 1.5/√n.
         if ratio > 0 and abs(math.log(ratio)) > max(_CLEAR * 1.5 / math.sqrt(len(z)), math.log(1.5)):
-            advice = " Modelling the logarithm of the target may help." if ratio > 1 and may_take_logs else ""
             message = (
                 f"For their error bars, the errors are {max(ratio, 1 / ratio):.1f} times as large where predictions "
-                f"are {'high' if ratio > 1 else 'low'}, but the model has one noise level for all rows.{advice}"
+                f"are {'high' if ratio > 1 else 'low'}, but the model has one noise level for all rows."
             )
             yield Note("uneven_noise", message, True)

@@ -11,6 +11,7 @@ from torchmlpr.core.parameters import Slot, slots
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.inference.interface import ALL, Posterior
 from torchmlpr.kernels.distance import squared_distances
+from torchmlpr.models import pooling
 
 _SURPRISING = 4.0  # standard errors, so that chance alone rarely triggers a second attempt
 _MANY, _VALUES_PER_HYPERPARAMETER = 10, 3
@@ -76,6 +77,8 @@ def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[
         misfits = [weights @ (squares / level + (2 * math.pi * level).log()) for level in levels]
         noise_alone = -0.5 * torch.stack(misfits).amin(0).sum()
         free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared.learned)
+        for leaf in pooling.pooled(problem.kernel, y.numel(), held=True):  # these are nearly one, but for what it cost
+            free += round(pooling.cost(leaf)[0].item()) + 1 - leaf.log_lengthscale.numel()
         if not posterior.log_density - noise_alone > (free + 1) * weights.max():
             message = (
                 f"The model found no signal beyond its {mean} mean: noise alone explains the data about as well. "

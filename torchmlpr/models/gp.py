@@ -18,12 +18,13 @@ from torchmlpr.inference.methods import read_method
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
 from torchmlpr.kernels import Kernel, Matern, Sum, parse
 from torchmlpr.kernels.expressions import write
-from torchmlpr.models import diagnosis
+from torchmlpr.models import diagnosis, pooling
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.kernel_search import KernelSearch
 from torchmlpr.models.means import make_mean
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.process import Process
+from torchmlpr.models.projection import Projection
 from torchmlpr.models.repeats import NoiseWatch, Repeats
 from torchmlpr.models.shares import gathered
 from torchmlpr.training import FitResult, Trainer
@@ -46,6 +47,8 @@ class GPRegressor(Process):
             collapse the learned noise.
         target_transform: "log" models log y. Hyperparameters and f are then in log units, while predictions
             and the likelihood stay in those of y.
+        projection: "pca" gives the kernel the whitened principal components of the columns of numbers, `pc1`, `pc2`
+            and so on, as suits collinear ones. "pca(10)" or 10 sets how many.
 
     Several outputs share the kernel and the noise, which output j has times `output_scale[j]` squared.
     """
@@ -61,9 +64,11 @@ class GPRegressor(Process):
         inference: str | Approximation = "auto",
         repeats: str = "auto",
         target_transform: str | None = None,
+        projection: Any = None,
         search: KernelSearch | None = None,
     ) -> None:
         super().__init__()
+        self.projection = projection
         self.kernel, self.mean, self.noise_variance = kernel, mean, noise_variance  # type: ignore[assignment]
         self.search = search or self.search
         if self.noise_variance.numel() > 1:
@@ -75,6 +80,10 @@ class GPRegressor(Process):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "inference":
             return self._set_inference(read_method(value))
+        if name == "projection":
+            if self.columns is not None:
+                raise InputError("The hyperparameters belong to the present projection. Make a new model for another.")
+            value = Projection.of(value)
         if name == "kernel":
             self.search = KernelSearch.asked_for(value)
             value = Matern() if value is None or self.search else value if isinstance(value, Kernel) else parse(value)
@@ -139,7 +148,8 @@ class GPRegressor(Process):
             notes += (*diagnosis.limit_notes(self), *posterior.notes)
             if not result.interrupted:
                 notes += tuple(diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind))
-                notes += tuple(diagnosis.crowding_notes(self, self._y.numel(), "a kernel with ard=False"))
+                crowded = diagnosis.crowding_notes(self, self._y.numel(), "a kernel with ard=False")
+                notes += (pooling.NOTE,) if self._pooled() else tuple(crowded)
                 notes += tuple(diagnosis.missed_structure_notes(posterior))
         self.fit_result = replace(result, notes=result.notes + notes)
         warn_of(self.fit_result.notes)
@@ -201,15 +211,16 @@ class GPRegressor(Process):
         scale, kernel, posterior = solved.posterior.problem.scale, solved.posterior.problem.kernel, solved.posterior
         if len(inputs) > posterior.most_joint_rows and not differentiable:
             self._note([PATHWISE])
-            parts = inputs, solved.mean(inputs), scale, kernel, self.columns, posterior
+            parts = inputs, solved.mean(inputs), scale, kernel, self._input_columns, posterior
             return PathwiseGaussian(*parts, flat=self._flat, device=device_of(x))
         mean, covariance = posterior.joint(inputs)
         return self._joint(solved.mean(inputs) + scale * mean, scale, covariance, device_of(x))
 
     def prior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of f, with its mean, before seeing any targets."""
-        columns = self.columns or Columns.of(x)
-        inputs, (kernel, mean) = columns.encode(x).to(self._x), self._parts(live=differentiable)
+        bare = self.columns is None and self.projection is None
+        columns, (kernel, mean) = Columns.of(x) if bare else self._input_columns, self._parts(live=differentiable)
+        inputs = columns.encode(x).to(self._x) if bare else self._encode(x)
         scale = (self.output_scale if differentiable else self.output_scale.detach()).reshape(-1)
         if len(inputs) > MOST_JOINT_ROWS and not differentiable:
             self._note([PATHWISE])
@@ -252,7 +263,9 @@ class GPRegressor(Process):
     def _loo(self, rows: Tensor | slice) -> Prediction:
         solved = self._solved()
         scale, (mean, variance) = solved.posterior.problem.scale, solved.posterior.leave_one_out(rows)
-        return self._observations(solved.mean(self._x[rows]) + scale * mean, scale.square() * variance, self._home)
+        return self._observations(
+            solved.mean(self._projected(self._x[rows])) + scale * mean, scale.square() * variance, self._home
+        )
 
     def _try_with_copies(self, data: Observations, trainer: Trainer, result: FitResult) -> tuple[FitResult, bool]:
         """Go on fitting with the repeated rows put back, and undo that if the noise collapses."""
@@ -295,15 +308,17 @@ class GPRegressor(Process):
         if self.columns and solved:
             targets = ", ".join(f"log({name})" if self._is_log else name for name in self.targets)
             dates = " (dates count in days)" * any(column.kind == "date" for column in self.columns)
-            lines.append(
-                f"{targets} from {counted(len(self.columns), 'column')}{dates}, {counted(len(self._x), 'row')}"
-            )
+            count = self.projection and counted(int(self.projection.n_components), "principal component")
+            inputs = counted(len(self.columns), "column") + (f" as {count}" if count else dates)
+            lines.append(f"{targets} from {inputs}, {counted(len(self._x), 'row')}")
             kind = {"exact": "", "bound": " (a lower bound)", "approximate": " (approximate)"}[solved.kind]
             lines.append(f"Log marginal likelihood {self._likelihood():.3f}{kind}")
         return lines
 
     def _arguments(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in ("inference", "repeats", "target_transform", "search")}
+        settings = {
+            name: getattr(self, name) for name in ("inference", "repeats", "target_transform", "projection", "search")
+        }
         return {"kernel": self.kernel, "mean": self.mean.kind, **settings}
 
     def _learned(self) -> dict[str, Any]:

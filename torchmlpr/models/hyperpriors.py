@@ -130,8 +130,8 @@ def _prior(slot: Slot, model: Any) -> tuple[Tensor | float, Tensor | float]:
         if hasattr(model, "weight_variance"):  # its own suggestion is the residual variance, which has seen the fit
             typical = _NOISE_SHARE * model._measured[1, model.features.count :].square().squeeze()
         return typical.log(), _NOISE_DEVIATION
-    if name == "period" and isinstance(module, Periodic) and module._columns == model.columns:
-        return _period_prior(module._select(model._x, model.columns)[0])
+    if name == "period" and isinstance(module, Periodic) and module._columns == model._input_columns:
+        return _period_prior(module._select(model._inputs, model._input_columns)[0])
     return typical.log(), VARIANCE_DEVIATION if name.endswith("variance") or name == "offset" else _OTHER_DEVIATION
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,27 +10,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import Note, warn_of
+from torchmlpr.core.errors import Note, NumericalError, warn_of
 from torchmlpr.core.objective import Objective, Round
 from torchmlpr.core.parameters import Positive, slots
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread, without_outliers
+from torchmlpr.data.columns import Columns
 from torchmlpr.inference.approximations import Approximation, Stage
 from torchmlpr.inference.exact import Exact, ExactPosterior
 from torchmlpr.inference.interface import ALL, Part, Plan, Posterior, Problem
 from torchmlpr.inference.methods import Automatic, exact_suits
-from torchmlpr.kernels import Kernel
+from torchmlpr.kernels import Kernel, Stationary
 from torchmlpr.kernels.start import Start
-from torchmlpr.models import diagnosis
+from torchmlpr.models import diagnosis, pooling
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.means import ZeroMean
 from torchmlpr.models.observations import Observations
+from torchmlpr.models.projection import Projection
 from torchmlpr.models.regressor import NOISE_LIFT, Regressor
+from torchmlpr.training import Newton
 
 _NOISE_SHARE = 0.1  # of the target's variance, at the start
 _NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many digits
 _ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 _ROUGH_SLACK = 50
+_FREE_STEPS = 6
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class Process(Regressor):
     kernel: Kernel
     mean: ZeroMean
     inference: str | Approximation
+    projection: Projection | None
 
     _ranks = ALONE
     _too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
@@ -60,6 +66,31 @@ class Process(Regressor):
         if isinstance(self.inference, Approximation):
             return self.inference
         return Automatic() if self.inference == "auto" and self._too_large else None
+
+    @property
+    def _inputs(self) -> Tensor:
+        """The training inputs as the kernel and the mean see them, which `_input_columns` describes."""
+        return self._projected(self._x)
+
+    @property
+    def _input_columns(self) -> Columns:
+        return self._require_data() if self.projection is None else self.projection._columns(self._require_data())
+
+    def _projected(self, x: Tensor) -> Tensor:
+        return x if self.projection is None else self.projection(x, self._require_data())
+
+    def _encode(self, x: Any) -> Tensor:
+        return self._projected(super()._encode(x))
+
+    def objective(self) -> Objective:
+        leaves = self._pooled()
+        return pooling.with_pooling(super().objective(), leaves) if leaves else super().objective()
+
+    def _pooled(self) -> list[Stationary]:
+        return pooling.pooled(self.kernel, self._y.numel())
+
+    def _penalty(self) -> float:
+        return super()._penalty() + sum(pooling.cost(leaf)[0].item() for leaf in self._pooled())
 
     def log_marginal_likelihood(self) -> Tensor:
         """The sparse method gives a lower bound on it, and Vecchia's an approximation, both over all rows."""
@@ -151,15 +182,16 @@ class Process(Regressor):
             self._cache.clear()
         self._too_large = too_large
         self._store(data, home)
+        if self.projection is not None:
+            self.projection._start(self._x, data.columns, self._modelled()[0], reset=reset)
         self._start(reset=reset)
 
     @torch.no_grad()
     def _start(self, *, reset: bool, shrink: Tensor | None = None) -> None:
         """Size every hyperparameter for the data, and start those without a value from the data's scale."""
-        assert self.columns is not None
-        y, _ = self._modelled()
-        self.mean._start(self._x, self.columns, y, reset=reset)
-        residual = y - self.mean(self._x)
+        x, columns, (y, _) = self._inputs, self._input_columns, self._modelled()
+        self.mean._start(x, columns, y, reset=reset)
+        residual = y - self.mean(x)
         size = without_outliers(residual).square().mean(0).sqrt()
         size = torch.where(size > 1e-6 * spread(y), size, spread(y))  # the mean may leave nothing over
         # A variance that the user gave is in the units of y, so the outputs then start unscaled.
@@ -169,18 +201,29 @@ class Process(Regressor):
         Process.output_scale._start(self, scale.squeeze(), reset=reset, hold=not several)
         variance = (size / self.output_scale).square().mean()
         Process.noise_variance._start(self, _NOISE_SHARE * variance, reset=reset)
-        self.kernel._start(Start(self._x, self.columns, residual[:, 0], float(variance), reset, shrink=shrink))
+        self.kernel._start(Start(x, columns, residual[:, 0], float(variance), reset, shrink=shrink))
         if isinstance(self.inference, Approximation):
-            self.inference._start(self._x, self.columns, self._live_problem, reset=reset)
+            self.inference._start(x, columns, self._live_problem, reset=reset)
 
     _may_start_again = False
 
     def _further_starts(self) -> Iterator[None]:
-        """The Trainer's hook for a second attempt, where the first has taken a quick variation for noise."""
+        """The Trainer's hook for further attempts, as where the first has taken a quick variation for noise."""
         shrink = diagnosis.missed_scales(self._solved(quiet=True).posterior) if self._may_start_again else None
+        if self._may_start_again and self._pooled() and self._approximation is None:
+            self._explore()
+            yield
         if shrink is not None:
             self._start(reset=True, shrink=shrink)
             yield
+
+    def _explore(self) -> None:
+        """Columns that matter only together cannot leave the pool one by one, so let all move freely for a while."""
+        free = [slot.parameter for slot in slots(self) if slot.parameter.requires_grad]
+        newton = Newton(free)
+        with suppress(NumericalError, torch.linalg.LinAlgError):
+            for _ in range(_FREE_STEPS):
+                newton.step(super().objective)
 
     def _parts(self, *, live: bool) -> tuple[Kernel, ZeroMean]:
         """The kernel and the mean, or copies of them that no gradient reaches and no training changes."""
@@ -189,9 +232,9 @@ class Process(Regressor):
         return copy.deepcopy(self.kernel).requires_grad_(False), copy.deepcopy(self.mean).requires_grad_(False)
 
     def _problem(self, kernel: Kernel, mean: ZeroMean) -> Problem:
-        columns, (y, known), scale = self._require_data(), self._modelled(), self.output_scale.reshape(-1)
+        x, (y, known), scale = self._inputs, self._modelled(), self.output_scale.reshape(-1)
         noise = self.noise_variance + (known / scale.square() if known.any() else known[:, :1])
-        return Problem(kernel, columns, self._x, y - mean(self._x), scale, noise)
+        return Problem(kernel, self._input_columns, x, y - mean(x), scale, noise)
 
     def _live_problem(self) -> Problem:
         return self._problem(self.kernel, self.mean)

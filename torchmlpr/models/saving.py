@@ -27,6 +27,7 @@ from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.linear import bases
 from torchmlpr.models.linear.regression import BayesLinear
 from torchmlpr.models.logistic.regression import BayesLogistic
+from torchmlpr.models.projection import Projection
 
 FORMAT_VERSION = 1
 _KEY = "torchmlpr"
@@ -42,6 +43,7 @@ _CLASSES: dict[str, type[Parametrized]] = {
         BayesLogistic,
         KernelSearch,
         PPCA,
+        Projection,
         GPLVM,
         kernels.Sum,
         kernels.Product,

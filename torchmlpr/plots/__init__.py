@@ -2,9 +2,10 @@
 
 from torchmlpr.plots.checks import calibration, predicted_against_observed, residuals
 from torchmlpr.plots.comparisons import paired_differences
-from torchmlpr.plots.curves import components, effects, fit, relevance
+from torchmlpr.plots.curves import components, effects, fit, forecast, relevance
 from torchmlpr.plots.latent import latent_map, loadings, reconstruction, scree
 from torchmlpr.plots.model_choice import boards, evidence, evidence_over_labelings, running_estimates
+from torchmlpr.plots.surfaces import maps
 
 __all__ = [
     "boards",
@@ -14,8 +15,10 @@ __all__ = [
     "evidence",
     "evidence_over_labelings",
     "fit",
+    "forecast",
     "latent_map",
     "loadings",
+    "maps",
     "paired_differences",
     "predicted_against_observed",
     "reconstruction",

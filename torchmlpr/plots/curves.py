@@ -35,12 +35,32 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
         if every > 1:  # at random, since a regular step could fall in with a season
             shown = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[::every]
             x, y, label = x[shown], y[shown], f"{label} (1 in {every:,})"
-        axes.scatter(_positions(columns[0], x[:, 0]), array(y[:, output]), size, colour, linewidths=0, label=label)
+        axes.scatter(axis_positions(columns[0], x[:, 0]), array(y[:, output]), size, colour, linewidths=0, label=label)
     grid = _grid(columns[0], torch.cat([x[:, 0].double() for x, *_ in rows]), _CURVE_POINTS)
     prediction = of_output(model.predict(columns.decode(grid[:, None])), output)
     _band(axes, columns[0], grid, prediction.mean, *prediction.interval(0.95), ticks=10)
     axes.set_ylabel(literal(model.targets[output], 45))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, markerscale=(20 / size) ** 0.5)
+    return figure
+
+
+def forecast(model: Regressor, x: Any, *, level: float = 0.95, output: int = 0) -> Figure:
+    """For one input: the history, and the predictions at the later times x with their band."""
+    columns, (figure, (axes,)) = _one_input(model), panels(size=(9, 4.2))
+    times, order = model._x[:, 0].cpu().sort()
+    axes.plot(
+        axis_positions(columns[0], times), array(model._y[:, output])[order], color=DATA, linewidth=1, label="history"
+    )
+    ahead, prediction = columns.encode(x)[:, 0], of_output(model.predict(x), output)
+    places, (lower, upper) = axis_positions(columns[0], ahead), map(array, prediction.interval(level))
+    axes.fill_between(places, lower, upper, color=MODEL, alpha=0.3, linewidth=1, label=f"{100 * level:g}% band")
+    axes.plot(
+        places, array(prediction.mean), "." if len(ahead) == 1 else "-", color=MODEL, linewidth=1.2, label="forecast"
+    )
+    if columns[0].kind == "date":
+        concise_dates(axes, 10)
+    axes.set(xlabel=literal(columns[0].name), ylabel=literal(model.targets[output], 45))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
     return figure
 
 
@@ -92,7 +112,7 @@ def effects(model: Regressor, *, output: int = 0) -> Figure:
         axes.sharey(all_axes[0])
         _band(axes, columns[position], grid, *curves, ticks=4, compact=True)
         if columns[position].kind != "category":
-            marks = _positions(columns[position], x[:: max(len(x) // 300, 1), position])
+            marks = axis_positions(columns[position], x[:: max(len(x) // 300, 1), position])
             axes.plot(marks, [0.02] * len(marks), "|", color=DATA, alpha=0.3, transform=axes.get_xaxis_transform())
     figure.supylabel(literal(model.targets[output], 30), fontsize="medium")
     return figure
@@ -122,13 +142,13 @@ def _grid(column: Column, values: Tensor, points: int) -> Tensor:
     return counts.argsort(descending=True, stable=True)[:points].sort().values.double()
 
 
-def _positions(column: Column, values: Tensor) -> Any:
+def axis_positions(column: Column, values: Tensor) -> Any:
     """Where encoded values go on an axis."""
     return Columns((column,)).decode(values[:, None]).iloc[:, 0].to_numpy() if column.kind == "date" else array(values)
 
 
 def _band(axes: Axes, column: Column, grid: Tensor, *curves: Tensor, ticks: int, compact: bool = False) -> None:
-    x, (mean, lower, upper), name = _positions(column, grid), map(array, curves), literal(column.name, 9 * ticks)
+    x, (mean, lower, upper), name = axis_positions(column, grid), map(array, curves), literal(column.name, 9 * ticks)
     if column.kind == "category":
         codes, x = x, np.arange(len(x)) if compact else x
         name += f" (commonest {len(x)})" * (len(x) < len(column.levels))

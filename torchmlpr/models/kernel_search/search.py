@@ -89,9 +89,9 @@ class KernelSearch(Parametrized):
 
     def _run(self, model: "GPRegressor", trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
-        began, columns = time.perf_counter(), model._require_data()
+        began, columns = time.perf_counter(), model._input_columns
         alone, trials = len(columns) == 1, _Trials(self._on_sample(model, trainer.seed), trainer.seed)
-        moves, tried = Moves(model._x, model._modelled()[0][:, 0], columns), list[_Fitted]()
+        moves, tried = Moves(model._inputs, model._modelled()[0][:, 0], columns), list[_Fitted]()
         try:
             with warnings.catch_warnings(action="ignore", category=FitWarning):  # only the winner's concern the user
                 search = climb(
@@ -126,10 +126,11 @@ class KernelSearch(Parametrized):
         """An exact model of the rows that the search sees, with the default kernel, and otherwise like this one."""
         from torchmlpr.models.gp import GPRegressor
 
-        count = self.max_rows or _ROWS[len(model._require_data()) == 1]
+        count = self.max_rows or _ROWS[len(model._input_columns) == 1]
         rows = torch.randperm(len(model._x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
         twin = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
-        twin.to(model._x)._adopt(model._data.take(rows.to(model._x.device)), model._home, reset=True)
+        data = replace(model._data, x=model._inputs, columns=model._input_columns)
+        twin.to(model._x)._adopt(data.take(rows.to(model._x.device)), model._home, reset=True)
         _copy_values(model, twin, records=True)
         return twin
 

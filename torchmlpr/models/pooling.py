@@ -1,0 +1,61 @@
+"""The prior that draws many lengthscales towards a common value, when the rows are too few to fix each one.
+
+Fitted freely, they bend to the noise, and the error bars know nothing of it. With uᵢ the log of lengthscale i over
+its column's scale, the prior costs Σ √((uᵢ − c)² + w²) / w nats, at the best c. That is normal near c, and only
+linear further out, so that a column which plainly matters more, or not at all, can still leave the rest.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from torchmlpr.core.errors import Note
+from torchmlpr.core.objective import Objective
+from torchmlpr.kernels import Stationary
+
+_WIDTH = 0.3
+_FEWEST = 5
+_CENTRING_STEPS = 30
+
+NOTE = Note(
+    "pooled_lengthscales",
+    "There are many columns for these rows, so their lengthscales were drawn towards a common value, which keeps the "
+    "error bars honest.",
+)
+
+
+def pooled(kernel: nn.Module, cells: int, *, held: bool = False) -> list[Stationary]:
+    """The leaves with d ≥ 5 lengthscales, free unless `held` ones count, and under min(3d, 100) values for each."""
+    leaves = (leaf for leaf in kernel.modules() if isinstance(leaf, Stationary))
+    sizes = {leaf: leaf.log_lengthscale.numel() for leaf in leaves if held or leaf.log_lengthscale.requires_grad}
+    return [leaf for leaf, d in sizes.items() if d >= _FEWEST and cells < d * min(3 * d, 100)]
+
+
+def cost(leaf: Stationary) -> tuple[Tensor, Tensor]:
+    """In nats, with the weights of the parabola that touches it there."""
+    u = leaf.log_lengthscale - leaf.get_buffer("_typical_lengthscale").log()
+    centre = u.detach().mean()
+    for _ in range(_CENTRING_STEPS):
+        weights = ((u.detach() - centre).square() + _WIDTH**2).rsqrt() / _WIDTH
+        centre = weights @ u.detach() / weights.sum()
+    # One more step, with a graph, keeps second derivatives from taking c for a constant.
+    sharpness = weights**3 * _WIDTH**4
+    centre = centre + sharpness @ (u - u.detach()) / sharpness.sum()
+    return (((u - centre).square() + _WIDTH**2).sqrt() / _WIDTH - 1).sum(), weights
+
+
+def with_pooling(objective: Objective, leaves: Sequence[Stationary]) -> Objective:
+    costs = {id(leaf.log_lengthscale): cost(leaf) for leaf in leaves}
+
+    def block(parameter: Tensor) -> Tensor:
+        if id(parameter) not in costs:
+            return parameter.new_zeros(parameter.numel(), parameter.numel())
+        weights = costs[id(parameter)][1]
+        return weights.diag() - weights.outer(weights) / weights.sum()
+
+    def curvature(parameters: Sequence[Tensor]) -> Tensor:
+        assert objective.curvature is not None
+        return objective.curvature(parameters) + torch.block_diag(*map(block, parameters))
+
+    return Objective(objective.loss + sum(nats for nats, _ in costs.values()), objective.curvature and curvature)
