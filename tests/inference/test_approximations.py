@@ -72,6 +72,15 @@ def test_greedy_points_explain_more_than_random_ones_and_training_raises_the_bou
     assert models[2].fit_result.optimizer == "LBFGS"
 
 
+@pytest.mark.filterwarnings("ignore::torchmlpr.FitWarning")
+def test_a_model_keeps_the_points_of_its_best_run(rng, tmp_path):
+    x = rng.standard_normal((300, 5))
+    y = np.sin(x.sum(1)) + 0.1 * rng.standard_normal(300)
+    model = GPRegressor(inference="sparse(20)").fit(x, y, trainer=Trainer(restarts=2, tolerance=0.1))
+    model.save(tmp_path / "model")
+    assert load(tmp_path / "model").loss().item() <= model.fit_result.loss + 0.1
+
+
 def test_vecchias_likelihood_and_predictions_are_the_textbooks(rows):
     (x, y), new = rows, rows[0][:5] + 0.3
     model, order = conditioned(Vecchia(6, prediction_neighbours=9), x, y), shuffled(x)

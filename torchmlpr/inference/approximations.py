@@ -1,6 +1,6 @@
 """The approximations for many rows: their settings, and the rounds in which each is fitted.
 
-Neighbours and greedy inducing points follow from the data and the current hyperparameters, so neither is stored.
+Neighbours and greedy inducing points follow from the data and the current hyperparameters, so neither goes stale.
 A fit holds them still for a round at a time, and its first rounds read only a sample of the rows.
 """
 
@@ -19,7 +19,7 @@ from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.parameters import Parametrized, _resize
-from torchmlpr.core.ranks import Ranks
+from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.bound import Bound
@@ -35,6 +35,7 @@ _FIRST_ORDER_FACTOR = 4  # minibatches make rows cheap, and a network would lear
 _MINIBATCH_ROWS = 256
 _GROWTH = 8  # between the sparse rounds' numbers of rows
 _SPARE = 4  # inducing points for each that is needed now, so that the lengthscales have room to shrink
+_CLEAR_GAIN = 0.1  # nats
 _MATRICES = 24  # of the size of the inducing points' covariance, or of a block, that a step holds at most
 
 
@@ -135,6 +136,7 @@ class Sparse(Approximation):
     """
 
     _given: Tensor
+    _fitted: Tensor  # the points of the latest round, then infinite rows, so that its shape never changes in a fit
     _frame: Tensor  # (2, d): the centre and the unit of each column, which make `offsets` free of units
 
     def __init__(self, inducing: Any = 512, *, train: bool = False) -> None:
@@ -144,12 +146,16 @@ class Sparse(Approximation):
         self.inducing = whole_number(inducing if is_count else len(inducing), "inducing", least=1)
         self.trained = one_of(train, "value of train", (True, False))
         self.offsets = nn.Parameter(torch.zeros(0, 0, dtype=torch.float64), requires_grad=self.trained)
-        for name in ("_given", "_frame"):
+        for name in ("_given", "_fitted", "_frame"):
             self.register_buffer(name, torch.zeros(0, 0, dtype=torch.float64))
 
     @property
     def _points_to_train(self) -> tuple[Tensor, ...]:
         return (self.offsets,)
+
+    @property
+    def _set_by_rounds(self) -> tuple[Tensor, ...]:
+        return (self._fitted,)
 
     def _arguments(self) -> dict[str, Any]:
         return {"inducing": self.inducing, "train": self.trained}
@@ -161,6 +167,10 @@ class Sparse(Approximation):
         elif len(self._given) and self._given.shape[1] != x.shape[1]:
             raise InputError(f"The inducing points have {self._given.shape[1]} columns, but x has {x.shape[1]}.")
         _require_room(len(self._given) or min(self.inducing, len(x)), "inducing", x)
+        room = 0 if len(self._given) or self.trained else min(self.inducing, len(x))
+        kept = self._fitted[:room].clone() if not reset and self._fitted.shape[1] == x.shape[1] else x[:0]
+        _resize(self._fitted, torch.Size([room, x.shape[1]]))
+        self._fitted.fill_(math.inf)[: len(kept)] = kept
         if self.trained and (reset or self.offsets.shape[1] != x.shape[1]):
             is_number = x.new_tensor(columns.levels) == 0
             self._frame = torch.stack([x.mean(0) * is_number, torch.where(is_number, spread(x), 1.0)])
@@ -171,12 +181,24 @@ class Sparse(Approximation):
         _resize(self.offsets, points.shape)
         self.offsets.copy_((points - self._frame[0]) / self._frame[1])
 
+    @torch.no_grad()
     def _chosen(self, problem: Problem, order: Tensor, *, spare: int = 1) -> Tensor:
-        return self._given if len(self._given) else greedy(problem, order, self.inducing, spare=spare)
+        """Fresh greedy points, unless those of the last round or fit give a sample of the rows a higher bound.
+
+        Hyperparameters adapt to the very points that they are fitted with, the more so the fewer there are.
+        """
+        if len(self._given):
+            return self._given
+        fresh, fitted = greedy(problem, order, self.inducing, spare=spare), self._fitted[self._fitted.isfinite().all(1)]
+        if not len(fitted):
+            return fresh
+        sample = problem.take(order[-_first_rows(self.inducing) :])
+        old, new = (Bound(points).part(sample, ALONE).loss for points in (fitted, fresh))
+        return fitted if old < new - _CLEAR_GAIN else fresh
 
     def _points(self, problem: Problem) -> Tensor:
         if not self.trained:
-            return self._given if len(self._given) else greedy(problem, shuffled(problem.x), self.inducing)
+            return self._chosen(problem, shuffled(problem.x))
         points = self._frame[0] + self._frame[1] * self.offsets
         return torch.where(points.new_tensor(problem.columns.levels) > 0, points.detach().round(), points)
 
@@ -185,6 +207,8 @@ class Sparse(Approximation):
 
     def _sampled(self, order: Tensor, rows: int, problem: Problem, ranks: Ranks) -> Plan:
         points = _agreed(self._chosen(problem, order, spare=_SPARE), ranks)
+        if len(self._fitted) >= len(points):
+            self._fitted.fill_(math.inf)[: len(points)] = points
         return Bound(points, order[:rows] if rows < len(order) else None)
 
     def _released(self, order: Tensor, problem: Problem, ranks: Ranks) -> Plan:
@@ -193,7 +217,7 @@ class Sparse(Approximation):
 
     def _stages(self, problem: Problem, *, first_order: bool) -> Iterator[Stage]:
         order, count = shuffled(problem.x), len(problem.x)
-        first = max(_ROUGH_ROWS[-1], _GROWTH * self.inducing)
+        first = _first_rows(self.inducing)
         growing = [count // _GROWTH**power for power in range(int(math.log(max(count / first, 1), _GROWTH)), 0, -1)]
         for rows in [min(first, count)] * (len(_ROUGH_ROWS) - 1) + growing:
             yield Stage(partial(self._sampled, order, rows), rows, rough=True)
@@ -213,6 +237,10 @@ class _Moving:
 
     def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part:
         return Bound(self.method._points(problem)).part(problem, ranks)
+
+
+def _first_rows(inducing: int) -> int:
+    return max(_ROUGH_ROWS[-1], _GROWTH * inducing)
 
 
 def _agreed(points: Tensor, ranks: Ranks) -> Tensor:

@@ -147,7 +147,7 @@ class Bound:
         """A stand-in for the Hessian that needs no further pass over the rows. It is a sum of squares of
 
         - the signal's average information (see `curvature.py`), with the kernel's derivative interpolated from Z,
-        - and on a sample of rows: the noise's, the mean's, and Gauss–Newton for the root of what is unexplained.
+        - and on a sample of rows: the noise's, and Gauss–Newton for the residuals and the root of what is unexplained.
         """
         problem = problem if self.some is None else problem.take(self.some)
         sample = problem.take(
@@ -176,7 +176,12 @@ class Bound:
             )
             blocks += [of_rows @ of_rows.T, 0.5 * _quadratic(of_signal.unflatten(1, signal.shape), each.lower)]
             root = (stands_for / noise.detach()[:, None]).sqrt()
-            of_mean = jacobian(sample.residual[:, outputs] / problem.scale[outputs].detach() * root, parameters)
+            # This is 0, but its derivative is how the fit moves between the points while it stays put at them.
+            weights = inverse.T @ each.beta
+            moved = cross @ weights - interpolation @ (inducing.gram @ weights)
+            of_mean = jacobian(
+                (sample.residual[:, outputs] / problem.scale[outputs].detach() - moved) * root, parameters
+            )
             blocks.append(_quadratic_in_the_inverse(of_mean, a * root))
         return weight * torch.stack(blocks).sum(0).detach()
 

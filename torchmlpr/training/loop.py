@@ -35,7 +35,9 @@ class Fit:
     def __init__(self, trainer: "Trainer", model: Any, device: torch.device) -> None:
         self.trainer, self.model, self.device, self.ranks = trainer, model, device, trainer._ranks()
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad and p.numel()]
-        self.first = self.best = Snapshot(self.parameters)
+        # Buffers that a round sets, such as its inducing points, belong with the parameters that it finds.
+        self.kept = self.parameters + [each for part in model.modules() for each in getattr(part, "_set_by_rounds", ())]
+        self.first = self.best = Snapshot(self.kept)
         self.descent: Descent | None = None  # the latest
         self.is_final = True  # whether its loss is the one that runs are compared by
         self.evaluations = 0
@@ -144,7 +146,7 @@ class Fit:
         return ending
 
     def _descend(self, this: Round, rule: Rule) -> StopReason:
-        descent, memory = Descent(self.parameters, partial(self._optimizer, this), rule), self.journal.recalled()
+        descent, memory = Descent(self.kept, partial(self._optimizer, this), rule), self.journal.recalled()
         self.descent, self.is_final = descent, not this.rough
         if memory is None or memory["tally"]["ending"] is None:
             descent.begin(this.begin())
