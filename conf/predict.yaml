@@ -7,6 +7,7 @@ data:
   path: null  # the rows to predict; the options below default to how train read its own file
   sep: null
   header: null
+  skip: null  # lines above the table
   encoding: null
   sheet: null  # of a workbook; by default the first
   decimal: null

@@ -11,6 +11,7 @@ y_variance: null  # a column with each row's known variance
 # Left null, these are found from the file.
 sep: null
 header: null
+skip: null  # lines above the table
 encoding: null
 sheet: null  # of a workbook; by default the first
 decimal: null  # point or comma

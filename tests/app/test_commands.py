@@ -244,3 +244,14 @@ def test_patterns_pick_columns(command, table, no_figures):
     outcome = command("train", "data.path=table.csv", "data.features=D*", "data.ignore=*y", "model=linear")
     assert "Inputs: dose (number)\n" in outcome.out
     assert 'No column matches "z*"' in command("train", "data.path=table.csv", "data.features=z*").err
+
+
+def test_predict_trusts_trainings_decimal_comma_only_in_a_like_file_and_knows_its_levels(command, table, no_figures):
+    table["site"] = table.site.map({"north": "NA", "south": "EU", "west": "AS"})
+    table[["dose", "site", "growth"]].sample(frac=1, random_state=0).to_csv("de.csv", sep=";", decimal=",")
+    assert "column1 (row numbers)" in command("train", "data.path=de.csv", "model=linear", "out=run").out
+    Path("new.csv").write_text("dose,site\n1.125,NA\n")
+    assert "data.decimal" in command("predict", "run=run", "data.path=new.csv").err
+    assert "Warning" not in command("predict", "run=run", "data.path=new.csv", "data.decimal=point", "out=new").out
+    expected = load("run/model.safetensors").predict(pd.DataFrame({"dose": [1.125], "site": pd.Categorical(["NA"])}))
+    assert pd.read_csv("new/predictions.csv").growth_mean[0] == pytest.approx(expected.mean.item())

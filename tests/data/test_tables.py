@@ -225,3 +225,58 @@ def test_a_bad_cell_is_named_by_its_row_whichever_parser_read_it(read):
     for text, row in (("\n".join(rows), 302), ("\n".join([*rows[:250], "", *rows[250:]]), 303)):
         with pytest.raises(InputError, match=f'row {row}: "oops"'):
             read(text)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (",0\n0,1.5\n1,2.5\n", {"0": [1.5, 2.5]}),
+        (",a\n7,1.5\n2,2.5\n", {"a": [1.5, 2.5]}),
+        (",y\n1990,1.5\n1995,7\n", {"column1": [1990, 1995], "y": [1.5, 7]}),
+        ("x,tags\n1,a|b\n2,c|d\n3,e|f\n", {"x": [1, 2, 3], "tags": ["a|b", "c|d", "e|f"]}),
+        ("Time (s)  Temp (C)\n1  20\n2  21\n", {"Time (s)": [1, 2], "Temp (C)": [20, 21]}),
+        ("a b\n1,5 2,5\n3,5 4,25\n", {"a": [1.5, 3.5], "b": [2.5, 4.25]}),
+        (
+            '"mpg" "cyl"\n"Mazda RX4" 21 6\n"Fiat" 32 4\n',
+            {"column1": ["Mazda RX4", "Fiat"], "mpg": [21, 32], "cyl": [6, 4]},
+        ),
+        ("day\n05 Jan 2021\n06 Jan 2021\n", {"day": list(pd.to_datetime(["2021-01-05", "2021-01-06"]))}),
+        ("month;y\n01.2020;1,5\n12.2020;2\n", {"month": list(pd.to_datetime(["2020-01", "2020-12"])), "y": [1.5, 2]}),
+        ("price\n12,50 €\n3,00 €\n", {"price": [12.5, 3]}),
+        ("Sales report, 2020\n\nx,y\n1,2\n3,4\n5,6\n", {"x": [1, 3, 5], "y": [2, 4, 6]}),
+        (",Title,\n,x,y\n,1,2\n,3,4\n", {"x": [1, 3], "y": [2, 4]}),
+        ('"Temp\n(C)",y\n1,2\n3,4\n', {"Temp (C)": [1, 3], "y": [2, 4]}),
+        ("a,b\n1.0D+02,1\n2.5D-01,2\n", {"a": [100, 0.25], "b": [1, 2]}),
+        ("a;b\n1.200;1,5\n950;2,5\n", {"a": [1200, 950], "b": [1.5, 2.5]}),
+    ],
+)
+def test_layouts_that_invite_a_misreading(read, content, expected):
+    assert read(content).to_dict("list") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a;b\n1.200;3\n950;7\n", 'the point in "1.200" may mark'),
+        ('price,pair\n"1,200","1,2"\n"3,400","2,3"\n', 'the comma in "1,200" may mark'),
+        ("day,y\n" + "".join(f"21-01-{day:02},1\n" for day in range(1, 29)), "may begin with its year"),
+        ("a    b    c\n1    2    3\n2.0       4.5\n4    5    6\n", "Row 3 .* too few cells"),
+        ("0,1\n1.5,2.5\n3.5,1.5\n", "may be data or column names"),
+        ("Operator,Bob\nx,y\n1,2\n3,4\n5,6\n", "data.skip"),
+    ],
+)
+def test_what_could_be_misread_is_refused(read, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content)
+
+
+def test_skipped_lines_a_total_and_sparse_rows_without_a_header(read):
+    assert read("Operator,Bob\nx,y\n1,2\n", skip=1).to_dict("list") == {"x": [1], "y": [2]}
+    with pytest.warns(UserWarning, match='Row 5, "Total"'):
+        assert read("site,y\na,1\nb,2\nc,3\nTotal,6\n").y.tolist() == [1, 2, 3]
+    assert read("1,,\n0.5,,0.3\n0.1,,0.2\n", header=False).column3.tolist()[1:] == [0.3, 0.2]
+
+
+def test_a_workbooks_own_numbers_are_never_reread(tmp_path):
+    pd.DataFrame({"dose": [1.125, 2.375], "typed": ["1,5", "2,5"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    assert read_table(tmp_path / "t.xlsx").to_dict("list") == {"dose": [1.125, 2.375], "typed": [1.5, 2.5]}

@@ -1,7 +1,7 @@
 """Which of the rows to predict lie where the training rows say little."""
 
+import math
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 import torch
@@ -45,12 +45,12 @@ def _variance(prediction: Prediction) -> Tensor:
     ).variance.cpu()
 
 
-def suspect_units(model: Any, x: pd.DataFrame) -> Iterator[str]:
+def suspect_units(columns: Columns, training: Tensor, x: pd.DataFrame) -> Iterator[str]:
     """Columns with a value further outside the training range than that range is wide."""
-    if not len(model._x):
+    if not len(training):
         return
-    ends = torch.stack(model._x.cpu().aminmax(dim=0))
-    for position, column in enumerate(model._require_data()):
+    ends = torch.stack([training.nan_to_num(math.inf).amin(0), training.nan_to_num(-math.inf).amax(0)]).cpu()
+    for position, column in enumerate(columns):
         if column.kind != "category":
             own, (low, high) = Columns((column,), named=True), ends[:, position]
             values = own.encode(x[[column.name]], gaps=True)[:, 0]

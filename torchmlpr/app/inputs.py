@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,14 +16,14 @@ from torchmlpr.core.errors import InputError, counted, listing
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data import tables
 from torchmlpr.data.builtin import load_dataset
-from torchmlpr.data.cells import Spelling, kind_of
+from torchmlpr.data.cells import Spelling, as_text, kind_of
 from torchmlpr.data.columns import Kind
 from torchmlpr.data.formats import Options, read_cells
 from torchmlpr.data.gaps import count_gaps
 
 Settings = Mapping[str, Any]
 
-_ROW_NUMBER_NAMES = re.compile(r"column1|unnamed: 0|id|index|idx|row ?_?(names?|id)?|no\.?|#", re.IGNORECASE)
+_ROW_NUMBER_NAMES = re.compile(r"index|idx|row ?_?(names?|id)?|no\.?|#|(.*[ _.])?id|.*(?-i:[a-z]I[dD])", re.IGNORECASE)
 _FEWEST_ROWS_FOR_IDENTIFIER = 10
 _MOST_NAMED = 40  # columns in one line of the account
 
@@ -65,15 +66,19 @@ class Source:
     name: str
     credit: str | None = None
     targets: tuple[str, ...] = ()  # of a built-in set
+    sep: str | None = None
 
 
 def read_file(data: Settings, ranks: Ranks = ALONE) -> Source:
     """Of a folder, each rank reads its own files. All then have the whole table, and decide alike about it."""
-    options, path = Options(data["sep"], data["header"], data["encoding"], data["sheet"]), Path(data["path"])
+    options, path = (
+        Options(data["sep"], data["header"], data["encoding"], data["sheet"], data["skip"]),
+        Path(data["path"]),
+    )
     ranks = ranks if path.expanduser().is_dir() else ALONE
     text = joined(lambda: read_cells(path, options, ranks), ranks)
-    spelling = tables.spelling_of(text, data["decimal"], data["dayfirst"], data["missing"] or ())
-    return Source(text, spelling, options.notes, path.name)
+    spelling = tables.spelling_of(text, options.sep, data["decimal"], data["dayfirst"], data["missing"] or ())
+    return Source(text, spelling, options.notes, path.name, sep=options.sep)
 
 
 def _source(data: Settings, ranks: Ranks) -> Source:
@@ -94,7 +99,8 @@ def read_inputs(
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
     time = _named(raw, data["time"])[:1]
-    last = [name for name in raw.columns if name not in {*reasons, *split_by, *chosen, *time}][-1:]
+    roles = {*reasons, *split_by, *chosen, *time}
+    last = list(islice((name for name in raw.columns[::-1] if name not in roles and (raw[name] != "").any()), 1))
     targets = _named(raw, data["target"]) or list(source.targets) or last
     if not targets:
         raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
@@ -119,7 +125,7 @@ def read_inputs(
     if used.empty:
         raise InputError(f"No row has a value for the target {listing(targets)}.")
     reasons |= {
-        name: why for name in features if (why := _useless(table[name], used[name], asked=bool(chosen) or name in time))
+        name: why for name in features if (why := _useless(table, used[name], asked=bool(chosen) or name in time))
     }
     features = [name for name in features if name not in reasons]
     if time and (time[0] not in features or kind_of(table[time[0]]) == "category"):
@@ -164,7 +170,7 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
     features = [name for name in chosen or raw.columns if name not in reasons]
     table = _converted(source, data, split, features, [])
     for name in features:
-        if why := _useless(table[name], table[name], asked=bool(chosen)):
+        if why := _useless(table, table[name], asked=bool(chosen)):
             reasons[name] = why
         elif kind_of(table[name]) == "category" or (kind_of(table[name]) == "date" and not chosen):
             reasons[name] = "dates" if kind_of(table[name]) == "date" else "text"
@@ -219,15 +225,20 @@ def _named(table: pd.DataFrame, setting: Any, *, patterns: bool = True) -> list[
     return list(dict.fromkeys(found))
 
 
-def _useless(everywhere: pd.Series, used: pd.Series, *, asked: bool) -> str | None:
+def _useless(table: pd.DataFrame, used: pd.Series, *, asked: bool) -> str | None:
     if used.isna().all():
         return "empty"
     if asked or len(used) < _FEWEST_ROWS_FOR_IDENTIFIER or kind_of(used) == "date":
         return None
     if kind_of(used) == "category":
         return "an identifier" if used.dropna().is_unique and used.count() >= _FEWEST_ROWS_FOR_IDENTIFIER else None
-    counts_rows = _ROW_NUMBER_NAMES.fullmatch(str(used.name)) and (everywhere.diff().iloc[1:] == 1).all()
-    return "row numbers" if counts_rows else None
+    if used.name == table.columns[0] and tables.numbers_rows(table):
+        return "row numbers"
+    if used.name == "column1" and (table["column1"].diff().iloc[1:] == 1).all() and table["column1"].iloc[0] in (0, 1):
+        return "row numbers"
+    if _ROW_NUMBER_NAMES.fullmatch(str(used.name)) and tables.are_labels(used):
+        return "row numbers" if (table[used.name].diff().iloc[1:] == 1).all() else "an identifier"
+    return None
 
 
 def _left_out(reasons: Mapping[str, str]) -> str:
@@ -240,7 +251,8 @@ def _described(table: pd.DataFrame) -> str:
     def detail(values: pd.Series) -> str:
         if kind_of(values) == "category":
             return f" ({counted(values.nunique(dropna=False), 'level')})"
-        return " (dates)" * (kind_of(values) == "date")
+        ends = as_text(pd.Series([values.min(), values.max()])) if kind_of(values) == "date" else None
+        return "" if ends is None else f" (dates, {ends[0]} to {ends[1]})"
 
     details = {name: detail(values) for name, values in table.items()}
     numbers, others = ([f"{name}{text}" for name, text in details.items() if bool(text) == kind] for kind in (0, 1))

@@ -1,5 +1,6 @@
 """The `predict` command: a fitted model and a table in, a table of results out."""
 
+import re
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -60,6 +61,8 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
         raise InputError(f'"{out}" holds the latent.csv of its own training rows. Choose another out=.')
     whole, y, _ = _read(config["data"], model._require_data(), trained)
     named = y.set_axis(model._require_data().names, axis=1)
+    for message in extrapolation.suspect_units(model._require_data(), model.y, named):
+        _warn(message)
     latent.write_results(out, model, whole, y, model.transform(named), log_density=model.log_prob(named).numpy())
     return f"Embedded {counted(len(y), 'row')}: {out / 'latent.csv'}"
 
@@ -69,7 +72,7 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Pat
     columns, noiseless = model._require_data(), config["latent"]
     whole, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if noiseless else trained)
     x = x.set_axis(columns.names, axis=1)
-    for message in filter(None, [*extrapolation.suspect_units(model, x), describe_gaps(x)]):
+    for message in filter(None, [*extrapolation.suspect_units(columns, model._x, x), describe_gaps(x)]):
         _warn(message)
     x = fill_gaps(x, columns.decode(model._x)) if count_gaps(x) else x
     if isinstance(model, Regressor):
@@ -160,13 +163,29 @@ def _read(
     data: Settings, columns: Columns, trained: run_folder.Reading
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
     """The file's cells, the model's inputs under the file's names for them, and any known variances."""
-    source = read_file({**data, "header": trained.header if data["header"] is None else data["header"]})
-    text, spelling = source.raw, source.spelling
-    spelling = Spelling(
-        spelling.decimal or trained.spelling.decimal,
-        trained.spelling.dayfirst if spelling.dayfirst is None else spelling.dayfirst,
-        spelling.missing + trained.spelling.missing,
+    headerless = columns.named and all(re.fullmatch(r"column\d+", name) for name in columns.names)
+    header = data["header"] if data["header"] is not None else False if headerless else trained.header
+    source = read_file({**data, "header": header})
+    if header is False and data["header"] is None and set(columns.names) <= set(source.raw.iloc[0]):
+        source = read_file({**data, "header": True})
+    text, own, usual = source.raw, source.spelling, trained.spelling
+    # Training's decimal comma is trusted only in a file that could have come from the same place.
+    foreign = (
+        usual.decimal == ","
+        and own.decimal is None
+        and source.sep != ";"
+        and not (source.sep == "\t" and text.shape[1] > 1)
     )
+    spelling = Spelling(
+        own.decimal or usual.decimal,
+        usual.dayfirst if own.dayfirst is None else own.dayfirst,
+        own.missing + usual.missing,
+        own.stated,
+        doubted=foreign or (own.decimal or usual.decimal) != (usual.decimal or own.decimal),
+        levels=tuple(level for column in columns for level in column.levels),
+    )
+    for note in source.notes:
+        _warn(note)
     if not columns.named and text.shape[1] != len(columns):
         raise InputError(
             f"The model has {counted(len(columns), 'unnamed input')}, and the file {text.shape[1]} columns."

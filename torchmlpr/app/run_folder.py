@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,7 +52,9 @@ class Reading:
 
 def write_reading(folder: Path, reading: Reading) -> None:
     write_json(
-        folder / READING, asdict(reading.spelling) | {"header": reading.header, "y_variance": reading.y_variance}
+        folder / READING,
+        {name: getattr(reading.spelling, name) for name in ("decimal", "dayfirst", "missing")}
+        | {"header": reading.header, "y_variance": reading.y_variance},
     )
 
 

@@ -32,6 +32,9 @@ class Spelling:
     decimal: str | None = None
     dayfirst: bool | None = None
     missing: tuple[str, ...] = ()
+    stated: bool = False  # whether the user gave `decimal`; if not, a column that shows its own mark has that
+    doubted: bool = False  # whether other files or columns speak against `decimal`
+    levels: tuple[str, ...] = ()  # known to be categories, though they look like marks of an empty cell
 
 
 def tidy(text: str) -> str:
@@ -86,11 +89,20 @@ def plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
     """The quick way, for a column of text that holds nothing unusual."""
     if spelling.decimal == "," or values.dtype != "str":
         return None
+    if not spelling.stated and (head := values.iloc[:_SAMPLE].dropna()).str.contains(".", regex=False).any():
+        unclear = head.str.fullmatch(r"[^.]*|-?[1-9]\d{0,2}\.\d{3}").all() and (spelling.doubted or _look_grouped(head))
+        if unclear or head.str.fullmatch(dates.DOTTED_MONTH).all():
+            return None
     marks = [*_EMPTY, *spelling.missing]
     for masked in (True,) if spelling.missing else (False, True):
         with contextlib.suppress(ValueError):
             return (values.mask(values.isin(marks)) if masked else values).astype("float64[pyarrow]").astype(np.float64)
     return None
+
+
+def _look_grouped(text: pd.Series) -> bool:
+    """950 beside 1.200: with a fixed number of decimals both would have them, and without, no zero would end one."""
+    return bool(text.str.fullmatch(r"-?\d+").any() and text.str.fullmatch(r".*\.\d\d0").any())
 
 
 def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.Series:
@@ -106,17 +118,20 @@ def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.S
         return read.reindex(first.index).take(codes).set_axis(values.index).rename(str(values.name))
 
     if kind == "category":
-        return spread(_categories(text))
+        return spread(_categories(text, spelling))
     filled = present(text)
     converted = _numbers(filled, spelling) if kind == "number" else _dates(filled, spelling)
     if converted.isna().any():
         bad = spread(filled[converted.isna()]).dropna()
+        above = bad.index[-1] in values.index[:5] and bad.index[0] == values.index[0] != 0
         cells = f"row {bad.index[0]}: {listing(bad[:1])} is not a {kind}"
         if len(bad) > 1:
             cells = f"rows {', '.join(map(str, bad.index[:5]))}: {listing(bad, most=5)} are not {kind}s"
         raise InputError(
             f'Column "{values.name}", {cells}. Add it to data.missing if it marks an empty cell, '
             "or name the column in data.categories (in a DataFrame: give it the category type)."
+            + " If the header is on that row, set data.skip to the number of lines above it."
+            * above
         )
     return spread(_without_marks(converted, spelling) if kind == "number" else converted)
 
@@ -126,10 +141,10 @@ def _stripped(values: pd.Series, spelling: Spelling) -> pd.Series:
     return text[~text.isin(["", *spelling.missing])]
 
 
-def _categories(text: pd.Series) -> pd.Series:
+def _categories(text: pd.Series, spelling: Spelling) -> pd.Series:
     tidied = text.map(tidy).astype(str)
     among_codes = tidied.str.fullmatch("[A-Z]{2}").sum() > 2  # where NA is Namibia or North America
-    return tidied.mask(tidied.isin(_NO_CATEGORY + ["NA"] * (not among_codes)))
+    return tidied.mask(tidied.isin(_NO_CATEGORY + ["NA"] * (not among_codes)) & ~tidied.isin(spelling.levels))
 
 
 def _without_marks(numbers: pd.Series, spelling: Spelling) -> pd.Series:
@@ -153,6 +168,7 @@ def likely_kind(text: pd.Series) -> Kind:
 def _plain(text: pd.Series) -> pd.Series:
     """Without typographic minus signs, currency and percent signs, or spaces and apostrophes that group digits."""
     text = text.str.replace("\u2212", "-").str.replace(_SIGNS, r"\1", regex=True)
+    text = text.str.replace(r"^([-+]?\d*\.\d*)D([-+]\d+)$", r"\1e\2", regex=True)  # as Fortran writes exponents
     return text.str.replace("[ \u00a0\u202f'\u2019](\\d{3})", r"\1", regex=True)
 
 
@@ -172,28 +188,25 @@ def decimal_mark(text: pd.Series) -> str | None:
 
 
 def _numbers(text: pd.Series, spelling: Spelling) -> pd.Series:
-    if spelling.decimal != ",":
-        try:
-            return text.astype(np.float64)
-        except ValueError:
-            pass
     if 0 < (percent := text.str.endswith("%")).sum() < (text != "0").sum():
         raise InputError(
             f'Column "{text.name}", row {percent.idxmax()}: "{text[percent].iloc[0]}" is a percentage, but '
             f'"{text[~percent & (text != "0")].iloc[0]}" is not. Write them all in one way.'
         )
     text = _plain(text)
-    decimal = spelling.decimal or decimal_mark(text)
+    decimal = spelling.decimal if spelling.stated else decimal_mark(text)
     if decimal is None:
-        unclear = text[_written_with(text, ",") & text.str.contains(",")]
-        if len(unclear):
+        unclear = text[_written_with(text, ",") & _written_with(text, ".") & text.str.contains("[.,]")]
+        has_commas = bool(unclear.str.contains(",").any())
+        if len(unclear) and (spelling.doubted or (spelling.decimal is None and (has_commas or _look_grouped(text)))):
             raise InputError(
-                f'Column "{text.name}", row {unclear.index[0]}: the comma in "{unclear.iloc[0]}" may mark '
-                "decimals or thousands. Say which with data.decimal=comma or data.decimal=point."
+                f'Column "{text.name}", row {unclear.index[0]}: the {"comma" if has_commas else "point"} in '
+                f'"{unclear.iloc[0]}" may mark decimals or thousands. Say which with data.decimal=comma or '
+                "data.decimal=point."
             )
-        decimal = "."
+        decimal = spelling.decimal or "."
     plain = text.str.replace("." if decimal == "," else ",", "").str.replace(",", ".")
-    return plain.where(_written_with(text, decimal)).astype(np.float64)
+    return plain.where(_written_with(text, decimal) | text.str.fullmatch(r"(?i)[-+]?inf(inity)?")).astype(np.float64)
 
 
 def _dates(text: pd.Series, spelling: Spelling) -> pd.Series:

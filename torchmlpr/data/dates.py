@@ -12,13 +12,15 @@ _MONTH_NAMED = (
     rf"|\d{{4}}[-/ ]+{_MONTH}(?:$|[-/ ]+\d)"
 )
 _SHORT_YEAR = rf"(?:\d\d?[-/.]\d\d?[-/.]|(?:\d\d?[-/ .]*)?{_MONTH}[-/ ,']*)\d\d(?:$|[ T,])"
+DOTTED_MONTH = r"(0[1-9]|1[0-2])\.((?:19|20)\d\d)"
 _YEARS_AHEAD = 15  # a year of two digits that would lie further in the future is of the last century
 
 # Periods, each with the spelling of its first day that pandas reads.
 _PERIODS = {
     r"(\d\d?)[-/](\d{4})": r"\2-\1-01",
+    DOTTED_MONTH: r"\2-\1-01",
     r"(\d{4})[- ]?m(\d\d?)": r"\1-\2-01",
-    rf"({_MONTH})[-/ ']+(\d\d)": r"1 \1 \2",
+    rf"({_MONTH})(?:[-/']| ')(\d\d)": r"1 \1 \2",
     **{rf"(\d{{4}})[- ]?q{quarter}": rf"\1-{3 * quarter - 2}-01" for quarter in range(1, 5)},
     **{rf"q{quarter}[- /]?(\d{{4}})": rf"\1-{3 * quarter - 2}-01" for quarter in range(1, 5)},
 }
@@ -34,6 +36,12 @@ def order_of(text: pd.Series) -> bool | None:
     first, second = _leading_numbers(text)
     if not (unclear := first.notna() & (first != second)).any():
         return None
+    pairs = text.str.extract(r"^(\d\d)[-/.](\d\d)[-/.](\d\d)(?:$|[ T])").astype(float)
+    if (pairs[1].between(1, 12) & pairs[2].between(1, 31)).all() and pairs[0].nunique() < pairs[2].nunique() > 12:
+        raise InputError(
+            f'Column "{text.name}", row {text.index[0]}: "{text.iloc[0]}" may begin with its year. If so, write years '
+            "with four digits; if not, set data.dayfirst=true or false."
+        )
     if (first > 12).any() == (second > 12).any():
         raise InputError(
             f'Column "{text.name}", row {text[unclear].index[0]}: "{text[unclear].iloc[0]}" may be day or month first. '
@@ -53,7 +61,7 @@ def read(text: pd.Series, dayfirst: bool) -> pd.Series:
     first, second = _leading_numbers(text)
     left = text[look_like(text) & ~((second if dayfirst else first) > 12)]
     standard = pd.to_datetime(left[left.str.match(r"\d{4}-\d\d")], format="ISO8601", errors="coerce", utc=True).dropna()
-    left = left.drop(standard.index)
+    left = left.drop(standard.index).str.replace(r"(?:GMT|UTC)([-+]\d)", r"\1", regex=True)  # or its sign would turn
     for pattern, day in _PERIODS.items():
         left = left.str.replace(f"(?i)^{pattern}$", day, regex=True)
     numeric = first[left.index].notna()

@@ -3,18 +3,20 @@
 import csv
 import gzip
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from torchmlpr.core.checks import one_of
+from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError, listing, unknown
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data import cells, layout
@@ -22,17 +24,21 @@ from torchmlpr.data import cells, layout
 MOST_COLUMNS = 100_000
 
 _SMALL = 100_000  # cells
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _PARQUET = (".parquet", ".pq")
 _UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".npz": ".npy", ".zip": "CSV", ".json": "CSV"}
 _UNREAD |= {".pkl": "Parquet", ".pickle": "Parquet", ".feather": "Parquet"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
+    """What is None is found from the file. The separator is then noted here."""
+
     sep: str | None = None
     header: bool | None = None
     encoding: str | None = None
     sheet: str | None = None
+    skip: int | None = None
     notes: list[str] = field(default_factory=list)  # gets what the reader decided, and the user should know
 
 
@@ -40,6 +46,7 @@ def read_cells(path: Path, options: Options, ranks: Ranks = ALONE) -> pd.DataFra
     """Cells as text, or as the format types them, indexed by their row as a spreadsheet would number it."""
     file, suffix = path.expanduser(), path.suffix.lower()
     one_of(options.header, "value of header", (None, True, False))
+    options.skip = None if options.skip is None else whole_number(options.skip, "skip")
     if file.is_dir():
         return _parquet(_parts(file, ranks))
     if suffix in _UNREAD:
@@ -67,7 +74,7 @@ def _reading(file: Path, kind: str) -> Iterator[None]:
 def _parts(folder: Path, ranks: Ranks) -> list[Path]:
     files = sorted(each for each in folder.glob("[!._]*") if each.suffix.lower() in _PARQUET)
     if not files:
-        raise InputError(f'"{folder}" is a folder with no Parquet files in it. Name a file.')
+        raise InputError(f'"{folder}" is a folder with no Parquet files directly in it. Name a file.')
     if len(files) < ranks.size:
         raise InputError(f'"{folder}" has {len(files)} Parquet files, too few for {ranks.size} ranks to have one each.')
     return files[ranks.share(len(files))]
@@ -78,7 +85,7 @@ def _parquet(files: list[Path]) -> pd.DataFrame:
     for file in files:
         with _reading(file, "Parquet"), file.open("rb") as opened:
             part = pd.read_parquet(opened)
-        meant = any(part.index.names) or isinstance(part.index, pd.DatetimeIndex)
+        meant = any(part.index.names) or not pd.api.types.is_integer_dtype(part.index)
         parts.append(part.reset_index(drop=not meant, allow_duplicates=True))
         if odd := set(parts[-1].columns) ^ set(parts[0].columns):
             raise InputError(f'"{file}" and "{files[0]}" differ in the columns {listing(sorted(map(str, odd)))}.')
@@ -105,14 +112,21 @@ def _sheet(file: Path, options: Options) -> pd.DataFrame:
     name = str(options.sheet) if options.sheet is not None else (filled or list(sheets))[0]
     if options.sheet is None and len(filled) > 1:
         options.notes.append(f'Read the sheet "{name}", not {listing(filled[1:])}; data.sheet picks another.')
-    grid = sheets[name].map(lambda cell: "" if pd.isna(cell) else str(cell).strip().removesuffix(" 00:00:00"))
-    top = _top(grid.iloc[: layout.LINES_INSPECTED].to_numpy().tolist(), file)
+    grid = sheets[name].map(_spelt)
+    top = _top(grid.iloc[: layout.LINES_INSPECTED + (options.skip or 0)].to_numpy().tolist(), file, options.skip)
     return grid.astype(str).set_axis(grid.index + 1).iloc[top:]
 
 
-def _top(rows: layout.Rows, file: Path) -> int:
-    if (top := layout.first_row(rows)) is None:
-        raise InputError(f'"{file}" is empty.')
+def _spelt(cell: Any) -> str:
+    """A number gets a fourth decimal where it has three, so that its point cannot be taken to group thousands."""
+    text = "" if pd.isna(cell) else str(cell).strip().removesuffix(" 00:00:00")
+    return f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." else text
+
+
+def _top(rows: layout.Rows, file: Path, skip: int | None) -> int:
+    top = layout.first_row(rows) if skip is None else next((n for n in range(skip, len(rows)) if any(rows[n])), None)
+    if top is None:
+        raise InputError(f'"{file}" is empty' + f" below its first {skip} lines" * bool(skip) + ".")
     return top
 
 
@@ -135,17 +149,22 @@ def _text(file: Path, options: Options) -> pd.DataFrame:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if sep is not None and len(sep := {"tab": "\t", "\\t": "\t", "space": " "}.get(sep, sep)) != 1:
         raise InputError(f'sep must be one character, "tab" or "space", not "{sep}".')
-    stream = io.BytesIO(content)
-    head = [line for _, line in zip(range(layout.LINES_INSPECTED), stream, strict=False)]
+    stream, skip = io.BytesIO(content), options.skip or 0
+    head = [line for _, line in zip(range(skip + layout.LINES_INSPECTED), stream, strict=False)]
     try:
-        lines = layout.without_comments([line.decode().rstrip("\n") for line in head])
-        sep = sep or layout.separator(lines)
+        lines = layout.with_whole_header([line.decode().rstrip("\n") for line in head[skip:]])
+        lines = [""] * skip + layout.without_comments(lines)
+        options.sep = sep = sep or layout.separator(lines)
         rows = [layout.fields(line, sep) for line in lines]
-        top, widest = _top(rows, file), max(map(len, rows))
+        top, widest = _top(rows, file, options.skip), max(map(len, rows))
         if widest > MOST_COLUMNS:
             raise InputError(f'"{file}" has {widest:,} columns, and at most {MOST_COLUMNS:,} can be read.')
         if layout.lacks_corner(rows[top:]):
             lines[top] = f'""{sep}{lines[top]}'
+        elif sep == " " and len(names := re.split(r"\s{2,}", lines[top].strip())) == layout.usual_width(rows) < len(
+            rows[top]
+        ):
+            lines[top], rows[top] = " ".join(f'"{name}"' for name in names), names  # names with spaces in them
         if top or lines[top] != head[top].decode().rstrip("\n"):
             content = lines[top].encode() + b"\n" + content[sum(map(len, head[: top + 1])) :]
         grid = _parsed(content, sep, max(map(len, rows[top:])))
@@ -155,6 +174,11 @@ def _text(file: Path, options: Options) -> pd.DataFrame:
     if grid.shape[1] > width and (too_long := (grid.iloc[:, width:] != "").any(axis=1)).any():
         raise InputError(
             f'Row {too_long.idxmax()} of "{file}" has more cells than the header. Quote any that hold "{sep}".'
+        )
+    if sep == " " and (short := (grid.iloc[:, 1:] == "").any(axis=1) & (grid.iloc[:, 0] != "")).any():
+        raise InputError(
+            f'Row {short.idxmax()} of "{file}" has too few cells, and spaces alone do not show which are missing. '
+            "Write NA in the empty ones, and quote names that hold spaces."
         )
     return grid
 
@@ -185,23 +209,33 @@ def _parsed(content: bytes, sep: str, width: int) -> pd.DataFrame:
 
 def _named(grid: pd.DataFrame, file: Path, options: Options) -> pd.DataFrame:
     filled = (grid != "").to_numpy()
-    grid = grid if filled.all() else grid.iloc[np.flatnonzero(filled.any(1)), np.flatnonzero(filled.any(0))]
-    if grid.empty:
+    if not filled.any():
         raise InputError(f'"{file}" is empty.')
-    if grid.shape[1] > 1 and len(grid) > 2 and grid.iloc[1].str.fullmatch(r"\[?[-=]*\]?").all():  # a rule, or no units
+    grid, used = grid if filled.all() else grid.iloc[np.flatnonzero(filled.any(1))], np.flatnonzero(filled.any(0))
+    if len(used) > 1 and len(grid) > 2 and grid.iloc[1].str.fullmatch(r"\[?[-=]*\]?").all():  # a rule, or no units
         grid = grid.drop(grid.index[1])
-    header = layout.has_header(grid) if options.header is None else options.header
+    if (
+        len(grid) > 3
+        and _TOTAL.fullmatch(name := grid.iloc[-1, used[0]])
+        and (grid.iloc[:, used[0]] == name).sum() == 1
+    ):
+        options.notes.append(f'Row {grid.index[-1]}, "{name}", sums up the others, so it is left out.')
+        grid = grid.iloc[:-1]
+    header = layout.has_header(grid.iloc[:, used]) if options.header is None else options.header
     if header is None:
         raise InputError(
-            f'Row {grid.index[0]} of "{file}" may be data or column names: {listing(grid.iloc[0], most=4)}. '
+            f'Row {grid.index[0]} of "{file}" may be data or column names: {listing(grid.iloc[0, used], most=4)}. '
             "Set data.header=false if it is data, or data.header=true if these are the names."
         )
-    if not header and options.header is None:
+    if header:
+        return _labelled(grid.iloc[1:, used], list(grid.iloc[0, used]), file)
+    if options.header is None:
         options.notes.append(
             "The first row looks like data, so the columns are called column1, column2 and so on. "
             "If it holds their names, set data.header=true."
         )
-    return _labelled(grid.iloc[int(header) :], list(grid.iloc[0]) if header else [""] * grid.shape[1], file)
+    # Columns are then known by their place, which an empty one must keep.
+    return _labelled(grid, [""] * grid.shape[1], file)
 
 
 def _labelled(table: pd.DataFrame, given: list[str], file: Path) -> pd.DataFrame:

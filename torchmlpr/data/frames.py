@@ -77,6 +77,7 @@ def _codes(labels: pd.Series, column: Column) -> NDArray[np.intp]:
     folded = pd.Series(range(len(column.levels)), [level.casefold() for level in column.levels])
     single = folded[~folded.index.duplicated(keep=False)].to_dict()
     exact = {level: code for code, level in enumerate(column.levels)}
+    single |= {"na": exact[""]} if "" in exact and "na" not in single else {}
     rows, spellings = labels.factorize()
     return np.array([exact.get(each, single.get(each.casefold(), -1)) for each in spellings], dtype=np.intp)[rows]
 

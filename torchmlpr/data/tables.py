@@ -26,6 +26,7 @@ def read_table(
     header: bool | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    skip: int | None = None,
     decimal: str | None = None,
     dayfirst: bool | None = None,
     missing: Iterable[str] = (),
@@ -34,15 +35,15 @@ def read_table(
     """Read delimited text (also gzipped), xlsx, .npy, Parquet or a folder of Parquet files. Empty cells are NaN.
 
     Options left None are found from the file, and an error names the one to set where the file is ambiguous.
-    `decimal` is "point" or "comma", `missing` adds marks of an empty cell, and `categories` names columns to
-    keep as categories, as they are spelt. Unnamed columns that are empty or number the rows are left out. What
-    was guessed at, such as a missing header or the letter case of a category, is a `UserWarning`.
+    `skip` counts the lines above the table, `decimal` is "point" or "comma", `missing` adds marks of an empty cell,
+    and `categories` names columns to keep as categories, as they are spelt. Unnamed columns that are empty or number
+    the rows are left out. What was guessed at, such as a missing header or the case of a category, is a `UserWarning`.
     """
-    options = Options(sep, header, encoding, sheet)
+    options = Options(sep, header, encoding, sheet, skip)
     text = read_cells(Path(path), options)
     named = [categories] if isinstance(categories, str) else categories
     kinds: dict[str, Kind] = dict.fromkeys((find_column(text, name) for name in named), "category")
-    table = convert(text, spelling_of(text, decimal, dayfirst, missing), kinds, options.notes)
+    table = convert(text, spelling_of(text, options.sep, decimal, dayfirst, missing), kinds, options.notes)
     for note in options.notes:
         warnings.warn(note, stacklevel=2)
     if numbers_rows(table):
@@ -51,10 +52,14 @@ def read_table(
 
 
 def numbers_rows(table: pd.DataFrame) -> bool:
-    """Whether the first column has no name, unlike the second, and holds different whole numbers."""
+    """Whether the first column has no name, unlike the second, and holds different whole numbers that are no years."""
     first = table.iloc[:, 0]
     unnamed = first.name in ("column1", "Unnamed: 0") and table.shape[1] > 1 and table.columns[1] != "column2"
-    return unnamed and cells.kind_of(first) == "number" and first.is_unique and bool((first % 1 == 0).all())
+    return unnamed and are_labels(first) and not first.between(1800, 2200).all()
+
+
+def are_labels(values: pd.Series) -> bool:
+    return cells.kind_of(values) == "number" and values.is_unique and bool((values % 1 == 0).all())
 
 
 def find_column(table: pd.DataFrame, name: object) -> str:
@@ -71,14 +76,18 @@ def has_column(table: pd.DataFrame, name: object) -> bool:
     return cells.tidy(str(name)).casefold() in {column.casefold() for column in table.columns}
 
 
-def spelling_of(text: pd.DataFrame, decimal: str | None, dayfirst: bool | None, missing: Iterable[str]) -> Spelling:
+def spelling_of(
+    text: pd.DataFrame, sep: str | None, decimal: str | None, dayfirst: bool | None, missing: Iterable[str]
+) -> Spelling:
     """The options as given, with the decimal mark found from all columns together."""
     mark = _DECIMALS[one_of(decimal, "decimal mark", _DECIMALS)]
     rows = text.iloc[:: max(text.size // _CELLS_INSPECTED, 1)].select_dtypes(["str", "object"])
     sample = pd.Series(rows.to_numpy().ravel()).dropna().astype(str)
     marks = [missing] if isinstance(missing, str | int | float) else missing
     dayfirst = one_of(dayfirst, "value of dayfirst", (None, True, False))
-    return Spelling(mark or cells.decimal_mark(sample), dayfirst, tuple(map(str, marks)))
+    found = cells.decimal_mark(sample)
+    doubted = sep == found == ","  # a quoted "1,2" may as well be a list
+    return Spelling(mark or (None if doubted else found), dayfirst, tuple(map(str, marks)), stated=mark is not None)
 
 
 def convert(

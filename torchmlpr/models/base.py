@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import Note, counted
+from torchmlpr.core.errors import InputError, Note, counted
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, slots
 from torchmlpr.training.state import FitResult
@@ -102,12 +102,15 @@ class Model(Parametrized):
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Leave the model as it was if anything goes wrong."""
-        before = copy.deepcopy(self.state_dict())
-        try:
-            yield
-        except Exception:
-            self.load_state_dict(before)
-            raise
+        if any(parameter.is_inference() for parameter in self.parameters()):
+            raise InputError("A model that was made under torch.inference_mode() cannot learn. Make it outside.")
+        with torch.inference_mode(False):  # or what is made here could never be trained
+            before = copy.deepcopy(self.state_dict())
+            try:
+                yield
+            except Exception:
+                self.load_state_dict(before)
+                raise
 
     def _note(self, notes: Sequence[Note]) -> None:
         """Add notes to `fit_result`, in place of earlier ones of the same kinds."""

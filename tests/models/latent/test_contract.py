@@ -146,3 +146,14 @@ def test_bad_data_are_explained_and_nothing_is_lost(make, components, change, ca
     with pytest.raises(InputError, match=cause):
         model.fit(change(rng.standard_normal((60, 6))))
     assert_close(model.log_prob(good[:2]), make(components).condition(good).log_prob(good[:2]))
+
+
+def test_a_fit_inside_inference_mode_is_the_same_fit(make, flat):
+    model = make()
+    with torch.inference_mode():
+        with pytest.raises(InputError, match="Make it outside"):
+            make().fit(flat)
+        model.fit(flat, trainer=BRIEF)
+        inside = model.log_prob(flat[:3])
+    assert_close(inside, make().fit(flat, trainer=BRIEF).log_prob(flat[:3]))
+    assert model.fit_result.loss == pytest.approx(model.loss().item())

@@ -4,7 +4,7 @@ import torch
 from scipy.stats import multivariate_normal, spearmanr
 from torch.testing import assert_close
 
-from torchmlpr import GPLVM, PPCA, InputError, Trainer
+from torchmlpr import GPLVM, PPCA, FitWarning, InputError, Trainer
 from torchmlpr.kernels import RBF, Linear
 from torchmlpr.models.latent import exact, expectations, gplvm
 
@@ -137,3 +137,9 @@ def test_a_given_start_is_used_as_it_is_and_checked(curve):
 def test_a_large_table_goes_variational_and_says_so(flat, monkeypatch):
     monkeypatch.setattr(gplvm, "_MOST_EXACT_ROWS", 50)
     assert "so it is variational: the likelihood is a lower bound" in GPLVM().condition(flat).summary()
+
+
+@pytest.mark.parametrize("inference", ["exact", "variational"])
+def test_pure_noise_is_said_to_be_so(inference, rng):
+    with pytest.warns(FitWarning, match="no signal"):
+        GPLVM(inference=inference, inducing=10).fit(rng.standard_normal((60, 6)), trainer=Trainer(tolerance=0.02))

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torchmlpr.core.checks import as_matrix, one_of, require_finite, whole_numbe
 from torchmlpr.core.errors import InputError, Note, NumericalError, counted
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact import Exact
 from torchmlpr.inference.interface import Moments
@@ -23,13 +25,16 @@ from torchmlpr.models.latent import exact, expectations, moves, variational
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.mapping import Mapping, embed
 from torchmlpr.models.latent.placing import Placer
+from torchmlpr.models.latent.spectrum import Spectrum, supported_components
 from torchmlpr.models.latent.starts import Starts
+from torchmlpr.models.latent.table import observed
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.quasi_newton import Preconditioner
 
 _MOST_EXACT_ROWS = 2000
 _MOST_EXACT_WORK_WITH_GAPS = 3e9  # n³ + n · p · (a column's gaps)²: about half a second a step
 _TRIAL_STEPS = 40
+_CROWDED = 0.25  # latent dimensions for each column
 _FIRST_VARIANCE = 0.1  # of a variational latent point, beside the prior's 1
 
 
@@ -146,6 +151,10 @@ class GPLVM(LatentModel):
                 self._cache.put(self, cached := (Placer(mapping, self.noise_variance, self.latent), notes))
         return cached
 
+    def impute(self, y: Any = None) -> Prediction:
+        """Placing a row is a search, so no gradient reaches y, here or in `transform` and `log_prob`."""
+        return super().impute(y.detach() if isinstance(y, Tensor) else y)
+
     def _place(self, rows: Tensor) -> Moments:
         return self._solved()[0].place(rows)
 
@@ -237,7 +246,9 @@ class GPLVM(LatentModel):
         elif fresh and self.init == "given" and trainer.max_steps != 0 and not any(s.record.given for s in slots(self)):
             z = self._given - self._given.mean(0)  # no value was passed in its units, so it may take the prior's
             self._start_at(z / z.square().mean().sqrt(), Starts(self.table.rows, self.n_components, trainer.seed))
-        return tuned.fit(self)
+        result = tuned.fit(self)
+        with torch.no_grad():  # tidying has moved the points to the prior's scale
+            return replace(result, loss=self.loss().item())
 
     def _choose_start(self, trainer: Trainer) -> None:
         brief, starts = copy.copy(trainer), Starts(self.table.rows, self.n_components, trainer.seed)
@@ -285,11 +296,27 @@ class GPLVM(LatentModel):
                 f"{why or 'The'} likelihood is {what}, with {counted(len(self.inducing_points), 'inducing point')}."
             )
             yield Note("approximation", message)
-        if fitted and self.noise_variance > 0.9 * self.table.variance:
+        if fitted:
+            yield from self._honesty_notes()
+
+    def _honesty_notes(self) -> Iterator[Note]:
+        """Free points can fit pure noise, so the learned noise cannot tell whether there is anything to find."""
+        rows, width = observed(self.table.rows)[0], len(self.table.counts)
+        shapeless = (
+            width > self.n_components and rows.any() and not supported_components(rows, Spectrum.of(rows), len(rows))
+        )
+        if self.noise_variance > 0.9 * self.table.variance or (shapeless and not self._variational):
             message = (
-                "The model takes nearly all variation for noise. Try fewer columns, standardize=True or another init."
+                "The model found no signal: the columns look like independent noise of one size, and any pattern "
+                "in the latent points may be made up. Check it against the column means with compare."
             )
             yield Note("no_signal", message, worrying=True)
+        elif not self._variational and self.n_components >= _CROWDED * width:
+            message = (
+                f"Each row's point is {counted(self.n_components, 'free number')} against {counted(width, 'cell')}, so "
+                'it fits some of the noise, and intervals are too narrow. inference="variational" allows for that.'
+            )
+            yield Note("narrow_intervals", message)
 
     def _headline(self) -> list[str]:
         method = ("variational" if self._variational else "exact") if self.columns else self.inference

@@ -48,6 +48,10 @@ class Table(Parametrized):
         counts = torch.full_like(sums, len(values)) if gaps is None else len(values) - gaps.sum(0).to(sums)
         if not keep_units:
             self.empty = tuple((counts == 0).nonzero()[:, 0].tolist())
+        elif filled := [columns[j].name for j in self.empty if counts[j]]:
+            raise InputError(
+                f"Column {listing(filled)} was empty, so nothing was learned of it to go on from. Fit afresh."
+            )
         if self.empty:
             values, counts, gaps = values[:, self.used], counts[self.used], None if gaps is None else gaps[:, self.used]
         centre = (sums[self.used] if gaps is None else values.nansum(0)) / counts.clamp_min(1)
