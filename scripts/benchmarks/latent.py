@@ -2,6 +2,7 @@
 
 import resource
 import statistics
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 
 from torchmlpr import GPLVM, PPCA, Trainer
+from torchmlpr.callbacks import TensorBoard
 
 
 def low_rank(rows: int, columns: int, rank: int = 10) -> Array:
@@ -116,6 +118,20 @@ def gpy(folder: Path) -> None:
     print(f"{ours:.1f} s with {errors} errors; GPy {theirs:.1f} s with {their_errors}: {theirs / ours:.1f}× ours")
 
 
+def logging(folder: Path) -> None:
+    y, labels = read(folder, "oil_flow")
+    with tempfile.TemporaryDirectory() as scratch:
+        GPLVM().fit(y[:30], trainer=Trainer(callbacks=[TensorBoard(scratch)]))  # imports are not timed
+        trainers = Trainer(), Trainer(callbacks=[TensorBoard(scratch, labels=labels)])
+        seconds = []
+        for trainer in trainers * 2:
+            began = time.perf_counter()
+            GPLVM().fit(y, trainer=trainer)
+            seconds.append(time.perf_counter() - began)
+    plain, logged = np.reshape(seconds, (2, 2)).min(0)
+    print(f"The fit takes {plain:.1f} s, and {logged:.1f} s with TensorBoard: {logged / plain - 1:.1%} more")
+
+
 def spiral(folder: Path) -> None:
     t, found = np.linspace(0, 4 * np.pi, 100), []
     for seed in range(10):
@@ -145,4 +161,4 @@ def scaling(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, agreement, pca, imputation, oil, variational, gpy, spiral, scaling)
+    run_parts(__doc__, agreement, pca, imputation, oil, variational, gpy, logging, spiral, scaling)

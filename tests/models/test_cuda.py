@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchmlpr import BayesLinear, GPRegressor, Trainer, load, plots
+from torchmlpr import GPLVM, PPCA, BayesLinear, GPRegressor, Trainer, load, plots
 from torchmlpr.callbacks import Checkpoint
 from torchmlpr.kernels import Deep
 
@@ -95,3 +95,16 @@ def test_auto_and_checkpoints_on_the_gpu(rng, tmp_path):
     assert first.fit_result.device.startswith("cuda") and "vecchia inference" in first.summary()
     assert first.hyperparameters() == again.hyperparameters()
     assert np.std(first.predict(x[:500]).mean.numpy() - np.sin(x[:500]).sum(1)) < 0.2
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("make", [PPCA, GPLVM, lambda: GPLVM(inference="variational", inducing=10)])
+def test_a_latent_model_gives_on_the_gpu_what_it_gives_on_the_cpu(make, gaps, rng):
+    y = rng.standard_normal((60, 2)) @ rng.standard_normal((2, 9)) + 0.2 * rng.standard_normal((60, 9))
+    y[::5, 2] = np.nan if gaps else y[::5, 2]
+    model = make().fit(y)
+    found = [model.log_marginal_likelihood().cpu(), model.transform(y).mean, model.log_prob(y), model.impute().mean]
+    assert len(plots.latent_map(model).axes) >= 1
+    model.cpu()
+    expected = [model.log_marginal_likelihood(), model.transform(y).mean, model.log_prob(y), model.impute().mean]
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
