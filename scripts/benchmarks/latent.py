@@ -122,13 +122,13 @@ def logging(folder: Path) -> None:
     y, labels = read(folder, "oil_flow")
     with tempfile.TemporaryDirectory() as scratch:
         GPLVM().fit(y[:30], trainer=Trainer(callbacks=[TensorBoard(scratch)]))  # imports are not timed
-        trainers = Trainer(), Trainer(callbacks=[TensorBoard(scratch, labels=labels)])
         seconds = []
-        for trainer in trainers * 2:
+        for number in range(6):
+            trainer = Trainer(callbacks=[TensorBoard(Path(scratch, str(number)), labels=labels)] * (number % 2))
             began = time.perf_counter()
             GPLVM().fit(y, trainer=trainer)
             seconds.append(time.perf_counter() - began)
-    plain, logged = np.reshape(seconds, (2, 2)).min(0)
+    plain, logged = np.median(np.reshape(seconds, (3, 2)), 0)
     print(f"The fit takes {plain:.1f} s, and {logged:.1f} s with TensorBoard: {logged / plain - 1:.1%} more")
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchmlpr import GPLVM, PPCA, GPRegressor, InputError, load
+from torchmlpr import GPLVM, PPCA, FitWarning, GPRegressor, InputError, load
 from torchmlpr.evaluation import compare
 
 LABELS = ["$x$", "<b>two\nlines", "=1+1"]
@@ -36,7 +36,7 @@ def test_train_then_predict(model, command, cells):
     assert Path("run/report.html").read_text().count("<img") == 4
 
     events = EventAccumulator("run", size_guidance={"images": 0}).Reload()
-    assert len({image.encoded_image_string for image in events.Images("fit/latent")}) > 2
+    assert len({image.encoded_image_string for image in events.Images("fit/latent")}) >= 2
     assert ("fit/loss_of_latents" in events.Tags()["scalars"]) == (model == "gplvm")
     assert next(Path("run").rglob("metadata.tsv")).read_text().splitlines() == ["$x$", "<b>two lines", "=1+1"] * 15
 
@@ -77,7 +77,8 @@ def test_compare_scores_hidden_cells_beside_the_column_means(command, cells):
 
 def test_each_cell_is_scored_once_and_never_seen(rng):
     y = rng.standard_normal((40, 7))
-    result = compare({"ppca": PPCA(3), "gp": GPLVM(1)}, y, cv=0.5)
+    with pytest.warns(FitWarning, match="no signal"):
+        result = compare({"ppca": PPCA(3), "gp": GPLVM(1)}, y, cv=0.5)
     ((train, held_out),) = result.splits
     expected = np.sqrt(np.mean((y[held_out] - y[train].mean(0)) ** 2))
     assert result.scores("column means")["rmse"].value == pytest.approx(expected)

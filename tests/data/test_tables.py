@@ -280,3 +280,36 @@ def test_skipped_lines_a_total_and_sparse_rows_without_a_header(read):
 def test_a_workbooks_own_numbers_are_never_reread(tmp_path):
     pd.DataFrame({"dose": [1.125, 2.375], "typed": ["1,5", "2,5"]}).to_excel(tmp_path / "t.xlsx", index=False)
     assert read_table(tmp_path / "t.xlsx").to_dict("list") == {"dose": [1.125, 2.375], "typed": [1.5, 2.5]}
+
+
+@pytest.mark.parametrize("title", ["", "Trial, 2021\n\n"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "",
+        "\n,,\n2,NA,None\n",
+        "3,1e-300,süd \n",
+        "3, 4 ,x\n",
+        "1.5,***,\n",
+        "Total,9,\n",
+        "1,oops,x\n",
+        "1,2,x,y\n",
+        "7\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.filterwarnings("ignore:Row .* sums up")
+def test_the_quick_way_for_large_files_reads_what_the_thorough_one_does(
+    title, ending, encoding, read, rng, monkeypatch
+):
+    rows = "".join(f"{a!r},{b!r},site {round(a)}\n" for a, b in rng.standard_normal((250, 2)).tolist())
+
+    def outcome():
+        try:
+            return read(f"{title}a,b,site\n{rows}{ending}".encode(encoding)).to_csv()
+        except InputError as error:
+            return str(error)
+
+    thorough = outcome()
+    monkeypatch.setattr("torchmlpr.data.formats._LARGE", 0)
+    assert outcome() == thorough

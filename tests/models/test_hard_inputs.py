@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchmlpr import BayesLinear, FitWarning, GPRegressor, InputError, fixed
+from torchmlpr import BayesLinear, BayesLogistic, FitWarning, GPRegressor, InputError, fixed
 from torchmlpr.evaluation import compare, score, split
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchmlpr.FitWarning")
@@ -231,6 +231,9 @@ def test_no_prediction_outlives_a_change_of_lengthscale(gp, how, wave):
 def test_the_limits_are_refused_quickly_and_by_name():
     with pytest.raises(InputError, match='"name" has 2,001 categories'):
         BayesLinear().fit(pd.DataFrame({"name": [f"n{i}" for i in range(2001)]}), np.arange(2001))
+    for model in (BayesLinear(), BayesLogistic()):
+        with pytest.raises(InputError, match="at most 5,000"):
+            model.fit(np.eye(4, 50_000), [0, 1, 0, 1])
     with pytest.raises(InputError, match="at most 100 terms"):
         GPRegressor(" + ".join(["rbf"] * 200))
     with pytest.raises(InputError, match="cannot be read"):

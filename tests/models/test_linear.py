@@ -139,7 +139,7 @@ def test_radial_bumps_follow_a_skewed_column(rng):
     )
 
 
-@pytest.mark.parametrize("model", [BayesLinear(weight_prior="ard"), GPRegressor()], ids=["linear", "gp"])
+@pytest.mark.parametrize("model", [BayesLinear(weight_prior="ard"), GPRegressor("linear")], ids=["linear", "gp"])
 def test_more_hyperparameters_than_the_rows_can_pin_is_a_warning(model, rng):
     x = rng.standard_normal((40, 30))
     with pytest.warns(FitWarning, match="probably too narrow"):

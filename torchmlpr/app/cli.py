@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import io
 import os
 import re
 import secrets
@@ -42,6 +43,7 @@ examples:
   torchmlpr train resume=runs/FOLDER
   torchmlpr train -m data=diabetes model.kernel=rbf,matern,linear
   torchmlpr predict run=runs/FOLDER data.path=new.csv
+  torchmlpr predict run=runs/FOLDER horizon=24
   torchmlpr compare data.path=beams.csv data.target=strength models=[linear,gp]
   torchmlpr study study=linear-posterior
 
@@ -49,6 +51,8 @@ examples:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the console cannot show must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help", "--version"):
         print(f"torchmlpr {__version__}" if command == "--version" else _USAGE)

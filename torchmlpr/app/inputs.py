@@ -69,10 +69,10 @@ class Source:
     sep: str | None = None
 
 
-def read_file(data: Settings, ranks: Ranks = ALONE) -> Source:
+def read_file(data: Settings, ranks: Ranks = ALONE, *, typed: bool = False) -> Source:
     """Of a folder, each rank reads its own files. All then have the whole table, and decide alike about it."""
     options, path = (
-        Options(data["sep"], data["header"], data["encoding"], data["sheet"], data["skip"]),
+        Options(data["sep"], data["header"], data["encoding"], data["sheet"], data["skip"], typed),
         Path(data["path"]),
     )
     ranks = ranks if path.expanduser().is_dir() else ALONE
@@ -81,9 +81,9 @@ def read_file(data: Settings, ranks: Ranks = ALONE) -> Source:
     return Source(text, spelling, options.notes, path.name, sep=options.sep)
 
 
-def _source(data: Settings, ranks: Ranks) -> Source:
+def _source(data: Settings, ranks: Ranks, *, typed: bool = False) -> Source:
     if data["path"] is not None:
-        return read_file(data, ranks)
+        return read_file(data, ranks, typed=typed and data["decimal"] is None and not data["categories"])
     if data["name"] is None:
         raise InputError("Say which table to use: data.path=FILE.csv, or a built-in one such as experiment=co2.")
     dataset = load_dataset(data["name"])
@@ -94,7 +94,7 @@ def read_inputs(
     data: Settings, split: Settings, *, target: Literal["number", "class", "either"] = "number", ranks: Ranks = ALONE
 ) -> Inputs:
     """For a model of a target. A "class" target is read as a category, and "either" as what it appears to be."""
-    source = _source(data, ranks)
+    source = _source(data, ranks, typed=split["name"] != "group" and target == "number")
     raw, variance = source.raw, _named(source.raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)

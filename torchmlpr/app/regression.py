@@ -3,7 +3,9 @@
 import copy
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -128,10 +130,12 @@ def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -
 
 def _leave_one_out(name: str, model: Regressor) -> list[Check]:
     x, y = model.x, model.y
-    linear = BayesLinear().fit(x, y, y_variance=model._y_variance, trainer=Trainer(device="cpu", progress=False))
     ours, scored = model._loo_sample(_most_scored(model, len(y)))
-    baselines = {"mean baseline": MeanBaseline().fit(x, y), "linear baseline": linear}
-    forecasts = {name: ours} | {key: each.loo()[scored] for key, each in baselines.items()}  # type: ignore[attr-defined]
+    baselines: dict[str, Any] = {"mean baseline": MeanBaseline().fit(x, y)}
+    with suppress(InputError):  # too many columns for it
+        quiet = Trainer(device="cpu", progress=False)
+        baselines["linear baseline"] = BayesLinear().fit(x, y, y_variance=model._y_variance, trainer=quiet)
+    forecasts = {name: ours} | {key: each.loo()[scored] for key, each in baselines.items()}
     rows = Sample(pd.DataFrame(x), y).take(scored.numpy())
     return validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(y)))
 

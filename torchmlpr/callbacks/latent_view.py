@@ -19,7 +19,7 @@ class LatentView:
 
     def __init__(self, model: LatentModel, labels: Any) -> None:
         self._model, self._labels = model, checked_labels(labels, model.table.height)
-        figure, (self._axes,) = panels(size=(5.6, 4.2))
+        figure, (self._axes,) = panels(size=(5.2, 3.7))
         self._canvas, self._layers = FigureCanvasAgg(figure), scatter(self._axes, model, labels)
         self._background, self._reach = None, 0.0
         for artist, _ in self._layers:

@@ -21,7 +21,7 @@ from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Callback, TrainingState
 
-_STEPS_BETWEEN_MAPS = 10
+_OFTEN, _SELDOM = 4, 20  # steps
 _MOST_PICTURED_ROWS = 2000
 
 
@@ -29,7 +29,7 @@ class TensorBoard(Callback):
     """Writes the loss, the gradient norm, each hyperparameter in data units, and pictures of the fit.
 
     Pictures are drawn at steps 0, 1, 2, 4, 8, ... and at the end, so their cost stays small beside the fit's.
-    A latent model's points are also drawn every tenth step, coloured by `labels`, and end up in the projector.
+    A latent model's points are drawn every 4 steps, then every 20, coloured by `labels`, and end up in the projector.
     For `OccamEvidence` it writes each model's running estimate, and the evidence plot.
     `prefix` goes before every tag. A failure to log is a warning, and never ends the fit.
     """
@@ -57,8 +57,10 @@ class TensorBoard(Callback):
             if isinstance(state.model, LatentModel) and (prior := state.model._latent_loss()) is not None:
                 terms = {"fit/loss_of_latents": prior.item(), "fit/loss_of_data": state.loss - prior.item()}
                 self._log_scalars(terms, state.step)
-            regular = self._view is not None and state.step % _STEPS_BETWEEN_MAPS == 0
-            self._log_model(state, picture=regular or state.step.bit_count() == 1)
+            if self._view is None:
+                self._log_model(state, picture=state.step.bit_count() == 1)
+            elif state.step % _OFTEN == 0:  # its steps are many and quick, and the first move the points most
+                self._log_model(state, picture=state.step < _SELDOM or state.step % _SELDOM == 0)
 
     def on_fit_end(self, state: TrainingState) -> None:
         """One further step shows the parameters that were kept, which need not be the last ones tried."""

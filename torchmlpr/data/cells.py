@@ -21,7 +21,7 @@ _NO_CATEGORY = ["N/A", "#N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "?"]
 _SAMPLE = 1000  # cells, to tell what a column holds
 _MOSTLY = 0.5  # a column with a larger share of numbers (or dates) is meant to hold nothing else
 
-_EMPTY = ["", "NA", "N/A", "NaN", "null", "NULL", "None", "?", "-"]  # the commonest, for the quick way
+COMMON_MARKS = ["", "NA", "N/A", "NaN", "null", "NULL", "None", "?", "-"]  # enough for the quick way
 _SIGNS = r"^([-+]?)[$€£¥]\s?|\s?[%$€£]$"
 
 
@@ -93,7 +93,7 @@ def plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
         unclear = head.str.fullmatch(r"[^.]*|-?[1-9]\d{0,2}\.\d{3}").all() and (spelling.doubted or _look_grouped(head))
         if unclear or head.str.fullmatch(dates.DOTTED_MONTH).all():
             return None
-    marks = [*_EMPTY, *spelling.missing]
+    marks = [*COMMON_MARKS, *spelling.missing]
     for masked in (True,) if spelling.missing else (False, True):
         with contextlib.suppress(ValueError):
             return (values.mask(values.isin(marks)) if masked else values).astype("float64[pyarrow]").astype(np.float64)

@@ -8,7 +8,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from torchmlpr.data import cells, layout
 
 MOST_COLUMNS = 100_000
 
-_SMALL = 100_000  # cells
+_SMALL, _LARGE = 100_000, 2**22  # cells, and bytes
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _PARQUET = (".parquet", ".pq")
 _UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".npz": ".npy", ".zip": "CSV", ".json": "CSV"}
@@ -39,6 +40,7 @@ class Options:
     encoding: str | None = None
     sheet: str | None = None
     skip: int | None = None
+    typed: bool = False  # whether plain numbers may come as numbers, and lose their spelling
     notes: list[str] = field(default_factory=list)  # gets what the reader decided, and the user should know
 
 
@@ -55,8 +57,12 @@ def read_cells(path: Path, options: Options, ranks: Ranks = ALONE) -> pd.DataFra
         table = _parquet([file])
     elif suffix == ".npy":
         table = _array(file)
+    elif suffix in (".xlsx", ".xlsm"):
+        table = _named(_sheet(file, options), file, options)
+    elif (large := _large_and_plain(file, options)) is not None:
+        table = large
     else:
-        table = _named(_sheet(file, options) if suffix in (".xlsx", ".xlsm") else _text(file, options), file, options)
+        table = _named(_text(_utf8(file, options.encoding), file, options), file, options)
     return table.iloc[ranks.share(len(table))]
 
 
@@ -130,9 +136,45 @@ def _top(rows: layout.Rows, file: Path, skip: int | None) -> int:
     return top
 
 
-def _utf8(file: Path, encoding: str | None) -> bytes:
-    with _reading(file, encoding or "gzipped text"):
-        content = gzip.decompress(file.read_bytes()) if file.suffix.lower() == ".gz" else file.read_bytes()
+def _large_and_plain(file: Path, options: Options) -> pd.DataFrame | None:
+    """The table, if its first lines show a layout that pandas can read in parallel, and the rest keep to it."""
+    if not options.typed or options.encoding or file.suffix.lower() == ".gz":
+        return None
+    trial = replace(options, notes=[])
+    try:
+        if file.stat().st_size < _LARGE:
+            return None
+        head = _named(_text(_utf8(file, None, lines=layout.LINES_INSPECTED), file, trial), file, trial)
+        if trial.notes or trial.sep == " ":
+            return None
+        numbers = [name for name, values in head.items() if cells.plain_numbers(values, cells.Spelling()) is not None]
+        table = pd.read_csv(
+            file,
+            sep=trial.sep,
+            skiprows=int(head.index[0]) - 1,
+            header=None,
+            dtype={place: float if name in numbers else str for place, name in enumerate(head.columns)},
+            na_values={place: cells.COMMON_MARKS for place, name in enumerate(head.columns) if name in numbers},  # type: ignore[misc]
+            keep_default_na=False,
+            skip_blank_lines=False,
+        )
+    except (OSError, ValueError):  # the thorough way will say what is wrong
+        return None
+    if table.shape[1] != head.shape[1] or not numbers or _TOTAL.fullmatch(str(table.iloc[-1, 0]).strip()):
+        return None
+    table = table.set_axis(head.columns, axis=1).set_axis(table.index + head.index[0])
+    suspects = table[table[numbers[0]].isna()]
+    blank = suspects.index[(suspects.isna() | (suspects == "")).all(axis=1)]
+    options.sep = trial.sep
+    return table.drop(blank) if len(blank) else table
+
+
+def _utf8(file: Path, encoding: str | None, *, lines: int | None = None) -> bytes:
+    with (
+        _reading(file, encoding or "gzipped text"),
+        (gzip.open if file.suffix.lower() == ".gz" else open)(file, "rb") as opened,
+    ):
+        content = opened.read() if lines is None else b"".join(islice(opened, lines))
         if encoding is not None:
             return content.decode(encoding).encode()
     match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
@@ -143,14 +185,13 @@ def _utf8(file: Path, encoding: str | None) -> bytes:
     return content if match.encoding == "utf_8" else str(match).encode()
 
 
-def _text(file: Path, options: Options) -> pd.DataFrame:
-    content, sep = _utf8(file, options.encoding).removeprefix("\ufeff".encode()), options.sep
+def _text(content: bytes, file: Path, options: Options) -> pd.DataFrame:
+    content, sep = content.removeprefix("\ufeff".encode()), options.sep
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if sep is not None and len(sep := {"tab": "\t", "\\t": "\t", "space": " "}.get(sep, sep)) != 1:
         raise InputError(f'sep must be one character, "tab" or "space", not "{sep}".')
-    stream, skip = io.BytesIO(content), options.skip or 0
-    head = [line for _, line in zip(range(skip + layout.LINES_INSPECTED), stream, strict=False)]
+    head = list(islice(io.BytesIO(content), (skip := options.skip or 0) + layout.LINES_INSPECTED))
     try:
         lines = layout.with_whole_header([line.decode().rstrip("\n") for line in head[skip:]])
         lines = [""] * skip + layout.without_comments(lines)

@@ -39,7 +39,7 @@ def read_table(
     and `categories` names columns to keep as categories, as they are spelt. Unnamed columns that are empty or number
     the rows are left out. What was guessed at, such as a missing header or the case of a category, is a `UserWarning`.
     """
-    options = Options(sep, header, encoding, sheet, skip)
+    options = Options(sep, header, encoding, sheet, skip, typed=decimal is None and not categories)
     text = read_cells(Path(path), options)
     named = [categories] if isinstance(categories, str) else categories
     kinds: dict[str, Kind] = dict.fromkeys((find_column(text, name) for name in named), "category")

@@ -18,6 +18,15 @@ from torchmlpr.kernels.composite import run_network
 from torchmlpr.models.linear.bases import Basis
 
 _SAMPLED_ROWS = 1024
+_MOST_WEIGHTS = 5000  # each step factorises a square matrix of this size
+
+
+def require_few_weights(count: int) -> None:
+    if count > _MOST_WEIGHTS:
+        raise InputError(
+            f"These columns and their categories need {count:,} weights, and a linear model takes at most "
+            f'{_MOST_WEIGHTS:,}. Use fewer, or a GP with projection="pca".'
+        )
 
 
 class Features(Parametrized):
@@ -72,6 +81,7 @@ class Features(Parametrized):
             if not numbers and type(self.basis) is not Basis:
                 raise InputError("A basis needs a column of numbers or dates, and all of these are categories.")
             self.basis._start(x[:, numbers] if categories else x, intercept=self.intercept)
+        require_few_weights(self._unshifted(x[:1]).shape[1] if isinstance(self.basis, Basis) else 0)
         self._shift = self._unshifted(x[:: max(len(x) // _SAMPLED_ROWS, 1)]).mean(0) * self.intercept
 
     def digest(self) -> str:

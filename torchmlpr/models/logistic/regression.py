@@ -20,6 +20,7 @@ from torchmlpr.kernels.base import Dims, _as_dims
 from torchmlpr.models.base import Model
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
+from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_mean, checked_variance
 from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
 from torchmlpr.models.observations import Observations
@@ -199,6 +200,7 @@ class BayesLogistic(Model):
         self.targets = ("y" if name is None else str(name),)
         self._x, self._signs = data.x.to(self._x), data.y[:, 0].to(self._x)
         self._sites = self._x.new_zeros(len(self._x), 2)
+        require_few_weights(self._expanded(self._x[:1])[0].shape[1])
         features, is_level = self._expanded(self._x)
         if known is None or known.names != columns.names or features.shape[1] != len(self._centre):
             self._centre = features.mean(0)
