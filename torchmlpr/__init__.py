@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from torchmlpr import callbacks, data, evaluation, evidence, inference, kernels, models, plots
     from torchmlpr.core import FitWarning, Gaussian, InputError, NumericalError, Prediction, fixed
     from torchmlpr.evidence import OccamEvidence
-    from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor, load
+    from torchmlpr.loading import load
+    from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor
     from torchmlpr.training import Callback, FitResult, Newton, Trainer
 
 __version__ = "0.1.0"
@@ -58,9 +59,9 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `torchmlpr --help` need not wait for torch, nor a model for matplotlib."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
-    for home in ("core", "training", "models", "evidence") if name in __all__ else ():
-        if name in __getattr__(home).__all__:
-            return getattr(__getattr__(home), name)
+    for home in ("core", "training", "models", "evidence", "loading") if name in __all__ else ():
+        if name in (module := importlib.import_module(f"{__name__}.{home}")).__all__:
+            return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -20,7 +20,7 @@ from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Columns, Kind
 from torchmlpr.data.gaps import count_gaps, fill_gaps
 from torchmlpr.data.steps import following
-from torchmlpr.models import load
+from torchmlpr.loading import load
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.plots import surfaces

@@ -9,7 +9,7 @@ from torchmlpr.app.inputs import Settings
 from torchmlpr.core.errors import FitWarning, InputError, Note, counted
 from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.evaluation.ledger import record_look
-from torchmlpr.models import load
+from torchmlpr.loading import load
 from torchmlpr.training.trainer import resolve_device
 
 

@@ -19,6 +19,7 @@ from torchmlpr.evidence.estimators import ESTIMATORS, estimate
 from torchmlpr.evidence.grid import grid_models
 from torchmlpr.evidence.labelings import Labelings, over_labelings
 from torchmlpr.models.base import Model
+from torchmlpr.models.saving import CLASSES
 from torchmlpr.training import FitResult, Trainer, TrainingState
 from torchmlpr.training.trainer import checked_trainer, resolve_device
 
@@ -232,6 +233,9 @@ class OccamEvidence(Model):
     def _relearn(self, learned: dict[str, Any]) -> None:
         super()._relearn(learned)
         self._found = {name: _Entry(**entry) for name, entry in learned["found"].items()}
+
+
+CLASSES[OccamEvidence.__name__] = OccamEvidence
 
 
 def _settings(method: Any, draws: Any) -> tuple[str, int | None]:

@@ -1,4 +1,4 @@
-"""The models, the baselines that they are scored against, and their files."""
+"""The models, and the baselines that they are scored against."""
 
 from torchmlpr.models.base import Model
 from torchmlpr.models.baselines import LastValueBaseline, MeanBaseline, SeasonalBaseline
@@ -8,7 +8,6 @@ from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.linear.bases import FourierBasis, PolynomialBasis, RadialBasis
 from torchmlpr.models.linear.regression import BayesLinear
 from torchmlpr.models.logistic.regression import BayesLogistic
-from torchmlpr.models.saving import load
 
 __all__ = [
     "GPLVM",
@@ -23,5 +22,4 @@ __all__ = [
     "PolynomialBasis",
     "RadialBasis",
     "SeasonalBaseline",
-    "load",
 ]

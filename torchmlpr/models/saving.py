@@ -12,7 +12,6 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-import torchmlpr
 from torchmlpr import kernels
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
@@ -34,8 +33,8 @@ _KEY = "torchmlpr"
 _EXTRA = "_extra_state"
 _DTYPES = {"float64": torch.float64, "float32": torch.float32}
 
-# Loading builds these classes and no others.
-_CLASSES: dict[str, type[Parametrized]] = {
+# Loading builds these classes and no others. `OccamEvidence`, which is built on this package, adds itself.
+CLASSES: dict[str, type[Parametrized]] = {
     known.__name__: known
     for known in (
         GPRegressor,
@@ -53,11 +52,6 @@ _CLASSES: dict[str, type[Parametrized]] = {
         *bases.NAMED.values(),
     )
 }
-
-
-def _class_named(name: str) -> type[Parametrized] | None:
-    """The table's last entry is built on this package, so it is reached through the public name."""
-    return torchmlpr.OccamEvidence if name == "OccamEvidence" else _CLASSES.get(name)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -90,7 +84,7 @@ def _describe(value: Any, path: str, seen: dict[int, str]) -> Any:
     if seen.setdefault(id(value), path) != path:
         return {"same_as": seen[id(value)]}
     name = type(value).__name__
-    if not isinstance(value, Parametrized) or _class_named(name) is not type(value):
+    if not isinstance(value, Parametrized) or CLASSES.get(name) is not type(value):
         return {"own_class": name}
     arguments = {key: _describe(item, _joined(path, key), seen) for key, item in value._arguments().items()}
     return {"class": name, "arguments": arguments}
@@ -152,7 +146,7 @@ def _build(node: Any, path: str, modules: Mapping[str, nn.Module], built: dict[s
                 f'Pass an instance for it: load(path, modules={{"{path}": {node["own_class"]}(...)}}).'
             )
         built[path] = supplied
-    elif known := _class_named(node["class"]):
+    elif known := CLASSES.get(node["class"]):
         arguments = {key: _build(item, _joined(path, key), modules, built) for key, item in node["arguments"].items()}
         built[path] = known(**arguments)
     else:
