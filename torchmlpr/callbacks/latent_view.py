@@ -42,5 +42,6 @@ class LatentView:
     def project(self, writer: SummaryWriter, tag: str, step: int) -> None:
         """The projector reads a label from each line of a file, so none may be blank or hold a line break or tab."""
         labels = None if self._labels is None else [tidy(text) or "(empty)" for text in as_text(self._labels)]
-        z = self._model.latent if self._model.n_components > 1 else positions(self._model) * [1, 0]
+        z = self._model.latent.cpu().numpy()
+        z = np.pad(z, [(0, 0), (0, max(3 - z.shape[1], 0))])  # it opens in three dimensions, and is blank with fewer
         writer.add_embedding(z, metadata=labels, global_step=step, tag=tag)

@@ -20,7 +20,8 @@ from torchmlpr.models.latent.spectrum import Spectrum
 from torchmlpr.models.latent.table import observed
 from torchmlpr.plots.style import COLOURS, DATA, MODEL, array, dot_size, literal, panels
 
-_MARKERS = "os^Dv"  # five shapes with six colours tell up to 30 groups apart
+_MARKERS = "os^Dv"
+_COLOURS = (*COLOURS, "#000000", "#882255", "#999933", "#332288")  # the last three are Paul Tol's
 _MOST_GROUPS, _MOST_NAMED, _MOST_COMPONENTS = 12, 30, 6
 _GRID = 60
 _SWITCHED_OFF = 1e-3  # of the greatest relevance
@@ -107,7 +108,7 @@ def _styles(labels: pd.Series | None, count: int) -> Iterator[tuple[NDArray[np.b
     else:
         text, common = as_text(labels), labels.value_counts().index[:_MOST_GROUPS]
         for index, name in enumerate(as_text(labels[labels.isin(common)].sort_values()).unique()):
-            style = {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+            style = {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
             yield (text == name).to_numpy(), style | {"label": f" {literal(name, 24)}"}
         if (rest := ~labels.isin(common).to_numpy()).any():
             yield rest, {"color": DATA, "marker": ".", "label": "(other or empty)"}
