@@ -23,12 +23,12 @@ def following(times: pd.Series, count: int) -> pd.Series:
         return pd.Series(last + numbers * gaps[(gaps / usual - 1).abs() < 0.2].mean(), name=times.name)
     days = usual / pd.Timedelta(days=1)
     months = round(days / _MONTH)
-    weekly = known.iloc[-13:].dt.dayofweek.nunique() == 1  # four weeks are no month
+    weekly = known.iloc[-13:].dt.day_of_week.nunique() == 1  # four weeks are no month
     try:
         if months and abs(days - months * _MONTH) <= _MONTH_SLACK and not weekly:
             offset = pd.offsets.MonthEnd if known.dt.is_month_end.all() else lambda n: pd.DateOffset(months=n)
             ahead = [last + offset(int(number * months)) for number in numbers]
-        elif days == 1 and len(known) >= _FEWEST_WEEKDAYS and (known.dt.dayofweek < 5).all():
+        elif days == 1 and len(known) >= _FEWEST_WEEKDAYS and (known.dt.day_of_week < 5).all():
             ahead = [last + pd.offsets.BDay(int(number)) for number in numbers]
         else:
             ahead = list(last + pd.Series(numbers) * usual)

@@ -102,7 +102,7 @@ def _styles(labels: pd.Series | None, count: int) -> Iterator[tuple[NDArray[np.b
         yield np.ones(count, dtype=bool), {"color": MODEL}
     elif kind_of(labels) != "category" and labels.nunique() > _MOST_GROUPS:
         known, values = labels.notna().to_numpy(), labels.dropna()
-        years = values.dt.year + values.dt.dayofyear / 366 if kind_of(values) == "date" else values
+        years = values.dt.year + values.dt.day_of_year / 366 if kind_of(values) == "date" else values
         yield known, {"c": years.to_numpy(float), "cmap": "viridis"}
         yield ~known, {"color": DATA, "marker": "X"}
     else:
