@@ -8,7 +8,6 @@ from torchmlpr import plots
 from torchmlpr.app import fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings, read_inputs
 from torchmlpr.app.pages import Picture, results_are_saved, write_page
-from torchmlpr.app.regression import _hold_out
 from torchmlpr.app.report import Run
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, counted
@@ -27,7 +26,7 @@ def train(model: BayesLogistic, config: Settings, out: Path) -> None:
     inputs = read_inputs(config["data"], config["split"], target="class")
     sample, how = validation.sample_of(inputs, config["split"], labelled=True)
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
-    training, held_out, why_not = _hold_out(sample, config["split"], trainer.seed)
+    training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
     run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"]))
     if sealed is not None:
@@ -52,12 +51,11 @@ def train(model: BayesLogistic, config: Settings, out: Path) -> None:
     validation.print_checks(heading, checks)
 
     (check,), notes = checks, (*model.fit_result.notes, *checks[0].notes)
-    weights = zip(model.weight_names, model.weights.mean.tolist(), model.weights.stddev.tolist(), strict=True)
     content = {
         "rows": len(sample),
         "classes": model.classes,
         section: {check.target: validation.scores_as_json(check.scores)},
-        "weights": [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in weights],
+        "weights": fitting.weights_as_json(model),
     }
     scores = {f"{section}/{metric}": estimate.value for metric, estimate in check.scores["logistic"].items()}
     fitting.record(out, config, model, content, scores, notes)

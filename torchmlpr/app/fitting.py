@@ -13,7 +13,7 @@ from torchmlpr.app.sharing import ShareDone
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.ranks import Ranks
-from torchmlpr.models import Model
+from torchmlpr.models import BayesLinear, BayesLogistic, Model
 from torchmlpr.training import Callback, Trainer
 
 
@@ -75,6 +75,12 @@ def record(
     settings |= {"data": config["data"]["path"] or config["data"]["name"], "seed": config["seed"]}
     settings |= {"target": ", ".join(getattr(model, "targets", ()))}
     TensorBoard(out).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
+
+
+def weights_as_json(model: BayesLinear | BayesLogistic) -> list[dict[str, Any]]:
+    weights = model.weights
+    rows = zip(model.weight_names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
+    return [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in rows]
 
 
 def point_to(out: Path, rows: str = "data.path=NEW.csv") -> None:

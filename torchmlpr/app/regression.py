@@ -18,12 +18,10 @@ from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note, counted
 from torchmlpr.evaluation import advice
 from torchmlpr.evaluation.sample import Sample
-from torchmlpr.evaluation.splits import checked_share, plan
 from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 
-_FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
 _MOST_SCORED = 10_000  # by Vecchia's predictions, which take milliseconds each; the scores are precise by then
 
 
@@ -36,7 +34,7 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
         inputs.account.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
     sample, how = validation.sample_of(inputs, config["split"])
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
-    training, held_out, why_not = _hold_out(sample, config["split"], trainer.seed)
+    training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
     variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
     run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance))
@@ -92,14 +90,6 @@ def _advice(model: Regressor, sample: Sample, checks: list[Check]) -> Iterator[N
         yield from advice.collinearity(sample.x)
     if isinstance(model, GPRegressor) and not model._is_log and len(checks) == 1:
         yield from advice.logarithm(checks[0].prediction, checks[0].observed)
-
-
-def _hold_out(sample: Sample, settings: Settings, seed: int) -> tuple[Sample, Sample | None, str]:
-    """The rows to train on, and those to validate on or else why there are none."""
-    if settings["name"] == "none" or len(sample) < _FEWEST_ROWS:
-        return sample, None, "split=none" if settings["name"] == "none" else f"there are fewer than {_FEWEST_ROWS}"
-    ((train, held_out),) = plan(sample, checked_share(settings["validation"]), seed).splits
-    return sample.take(train), sample.take(held_out), ""
 
 
 def _fit(model: Regressor, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Regressor:
@@ -159,6 +149,4 @@ def _write_metrics(
 def _learned(model: Regressor) -> dict[str, object]:
     if not isinstance(model, BayesLinear):
         return {"kernel": str(model.kernel)}
-    weights = model.weights
-    rows = zip(model.weight_names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
-    return {"weights": [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in rows]}
+    return {"weights": fitting.weights_as_json(model)}

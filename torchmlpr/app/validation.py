@@ -22,8 +22,10 @@ from torchmlpr.evaluation.findings import findings
 from torchmlpr.evaluation.fitting import baselines_for, forecast
 from torchmlpr.evaluation.metrics import ALL_LABELS, labels_of
 from torchmlpr.evaluation.sample import Sample
-from torchmlpr.evaluation.splits import Plan, Split
+from torchmlpr.evaluation.splits import Plan, Split, checked_share, plan
 from torchmlpr.training import Trainer
+
+_FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
 
 
 def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> tuple[Sample, str]:
@@ -77,6 +79,14 @@ def _times(inputs: Inputs) -> pd.Series:
     if kind_of(candidates[0]) == "category" or candidates[0].isna().any():
         raise InputError(f'split=time needs a date or a number in every row of column "{candidates[0].name}".')
     return candidates[0]
+
+
+def hold_out(sample: Sample, settings: Settings, seed: int) -> tuple[Sample, Sample | None, str]:
+    """The rows to train on, and those to validate on or else why there are none."""
+    if settings["name"] == "none" or len(sample) < _FEWEST_ROWS:
+        return sample, None, "split=none" if settings["name"] == "none" else f"there are fewer than {_FEWEST_ROWS}"
+    ((train, held_out),) = plan(sample, checked_share(settings["validation"]), seed).splits
+    return sample.take(train), sample.take(held_out), ""
 
 
 def baseline_forecasts(training: Sample, new: Sample) -> dict[str, Prediction]:

@@ -48,10 +48,6 @@ def _plain(label: Any) -> Label:
     return label if isinstance(label, bool | int | float) else str(label)
 
 
-def count_labels(y: Any) -> int:
-    return len(set(_distinct(y, "y")[0]))
-
-
 def classes_of(y: Any, known: Classes | None = None) -> Classes:
     """The two labels in sorted order, or `known` if they will do. A lone label gets its natural partner."""
     labels = sorted(set(_distinct(y, "y")[0]), key=lambda label: (isinstance(label, str), label))

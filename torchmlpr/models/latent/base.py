@@ -121,7 +121,7 @@ class LatentModel(Model):
         rows = self.table.standardised(values)
         gappy = (~rows.isfinite()).any(1)
         mean, variance = torch.zeros_like(rows), torch.zeros_like(rows)
-        mean[gappy], variance[gappy] = self._fill_training(rows, gappy) if y is None else self._fill(rows[gappy])
+        mean[gappy], variance[gappy] = self._fill(rows[gappy])
         mean, variance = self._in_data_units(mean, variance + self.noise_variance.detach(), device)
         gaps = values.isnan()
         return NormalPrediction(torch.where(gaps, mean, values.to(mean)), torch.where(gaps, variance, 0.0))
@@ -160,7 +160,7 @@ class LatentModel(Model):
     def _preconditioner(self) -> Preconditioner:
         raise NotImplementedError
 
-    # These five work in the units of the table's rows, and leave out the noise.
+    # These four work in the units of the table's rows, and leave out the noise.
 
     def _place(self, rows: Tensor) -> Moments:
         raise NotImplementedError
@@ -170,9 +170,6 @@ class LatentModel(Model):
 
     def _fill(self, rows: Tensor) -> Moments:
         raise NotImplementedError
-
-    def _fill_training(self, rows: Tensor, wanted: Tensor) -> Moments:
-        return self._fill(rows[wanted])
 
     def _log_density(self, rows: Tensor) -> Tensor:
         raise NotImplementedError

@@ -301,11 +301,8 @@ class GPLVM(LatentModel):
 
     def _honesty_notes(self) -> Iterator[Note]:
         """Free points can fit pure noise, so the learned noise cannot tell whether there is anything to find."""
-        rows, width = observed(self.table.rows)[0], len(self.table.counts)
-        shapeless = (
-            width > self.n_components and rows.any() and not supported_components(rows, Spectrum.of(rows), len(rows))
-        )
-        if self.noise_variance > 0.9 * self.table.variance or (shapeless and not self._variational):
+        width = len(self.table.counts)
+        if self.noise_variance > 0.9 * self.table.variance or (not self._variational and self._is_shapeless()):
             message = (
                 "The model found no signal: the columns look like independent noise of one size, and any pattern "
                 "in the latent points may be made up. Check it against the column means with compare."
@@ -317,6 +314,11 @@ class GPLVM(LatentModel):
                 'it fits some of the noise, and intervals are too narrow. inference="variational" allows for that.'
             )
             yield Note("narrow_intervals", message)
+
+    def _is_shapeless(self) -> bool:
+        rows = observed(self.table.rows)[0]
+        has_room = rows.shape[1] > self.n_components and bool(rows.any())
+        return has_room and not supported_components(rows, Spectrum.of(rows), len(rows))
 
     def _headline(self) -> list[str]:
         method = ("variational" if self._variational else "exact") if self.columns else self.inference
