@@ -39,6 +39,20 @@ def test_the_axes_are_those_of_pca_even_far_from_the_origin(flat):
     assert model.explained_variance_ratio.numpy() == pytest.approx(peer.explained_variance_ratio_)
 
 
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_component_for_each_column_gives_the_full_gaussian(width, flat):
+    y = flat[:, :width]
+    model, full = PPCA(width).fit(y), multivariate_normal(y.mean(0), np.cov(y.T, bias=True))
+    assert model.log_prob(y).numpy() == pytest.approx(full.logpdf(y))
+    assert model.latent.numpy() == pytest.approx(PCA(whiten=True).fit_transform(y) * (60 / 59) ** 0.5, rel=1e-3)
+    assert "full_rank" in {note.kind for note in model.fit_result.notes}
+
+
+def test_with_gaps_the_last_component_adds_nothing_either(flat, punctured):
+    y = punctured(flat[:, :3])
+    assert covariance(PPCA(3).fit(y)) == pytest.approx(covariance(PPCA(2).fit(y)), rel=0.01)
+
+
 def test_the_gram_matrix_of_a_large_table(rng):
     rows = torch.from_numpy(rng.standard_normal((2100, 131)))
     assert_close(gram(rows), rows.T @ rows)

@@ -183,21 +183,17 @@ class LatentModel(Model):
         self._start(trainer, reset=reset)
         return reset
 
-    def _require_size(self, components: int, *, spare: int) -> None:
-        """Centred rows span min(n − 1, p) dimensions, of which `spare` must be left for the noise."""
+    def _require_size(self, components: int) -> None:
+        """Centred rows span min(n − 1, p) dimensions. If the rows' are all used, the likelihood has no maximum."""
         rows, width = self.table.height, len(self.table.counts)
         if not self.table.complete or not width:
             rows = int(self.table.rows.isfinite().any(1).sum())
-        name, most = type(self).__name__, min(rows - 2, width - spare)
+        name, most = type(self).__name__, min(rows - 2, width)
         if rows < 3:
             raise InputError(f"y has {counted(rows, 'row')} with values, too few: a {name} needs at least 3.")
         if components > most:
-            cause = f"{counted(rows, 'row')}" if rows - 2 < width - spare else counted(width, "column")
-            advice = f"Set n_components to at most {most}" if most > 0 else "Add columns"
-            raise InputError(
-                f"n_components is {components}, but y has only {cause} with values, which leaves nothing for the "
-                f"noise. {advice}."
-            )
+            cause = counted(rows, "row") if rows - 2 < width else counted(width, "column")
+            raise InputError(f"n_components is {components}, but y has only {cause} with values. Use at most {most}.")
 
     def _tuned(self, trainer: Trainer, *, patience: int) -> Trainer:
         tuned = copy.copy(trainer)

@@ -184,7 +184,7 @@ class GPLVM(LatentModel):
         return fresh
 
     def _start(self, trainer: Trainer, *, reset: bool) -> None:
-        self._require_size(self.n_components, spare=0)
+        self._require_size(self.n_components)
         if reset:
             self._variational = self.inference == "variational" or (self.inference == "auto" and self._is_large())
         if not self._variational:

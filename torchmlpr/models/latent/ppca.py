@@ -21,6 +21,7 @@ from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.quasi_newton import Preconditioner
 
 _LEAST_LOADING = 1e-3  # as a share of the noise's deviation: at exactly 0 a component has no gradient to grow by
+_TOKEN_NOISE = 1e-4  # of the least variance, where q = p and any share fits alike: all but PCA, and well conditioned
 _HIDDEN_SHARE = 0.1  # of the cells, to choose the number of components by
 _FRUITLESS_TRIES = 3
 _TRIAL_STEPS = 50
@@ -111,7 +112,7 @@ class PPCA(LatentModel):
             if not table.height:
                 raise InputError("y has no rows.")
             return
-        self._require_size(0 if self._automatic else self.n_components, spare=1)
+        self._require_size(0 if self._automatic else self.n_components)
         rows = table.rows if table.complete else observed(table.rows)[0]
         spectrum = Spectrum.of(rows, trainer._ranks())
         if self._summarised and spectrum.root is not rows:
@@ -131,7 +132,8 @@ class PPCA(LatentModel):
         else:
             if self.log_noise_variance.requires_grad and self._records["noise_variance"].given is None:
                 floor = PPCA.noise_variance._log_limits(self)[0].exp()
-                PPCA.noise_variance._store(self, (variances[q:].sum() / (width - q)).clamp_min(floor))
+                noise = variances[q:].sum() / (width - q) if q < width else _TOKEN_NOISE * variances[-1]
+                PPCA.noise_variance._store(self, noise.clamp_min(floor))
             least = _LEAST_LOADING**2 * self.noise_variance * (not table.complete)
             loadings = spectrum.axes(q) * (variances[:q] - self.noise_variance).clamp_min(least).sqrt()
         unit = table.widened(table.scale, 1.0) * math.sqrt(table.variance)
@@ -186,6 +188,9 @@ class PPCA(LatentModel):
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
         yield from super()._notes(fitted=fitted)
+        if fitted and self.n_components == len(self.table.counts) and self.log_noise_variance.requires_grad:
+            message = "With a component for each column, the data cannot tell the noise: any smaller one fits as well."
+            yield Note("full_rank", message)
         if self._automatic and fitted:
             how = "Minka's approximation to the evidence" if self.table.complete else "predicting hidden cells"
             yield Note("components", f"Chose {counted(self.n_components, 'component')} by {how}.")
