@@ -51,6 +51,7 @@ _SUBPACKAGES = (
     "kernels",
     "models",
     "plots",
+    "sklearn",  # not in __all__, where `import *` would hide scikit-learn's own name
     "training",
 )
 

@@ -1,0 +1,133 @@
+"""`GPRegressor` and `BayesLinear` as scikit-learn regressors."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from torch import nn
+
+from torchmlpr import models
+from torchmlpr.core.errors import InputError
+from torchmlpr.inference.approximations import Approximation
+from torchmlpr.kernels import Kernel
+from torchmlpr.sklearn.base import Estimator, array
+from torchmlpr.training import Trainer
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
+    def fit(self, X: Any, y: Any, *, y_variance: Any = None) -> Self:
+        """Fit a new `model_`. `y_variance` is each row's known variance, which adds to the learned noise."""
+        X, y = self._training_data(X, y, multi_output=True, y_numeric=True)
+        self.model_ = self._new_model().fit(X, y, y_variance=y_variance, trainer=self.trainer)
+        self._expose(self.model_)
+        return self
+
+    def _expose(self, model: Any) -> None:
+        """Set the fitted attributes."""
+        raise NotImplementedError
+
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, latent: bool = False) -> Any:
+        """The mean of a new observation at each row, (n,) or (n, p), as y was.
+
+        `return_std` adds the standard deviations, of the same shape. `return_cov` adds the covariance among the rows
+        instead, (n, n) or (n, n, p). Both include the noise; `latent=True` describes the function without it.
+        """
+        if return_std and return_cov:
+            raise InputError("Ask for return_std or for return_cov, not both.")
+        X = self._rows(X)
+        prediction = self.model_.predict(X, latent=latent)
+        mean = array(prediction.mean)
+        if not return_cov:
+            return (mean, array(prediction.stddev)) if return_std else mean
+        if self.model_.target_transform is not None and not latent:
+            raise InputError("With a target_transform, only the function has a covariance. Pass latent=True.")
+        noise = prediction.variance - self.model_.predict(X, latent=True).variance
+        joint = array(self.model_.posterior(X).covariance_matrix + noise.flatten().diag())
+        return mean, joint if mean.ndim == 1 else np.einsum("ipjp->ijp", joint.reshape(mean.shape * 2))
+
+
+class GPRegressor(Regressor):
+    """Gaussian process regression. It takes the arguments of `torchmlpr.GPRegressor`, and a `trainer` for the fit.
+
+    Attributes:
+        model_: the fitted `torchmlpr.GPRegressor`.
+        kernel_: its fitted kernel. `kernel` stays as it was passed.
+        noise_variance_: the variance of the noise, one for each output if there are several.
+    """
+
+    _wraps = models.GPRegressor
+
+    def __init__(
+        self,
+        kernel: Kernel | str | None = None,
+        *,
+        noise_variance: Any = None,
+        mean: Any = "constant",
+        inference: str | Approximation = "auto",
+        repeats: str = "auto",
+        target_transform: str | None = None,
+        projection: Any = None,
+        trainer: Trainer | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.noise_variance = noise_variance
+        self.mean = mean
+        self.inference = inference
+        self.repeats = repeats
+        self.target_transform = target_transform
+        self.projection = projection
+        self.trainer = trainer
+
+    def _expose(self, model: models.GPRegressor) -> None:
+        self.kernel_ = model.kernel
+        self.noise_variance_ = array(model.noise_variance * model.output_scale.square())
+
+    @property
+    def log_marginal_likelihood_value_(self) -> float:
+        """The total over the training rows. It is found on demand, since with many rows it takes a pass over all."""
+        with torch.no_grad():
+            return self.model_.log_marginal_likelihood().item()
+
+
+class BayesLinear(Regressor):
+    """Bayesian linear regression. It takes the arguments of `torchmlpr.BayesLinear`, and a `trainer` for the fit.
+
+    Attributes:
+        model_: the fitted `torchmlpr.BayesLinear`, whose `weights` has their whole posterior.
+        coef_: the posterior mean of the slopes, (k,) or (p, k). With a basis or categories they are those of the
+            features, which `model_.weight_names` lists.
+        intercept_: likewise, a number or (p,); 0 if there is none.
+        noise_variance_: the variance of the noise, one for each output if there are several.
+    """
+
+    _wraps = models.BayesLinear
+
+    def __init__(
+        self,
+        basis: nn.Module | str | None = None,
+        *,
+        weight_prior: str = "gaussian",
+        prior_mean: Any = 0.0,
+        prior_variance: Any = None,
+        noise_variance: Any = None,
+        intercept: bool = True,
+        estimate: str = "bayes",
+        keep_data: bool = True,
+        trainer: Trainer | None = None,
+    ) -> None:
+        self.basis = basis
+        self.weight_prior = weight_prior
+        self.prior_mean = prior_mean
+        self.prior_variance = prior_variance
+        self.noise_variance = noise_variance
+        self.intercept = intercept
+        self.estimate = estimate
+        self.keep_data = keep_data
+        self.trainer = trainer
+
+    def _expose(self, model: models.BayesLinear) -> None:
+        weights = array(model.weights.mean)
+        self.coef_ = (weights[:-1] if self.intercept else weights).T
+        self.intercept_ = weights[-1] if self.intercept else 0.0
+        self.noise_variance_ = array(model.noise_variance)
