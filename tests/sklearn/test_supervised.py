@@ -112,3 +112,8 @@ def test_more_classes_than_two_take_one_against_the_rest():
     with pytest.raises(InputError, match='only one class, "0"'):
         BayesLogistic().fit(x[:50], y[:50])
     assert OneVsRestClassifier(BayesLogistic()).fit(x, y).score(x, y) > 0.9
+
+
+def test_a_missing_label_beside_a_frame_is_named(table):
+    with pytest.raises(ValueError, match="contains NaN"):
+        BayesLogistic().fit(table[["dose"]], table.site.where(table.site != "west"))

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -53,7 +53,8 @@ class BayesLogistic(ClassifierMixin, Estimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit a new `model_` to the labels y."""
         X, y = self._training_data(X, y)
-        check_classification_targets(y := column_or_1d(y, warn=True))
+        assert_all_finite(y := column_or_1d(y, warn=True), input_name="y")
+        check_classification_targets(y)
         classes = np.unique(y)
         if len(classes) > 2:
             raise InputError(
