@@ -7,11 +7,11 @@ from torchmlpr.studies.catalogue import STUDIES
 
 SMALL = (
     "baselines.repeats=2 baselines.highest_order=2 peeking.looks=[1,2] peeking.repeats=5 error-bars.repeats=1 "
-    "error-bars.rows=200 error-bars.refits=2 online.rows=40 normal.draws=100 normal.bins=5 clt.draws=100 clt.terms=[2] "
-    "clt.tail_terms=[2] covariance.draws=100 covariance.collapse=[1] linear-posterior.counts=[201] "
-    "linear-posterior.repeats=2 estimators.sizes=[20] estimators.repeats=2 gp-prior.lengthscales=[1] gp-prior.draws=10 "
-    "spiral.points=20 spiral.turns=0.5 spiral.columns=3 occam.prior_variance=2 occam.other_variances=[1] "
-    "occam.draws=[100]"
+    "error-bars.trials=10 error-bars.rows=200 error-bars.refits=2 online.rows=40 normal.draws=100 normal.bins=5 "
+    "clt.draws=100 clt.terms=[2] clt.tail_terms=[2] covariance.draws=100 covariance.collapse=[1] "
+    "linear-posterior.counts=[2] linear-posterior.repeats=2 estimators.sizes=[20] estimators.repeats=2 "
+    "gp-prior.lengthscales=[1] gp-prior.draws=10 spiral.points=20 spiral.turns=0.5 spiral.columns=3 "
+    "occam.prior_variance=2 occam.other_variances=[1] occam.draws=[100]"
 )
 
 
@@ -39,7 +39,9 @@ def test_the_seed_and_the_settings_decide_the_results_and_the_sentences(command)
     assert results("a") == results("b")
     assert results("a")["results"]["y"] != results("c")["results"]["y"]
     assert results("a")["sentences"] != results("c")["sentences"]
-    assert "misses the 5 points" in Path("a/report.html").read_text(encoding="utf-8")
+    page = Path("a/report.html").read_text(encoding="utf-8")
+    assert "is given 5 points" in page
+    assert "misses the 5 points" in page
 
 
 @pytest.mark.parametrize(

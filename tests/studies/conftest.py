@@ -1,5 +1,3 @@
-import inspect
-
 import pytest
 from omegaconf import OmegaConf
 
@@ -13,12 +11,10 @@ def study():
     known = {}
 
     def study(name, **changes):
-        key, run = repr((name, changes)), STUDIES[name].run
+        key, entry = repr((name, changes)), STUDIES[name]
         if key not in known:
             settings = OmegaConf.to_container(OmegaConf.load(config_folder() / "study" / f"{name}.yaml"))
-            del settings["name"]
-            shared = {"seed": 0} | ({"device": "cpu"} if "device" in inspect.signature(run).parameters else {})
-            known[key] = run(**shared | settings | changes).results
+            known[key] = entry.run(**entry.arguments(settings | changes, seed=0, device="cpu")).results
         return known[key]
 
     return study

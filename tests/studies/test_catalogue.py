@@ -9,10 +9,14 @@ from torchmlpr.app.cli import config_folder
 from torchmlpr.studies.catalogue import STUDIES
 
 
-def test_every_study_has_its_settings_and_its_line_in_the_manual():
+def test_every_study_has_its_settings_and_its_picture_in_the_manual():
     assert {path.stem for path in config_folder().glob("study/*.yaml")} == {"all", *STUDIES}
-    manual = (Path(__file__).parents[2] / "docs" / "studies.md").read_text(encoding="utf-8")
-    assert all(f"| `{name}` |" in manual for name in STUDIES)
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "studies.md").read_text(encoding="utf-8")
+    for name in STUDIES:
+        assert f"## `{name}`" in manual
+        assert f"(figures/{name}.png)" in manual
+        assert (docs / "figures" / f"{name}.png").is_file()
 
 
 @pytest.mark.parametrize("path", sorted(Path(studies.__file__).parent.glob("*.py")), ids=lambda path: path.stem)

@@ -78,7 +78,8 @@ class TestErrorBars:
         assert_allclose(found["standard_error"], np.sqrt(0.3 * 0.7 / np.array([100, 1000, 10_000])), rtol=0.01)
 
     def test_bars_usually_overlap_though_the_paired_difference_is_clear(self, study):
-        pairs = [study("error-bars", seed=seed, repeats=1, refits=2)["pair"] for seed in range(4)]
+        others = [study("error-bars", seed=seed, trials=10, repeats=1, refits=2) for seed in range(1, 4)]
+        pairs = [found["pair"] for found in (study("error-bars"), *others)]
         assert sum(pair["bars_overlap"] and pair["difference"].better == "parabola" for pair in pairs) >= 3
         # The line misses curvature · (x² − 1), whose variance is 2 · curvature².
         expected = (1 + 2 * 0.09**2) ** 0.5 - 1

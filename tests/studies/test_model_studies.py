@@ -22,7 +22,9 @@ class TestLinearPosterior:
         assert (np.diff(deviations, axis=0) < 1e-14).all()
         assert (np.diff(deviations.sum(1)) < 0).all()
 
-    @pytest.mark.parametrize(("changes", "level"), [({}, 0.95), ({"level": 0.5, "prior_variance": 0.1}, 0.5)])
+    @pytest.mark.parametrize(
+        ("changes", "level"), [({}, 0.95), ({"level": 0.5, "prior_variance": 0.1, "counts": [1, 2, 5, 20]}, 0.5)]
+    )
     def test_it_covers_weights_from_the_prior_at_its_rate(self, study, changes, level):
         error = (level * (1 - level) / 1000) ** 0.5
         assert_allclose(study("linear-posterior", **changes)["coverage"], level, atol=4 * error)

@@ -1,6 +1,5 @@
 """The `study` command: run one worked study or all of them, and write figures, results and a report."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
@@ -11,10 +10,7 @@ from torchmlpr.app.run_folder import write_json
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
 from torchmlpr.studies.catalogue import STUDIES
-from torchmlpr.studies.settings import require
 from torchmlpr.training.trainer import resolve_device
-
-RESULTS = "results.json"
 
 
 def study(config: dict[str, Any], out: Path) -> None:
@@ -38,30 +34,26 @@ def _run_all(chosen: dict[str, Any], config: dict[str, Any], out: Path) -> None:
             planned[name] = _arguments(name, settings, config)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-    index = [(name, STUDIES[name].title, _run(name, arguments, out / name)) for name, arguments in planned.items()]
+    index = [(name, STUDIES[name].title, *_run(name, arguments, out / name)) for name, arguments in planned.items()]
     write_page(out, "study.html", [], title="Worked studies", index=index)
 
 
 def _arguments(name: str, settings: Any, config: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise InputError(f"Give a study's settings one by one, as study.{name}.KEY=VALUE.")
-    run = STUDIES[name].run
-    shared = {key: config[key] for key in ("seed", "device") if key in inspect.signature(run).parameters}
-    arguments = shared | {key: value for key, value in settings.items() if key != "name"}
-    require(run, arguments)
-    return arguments
+    return STUDIES[name].arguments(settings, seed=config["seed"], device=config["device"])
 
 
-def _run(name: str, arguments: dict[str, Any], out: Path) -> tuple[str, ...]:
+def _run(name: str, arguments: dict[str, Any], out: Path) -> tuple[str, tuple[str, ...]]:
     entry = STUDIES[name]
     print(entry.title, flush=True)
     found = entry.run(**arguments)
-    print(*(f"  {sentence}" for sentence in found.sentences), "", sep="\n", flush=True)
+    print(*(f"  {text}" for text in (found.setup, *found.sentences)), "", sep="\n", flush=True)
     content = {"study": name, "settings": arguments, "sentences": found.sentences, "results": found.results}
-    write_json(out / RESULTS, _plain(content))
+    write_json(out / "results.json", _plain(content))
     pictures = (Picture(**vars(plot)) for plot in found.figures)
-    write_page(out, "study.html", pictures, title=entry.title, **content)
-    return found.sentences
+    write_page(out, "study.html", pictures, title=entry.title, setup=found.setup, **content)
+    return found.setup, found.sentences
 
 
 def _plain(value: Any) -> Any:

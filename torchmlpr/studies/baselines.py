@@ -10,12 +10,12 @@ from torchmlpr import BayesLinear, GPRegressor, InputError, Prediction, Trainer
 from torchmlpr.evaluation import compare, mean_of, score, split
 from torchmlpr.kernels import Matern
 from torchmlpr.models import MeanBaseline, PolynomialBasis
-from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
-from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study
-from torchmlpr.studies.settings import Between, Positive, Repeats, Seed, checked
+from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
+from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.settings import Between, Positive, Repeats, Seed
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -30,7 +30,6 @@ def run(
     series_held_out: Annotated[float, Between(0.1, 0.5)],
     repeats: Repeats,
 ) -> Study:
-    """Least-squares polynomials on y = sin πx + noise; then the true model of a wandering series, split two ways."""
     if rows // 2 < highest_order + 3:
         raise InputError(f"highest_order={highest_order} needs at least {2 * highest_order + 6} rows, not {rows}.")
     rng = np.random.default_rng(seed)
@@ -70,12 +69,16 @@ def run(
     }
 
     return Study(
+        f"Polynomials of rising order are fitted by least squares to {rows} rows of y = sin πx + "
+        f"N(0, {noise_variance:g}). Then a wandering series of {series_rows} rows is scored with a random split and "
+        "with a split by time, and both are checked against the rows that follow it.",
         {"x": x, "y": y, "training_rows": train, "mse": errors, "best_order": best, "series_mse": forecasts},
         (
             Plot(
                 "orders",
                 "Error against polynomial order",
-                "Order 0 is the mean baseline. The left panel trains on half the rows and validates on the others.",
+                "Order 0 is the mean baseline, whose held-out error is dashed. The left panel trains on half the rows. "
+                "Folds train on more and hold every row out once, so their curve is usually steadier.",
                 _draw_orders(errors, noise_variance, folds),
             ),
             Plot(
@@ -113,26 +116,28 @@ def _draw_orders(errors: dict[str, Array], noise_variance: float, folds: int) ->
     once.plot(errors["training"], "o-", color=MODEL, label="training")
     once.plot(errors["validation"], "s-", color=HELD_OUT, label="validation")
     folded.plot(errors["k_fold"], "D-", color=COLOURS[2], label="held-out folds")
-    folded.sharey(once)
     for axes, name, title in ((once, "validation", "One split"), (folded, "k_fold", f"{folds} folds")):
-        axes.axhline(errors[name][0], color=DATA, linestyle="--", linewidth=1, label="mean baseline, held out")
+        axes.axhline(errors[name][0], color=DATA, linestyle="--", linewidth=1, label="mean baseline")
         axes.axhline(noise_variance, color=DATA, linestyle=":", linewidth=1, label="noise variance")
         axes.set(xlabel="polynomial order", ylabel="mean squared error", yscale="log", title=title)
         axes.locator_params(axis="x", integer=True)
-        axes.legend(fontsize="small")
+    share_limits([once, folded])
+    plain_log_ticks(once.yaxis)
+    legend_above(figure)
     return figure
 
 
 def _draw_fits(x: Array, y: Array, train: Any, held_out: Any, fits: dict[int, Any]) -> Figure:
-    figure, (axes,) = panels()
+    figure, (axes,) = panels(size=(9, 4.2))
     grid = np.linspace(-1, 1, 300)
     axes.plot(x[train], y[train], "o", color=DATA, markersize=5, label="training")
     axes.plot(x[held_out], y[held_out], "x", color=HELD_OUT, label="validation")
+    axes.plot(grid, np.sin(np.pi * grid), ":", color=DATA, label="truth")
     styles = ((COLOURS[4], "--"), (MODEL, "-"), (COLOURS[2], "-."))
     for (order, fit), (colour, line) in zip(fits.items(), styles, strict=False):
         axes.plot(grid, array(fit.predict(grid).mean), line, color=colour, label=f"order {order}")
     axes.set(xlabel="x", ylabel="y", ylim=(y.min() - 0.7, y.max() + 0.7))
-    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    legend_above(figure)
     return figure
 
 
@@ -147,7 +152,7 @@ def _draw_series(gp: GPRegressor, time: Array, y: Array, splits: dict[str, Any],
         axes.plot(shown, array(prediction.mean), color=MODEL, linewidth=1, label="prediction")
         axes.plot(time[old], y[old], ".", color=DATA, markersize=3, label="training")
         axes.plot(time[new], y[new], "x", color=HELD_OUT, markersize=4, label="held out")
-        axes.set(ylabel="y", xlim=(-1, len(time)), title=f"{titles[name]}: MSE {errors[name]}")
-    rows[-1].set_xlabel("time")
-    figure.legend(*rows[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+        axes.set(xlabel="time", ylabel="y", xlim=(-1, len(time)), title=f"{titles[name]}: MSE {errors[name]}")
+    share_limits(rows)
+    legend_above(figure)
     return figure

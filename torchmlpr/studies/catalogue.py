@@ -1,7 +1,9 @@
 """Every study, by the name that the command line and `conf/study` give it."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torchmlpr.studies import (
     baselines,
@@ -19,12 +21,20 @@ from torchmlpr.studies import (
     spiral,
 )
 from torchmlpr.studies.outcome import Study
+from torchmlpr.studies.settings import require
 
 
 @dataclass(frozen=True)
 class Entry:
     title: str
     run: Callable[..., Study]
+
+    def arguments(self, settings: dict[str, Any], *, seed: Any, device: Any) -> dict[str, Any]:
+        """The checked arguments of `run`, from a study's config. Only those that train a model take the device."""
+        shared = {"seed": seed} | ({"device": device} if "device" in inspect.signature(self.run).parameters else {})
+        arguments = shared | {key: value for key, value in settings.items() if key != "name"}
+        require(self.run, arguments)
+        return arguments
 
 
 STUDIES = {

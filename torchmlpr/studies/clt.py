@@ -7,15 +7,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian
-from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
-from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study, in_words
-from torchmlpr.studies.settings import Between, Rising, Seed, checked
+from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import legend_above
+from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.settings import Between, Rising, Seed
 
 _QUARTILE = NormalDist().inv_cdf(0.75)
 _BINS = 50
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -26,7 +26,6 @@ def run(
     cauchy_terms: Annotated[list[int], Rising(Between(1, 1_000))],
     draws: Annotated[int, Between(100, 1_000_000)],
 ) -> Study:
-    """Sums of integers from 0 to `largest`, drawn and exactly by convolution; and sums of Cauchy variables."""
     rng = np.random.default_rng(seed)
     mean, variance = largest / 2, largest * (largest + 2) / 12
     limits = {count: Gaussian(count * mean, count * variance) for count in {*terms, *tail_terms}}
@@ -50,6 +49,8 @@ def run(
     beyond, normal_beyond = [np.mean(abs(each) > tail) for each in scaled.values()], 2 * NormalDist().cdf(-tail)
 
     return Study(
+        f"Sums of independent integers from 0 to {largest:,} are set beside the normal distribution of the same mean "
+        "and variance. Cauchy variables, which have no variance, are then summed too.",
         {
             "sums": {
                 "terms": terms,
@@ -69,13 +70,15 @@ def run(
             Plot(
                 "tails",
                 "The tails come last",
-                "Exact probabilities, not draws. A bounded sum has none at all beyond its largest value.",
+                "These are exact probabilities, and a normal sum would stay at 1. Each curve falls to 0 at the largest "
+                "value that its sum can take.",
                 _draw_tails(grid, {count: ratio(count, grid) for count in tail_terms}),
             ),
             Plot(
                 "cauchy",
                 "Sums of Cauchy variables",
-                "Each sum is scaled to have the normal's quartiles. The theorem needs a finite variance.",
+                "Each sum is scaled to have the normal's quartiles. The curves coincide, since a sum of Cauchy "
+                "variables is Cauchy again: the theorem needs a finite variance.",
                 _draw_cauchy(scaled, tail),
             ),
         ),
@@ -105,7 +108,7 @@ def _draw_sums(sums: dict[int, Array], exact: dict[int, Array], limits: dict[int
         axes.plot(totals, exact[count], color=DATA, linewidth=1, label="exact")
         axes.plot(totals, _density(limits[count], totals), "--", color=HELD_OUT, label="normal")
         axes.set(xlabel=f"sum of {count}", ylabel="probability")
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    legend_above(figure)
     return figure
 
 

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian, InputError
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import share_limits
 from torchmlpr.studies.outcome import Array, Plot, Study, in_words
-from torchmlpr.studies.settings import NUMBER, Between, Exactly, Number, Positive, Rising, Seed, checked
+from torchmlpr.studies.settings import NUMBER, Between, Exactly, Number, Positive, Rising, Seed
 
 Matrix = Annotated[list[list[float]], Exactly(2, Exactly(2, NUMBER))]
 
@@ -25,7 +26,6 @@ _WORST_CONDITION = 1e5  # of A; that of Σ, which the precision inverts, is its 
 _ELLIPSE = "The ellipse holds 95% of the draws, and its axes are the eigenvectors of Σ."
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -39,7 +39,6 @@ def run(
     slope: Number,
     noise_variance: Positive,
 ) -> Study:
-    """x = Az; the density exp(−xᵀAx − xᵀc); and x₁ ~ N(mean, variance) with x₂ = slope · x₁ + noise."""
     if np.linalg.cond(factor) > _WORST_CONDITION:
         raise InputError(f"factor must be far from singular, since one root needs the precision; {factor} is not.")
     generator, origin = torch.Generator().manual_seed(seed), [0.0, 0.0]
@@ -68,6 +67,8 @@ def run(
     square, derived, measured = _moments(completed), _moments(chain), _moments(Gaussian.from_data(simulated))
 
     return Study(
+        "If z is standard normal, x = Az has covariance Σ = AAᵀ. Many matrices are such a root of the same Σ, and "
+        "any of them turns white noise into draws of x.",
         {
             "covariance": covariance,
             "roots": roots,
@@ -148,22 +149,25 @@ def _draw_clouds(clouds: dict[str, tuple[Gaussian, Array]]) -> Figure:
 
 
 def _draw_roots(target: Gaussian, roots: dict[str, Array], clouds: dict[str, Array]) -> Figure:
-    figure, grid = panels(len(roots), across=2, size=(4, 3.2))
+    figure, grid = panels(len(roots), across=2, size=(4.4, 3))
     for axes, (name, root) in zip(grid, roots.items(), strict=True):
         _cloud(axes, target, clouds[name], _ROOTS[name])
         axes.quiver(
             [0, 0], [0, 0], *root, color=HELD_OUT, angles="xy", scale_units="xy", scale=0.5, width=0.008, zorder=3
         )
+        axes.set_adjustable("box")
+    share_limits(grid)
     return figure
 
 
 def _draw_collapse(families: dict[str, list[Gaussian]], values: list[float], z: Array) -> Figure:
-    figure, grid = panels(2 * len(values), across=len(values), size=(2.5, 2.8))
+    figure, grid = panels(2 * len(values), across=len(values), size=(2.5, 3))
     cells = iter(grid)
     for name, family in families.items():
         reach = 3.2 * max(float(each.stddev.max()) for each in family)
         for a, gaussian, axes in zip(values, family, cells, strict=False):
             _cloud(axes, gaussian, z @ array(gaussian.root()).T, f"A = {name}\na = {a:g}")
+            axes.locator_params(nbins=4, integer=True)
             axes.title.set_fontsize("medium")
             axes.set(adjustable="box", xlim=(-reach, reach), ylim=(-reach, reach))
     return figure

@@ -10,14 +10,14 @@ from torch import nn
 from torchmlpr import BayesLinear, Trainer
 from torchmlpr.evaluation import Estimate, Paired, compare, mean_of, refit_spread
 from torchmlpr.models import PolynomialBasis
-from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, panels
-from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study
-from torchmlpr.studies.settings import Between, Number, Seed, checked
+from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, panels
+from torchmlpr.studies.axes import legend_above, plain_log_ticks
+from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.settings import Between, Number, Seed
 
 _GROWTH = np.array([1, 10, 100])  # of the number of draws in a trial
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -31,7 +31,6 @@ def run(
     hidden_units: Annotated[int, Between(1, 100)],
     refits: Annotated[int, Between(2, 100)],
 ) -> Study:
-    """Bernoulli trials; a line against a parabola on y = x + curvature · x² + N(0, 1); and random features."""
     rng, trainer = np.random.default_rng(seed), Trainer(seed=seed, device=device, progress=False)
 
     def experiment(size: int) -> Array:
@@ -60,6 +59,8 @@ def run(
     one_fit, refitted = first.scores("first")["rmse"], spread.scores["rmse"].to_numpy()
 
     return Study(
+        f"Trials of {draws} Bernoulli({probability:g}) draws show what a standard error promises. Then {rows:,} rows "
+        f"of y = x + {curvature:g}x² + N(0, 1) are fitted by a line, a parabola, and a model with random features.",
         {
             "means": means[0],
             "standard_errors": errors[0],
@@ -116,7 +117,7 @@ def _draw_trials(means: Array, errors: Array, truth: float) -> Figure:
         axes.errorbar(at + 1, means[at], errors[at], fmt=marker, color=colour, markersize=4, linewidth=1, label=label)
     axes.axhline(truth, color=DATA, linestyle="--", linewidth=1, label="truth")
     axes.set(xlabel="trial", ylabel="estimated probability")
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    legend_above(figure)
     return figure
 
 
@@ -125,6 +126,8 @@ def _draw_scaling(sizes: Array, errors: Array, probability: float) -> Figure:
     axes.loglog(sizes, np.sqrt(probability * (1 - probability) / sizes), color=DATA, label=r"$\sqrt{p(1-p)/n}$")
     axes.loglog(sizes, errors, "o", color=MODEL, label="mean over trials")
     axes.set(xlabel="draws in a trial, n", ylabel="standard error")
+    plain_log_ticks(axes.xaxis, (1,))
+    plain_log_ticks(axes.yaxis, (1, 2, 5))
     axes.legend()
     return figure
 
@@ -133,21 +136,23 @@ def _draw_pair(scores: dict[str, Estimate], gap: Paired) -> Figure:
     figure, (apart, paired) = panels(2, across=2, size=(4.2, 3.4))
     for name, each in scores.items():
         apart.errorbar([name], each.value, each.standard_error, fmt="o", color=MODEL, capsize=5)
-    apart.set(xlabel="model", ylabel="RMSE ± one standard error", xlim=(-0.8, 1.8), title="Each alone")
+    apart.set(ylabel="RMSE ± one standard error", xlim=(-0.8, 1.8), title="Each alone")
     paired.errorbar(["line − parabola"], gap.difference, gap.standard_error, fmt="s", color=HELD_OUT, capsize=5)
     paired.axhline(0, color=DATA, linestyle="--", linewidth=1)
     # Equal spans let the bars be compared by eye.
     reach = float(np.ptp(apart.get_ylim())) / 2
     paired.set_ylim(gap.difference / 2 - reach, gap.difference / 2 + reach)
-    paired.set(xlabel="pair", ylabel="difference ± one standard error", title="Paired")
+    paired.set(ylabel="difference ± one standard error", title="Paired")
     return figure
 
 
 def _draw_refits(scores: Array, first: Estimate) -> Figure:
     figure, (axes,) = panels(size=(7, 3.4))
     axes.plot(np.arange(1, len(scores) + 1), scores, "o", color=MODEL, label="refits")
-    axes.errorbar(1, first.value, first.standard_error, color=HELD_OUT, capsize=5, label="first fit's standard error")
+    axes.errorbar(
+        1, first.value, first.standard_error, fmt="none", color=HELD_OUT, capsize=5, label="first fit's standard error"
+    )
     axes.set(xlabel="refit", ylabel="held-out RMSE")
     axes.locator_params(axis="x", integer=True)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    legend_above(figure)
     return figure

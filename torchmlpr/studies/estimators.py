@@ -7,15 +7,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchmlpr import BayesLinear, FitWarning, InputError, Trainer, fixed
-from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
-from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study, in_words
-from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed, checked
+from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
+from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed
 
 _STYLES = {"ml": ("ML", HELD_OUT, "s-"), "map": ("MAP", MODEL, "o-"), "type_ii": ("type-II ML", COLOURS[2], "^-")}
 _PATH = np.logspace(-5, 1, 31)  # prior variances
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -28,7 +28,7 @@ def run(
     path_rows: Annotated[int, Between(3, 100_000)],
     repeats: Repeats,
 ) -> Study:
-    """y = w · x + noise of known variance. The useful weights alternate in sign and fall from 1; the others are 0."""
+    # The useful weights alternate in sign, and fall from 1.
     useful = (-1.0) ** np.arange(useful_columns) * np.linspace(1, 0, useful_columns, endpoint=False)
     truth = np.concatenate([useful, np.zeros(useless_columns)])
     if min(sizes[0], path_rows) <= len(truth):
@@ -65,8 +65,14 @@ def run(
 
     data = draw(path_rows)
     paths = {prior: np.array([mode(prior, variance, data) for variance in _PATH]) for prior in ("gaussian", "laplace")}
-    caveat = f"In {doubtful} of the {len(sizes) * repeats} type-II fits, the model warned that its fit was doubtful."
+    caveat = (
+        f"In {doubtful} of the {len(sizes) * repeats} type-II fits the model gave a warning, as it does when it cannot "
+        "tell the targets from noise."
+    )
     return Study(
+        f"The target is w · x + N(0, {noise_variance:g}), where {useless_columns} of the {len(truth)} true weights "
+        "are 0. Maximum likelihood (ML) has no prior, the maximum a posteriori (MAP) has a given one, and type-II ML "
+        "learns the prior's variance from the data.",
         {
             "weights": truth,
             "sizes": sizes,
@@ -116,17 +122,19 @@ def _draw_growth(sizes: list[int], errors: dict[str, Array], gaps: dict[str, Arr
             if name in distances:
                 axes.loglog(sizes, distances[name], style, color=colour, label=label)
         axes.set(xlabel="rows", ylabel=f"distance to {target}")
-        axes.legend()
+        plain_log_ticks(axes.xaxis)
+        plain_log_ticks(axes.yaxis)
+    legend_above(figure)
     return figure
 
 
 def _draw_paths(paths: dict[str, Array], truth: Array) -> Figure:
     figure, both = panels(2, across=2, size=(4.8, 3.8))
-    both[1].sharey(both[0])
     for axes, path, title in zip(both, paths.values(), ("Gaussian prior (L2)", "Laplace prior (L1)"), strict=True):
         axes.semilogx(_PATH, path[:, truth == 0], color=DATA, alpha=0.5, linewidth=1)[0].set_label("useless columns")
         axes.semilogx(_PATH, path[:, truth != 0], color=MODEL)[0].set_label("useful columns")
         axes.plot(np.full_like(truth, 1.5 * _PATH[-1]), truth, "<", color=HELD_OUT, label="true weights")
         axes.set(xlabel="prior variance", ylabel="weight", title=title)
-    figure.legend(*both[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    share_limits(both)
+    legend_above(figure)
     return figure

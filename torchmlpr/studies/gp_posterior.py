@@ -7,16 +7,16 @@ import torch
 from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian, GPRegressor
-from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import legend_above, share_limits
 from torchmlpr.studies.gp_prior import squared_exponential
-from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study
-from torchmlpr.studies.settings import Between, Curves, Positive, Seed, checked
+from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.settings import Between, Curves, Positive, Seed
 
 _TITLES = {"with_noise": "With the noise term", "without_noise": "Without the noise term"}
 _GRID = 401
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -27,7 +27,6 @@ def run(
     reach: Annotated[float, Between(4.0, 100.0)],
     curves: Curves,
 ) -> Study:
-    """y = sin x + noise from −π to π, under the kernel σ² exp(−r²/l²), and predicted out to ±`reach`."""
     rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
     x, grid = np.linspace(-np.pi, np.pi, points), np.linspace(-reach, reach, _GRID)
     y = np.sin(x) + rng.normal(0, noise_variance**0.5, points)
@@ -44,6 +43,8 @@ def run(
     noisy, exact = results.values()
     draws = {name: array(each.sample((curves,), generator=generator)) for name, each in posteriors.items()}
     return Study(
+        f"A Gaussian process with mean 0 is given {points} points of y = sin x + N(0, {noise_variance:g}), from −π "
+        "to π. One fit allows for that noise, and the other takes the points to be exact. The kernel is held.",
         {"x": x, "y": y, "grid": grid, **results},
         (
             Plot(
@@ -77,8 +78,7 @@ def run(
 def _draw_posteriors(
     x: Array, y: Array, grid: Array, posteriors: dict[str, Gaussian], draws: dict[str, Array]
 ) -> Figure:
-    figure, rows = panels(2, size=(9, 3.2))
-    rows[1].sharey(rows[0])
+    figure, rows = panels(2, size=(9, 2.9))
     for axes, (name, posterior) in zip(rows, posteriors.items(), strict=True):
         mean, margin = array(posterior.mean), 1.96 * array(posterior.stddev)
         axes.fill_between(grid, mean - margin, mean + margin, color=MODEL, alpha=0.15, linewidth=0, label="95% of f")
@@ -87,7 +87,8 @@ def _draw_posteriors(
         axes.plot(grid, np.sin(grid), "--", color=HELD_OUT, linewidth=1, label="sin x")
         axes.plot(x, y, "o", color=DATA, label="data")
         axes.set(xlabel="x", ylabel="f(x)", title=_TITLES[name], xlim=(grid[0], grid[-1]))
-    figure.legend(*rows[0].get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False)
+    share_limits(rows)
+    legend_above(figure)
     return figure
 
 
@@ -98,5 +99,5 @@ def _draw_variances(x: Array, grid: Array, posteriors: dict[str, Gaussian], vari
     axes.axhline(variance, color=DATA, linestyle=":", label="prior")
     axes.plot(x, np.zeros_like(x), "|", color=DATA, markersize=12, label="data")
     axes.set(xlabel="x", ylabel="posterior variance", xlim=(grid[0], grid[-1]))
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    legend_above(figure)
     return figure

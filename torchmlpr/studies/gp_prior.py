@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian, GPRegressor
 from torchmlpr.kernels import RBF
-from torchmlpr.plots.style import DATA, array, panels
-from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study, in_words
-from torchmlpr.studies.settings import POSITIVE, Between, Positive, Rising, Seed, checked
+from torchmlpr.plots.style import COLOURS, DATA, array, panels
+from torchmlpr.studies.axes import share_limits
+from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.settings import POSITIVE, Between, Positive, Rising, Seed
 
 
 def squared_exponential(variance: float, lengthscale: float) -> RBF:
@@ -18,7 +19,6 @@ def squared_exponential(variance: float, lengthscale: float) -> RBF:
     return RBF(lengthscale=lengthscale / 2**0.5, variance=variance)
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -29,7 +29,6 @@ def run(
     curves: Annotated[int, Between(1, len(COLOURS))],
     draws: Annotated[int, Between(10, 50_000)],
 ) -> Study:
-    """Draws of f at `points` inputs from −`reach` to `reach`."""
     generator, x = torch.Generator().manual_seed(seed), np.linspace(-reach, reach, points)
     covariances, samples, measured, gaps = [], [], [], []
     for lengthscale in lengthscales:
@@ -43,6 +42,8 @@ def run(
         gaps.append(max(float(each.abs().max()) for each in differences))
     errors = [abs(a - b).max() for a, b in zip(measured, covariances, strict=True)]
     return Study(
+        f"Functions are drawn at {points} inputs from a Gaussian process with mean 0. Its kernel gives the covariance "
+        "of two values whose inputs are a distance r apart.",
         {
             "x": x,
             "lengthscales": lengthscales,
@@ -76,14 +77,15 @@ def run(
 
 
 def _draw_functions(x: Array, lengthscales: list[float], samples: list[Array], variance: float) -> Figure:
-    figure, rows = panels(len(samples), size=(8, 2.1))
+    figure, rows = panels(len(samples), size=(8, 1.8))
     deviation = variance**0.5
     for axes, lengthscale, sample in zip(rows, lengthscales, samples, strict=True):
         axes.axhspan(-1.96 * deviation, 1.96 * deviation, color=DATA, alpha=0.08, linewidth=0)
         for curve, colour in zip(sample, COLOURS, strict=False):
             axes.plot(x, curve, color=colour, linewidth=1.2)
-        axes.set(ylabel="f(x)", title=f"l = {lengthscale:g}", xlim=(x[0], x[-1]), ylim=(-4 * deviation, 4 * deviation))
-    rows[-1].set_xlabel("x")
+        axes.set(xlabel="x", ylabel="f(x)", title=f"lengthscale $l$ = {lengthscale:g}")
+        axes.set(xlim=(x[0], x[-1]), ylim=(-4 * deviation, 4 * deviation))
+    share_limits(rows)
     return figure
 
 
@@ -91,11 +93,12 @@ def _draw_matrices(
     reach: float, lengthscales: list[float], exact: list[Array], measured: list[Array], variance: float
 ) -> Figure:
     figure, grid = panels(2 * len(exact), across=len(exact), size=(3.2, 2.6))
-    titles = [f"{name}, l = {lengthscale:g}" for name in ("K", "Draws") for lengthscale in lengthscales]
+    titles = [f"{name}, $l$ = {lengthscale:g}" for name in ("K", "Draws") for lengthscale in lengthscales]
     for axes, matrix, title in zip(grid, [*exact, *measured], titles, strict=True):
         image = axes.imshow(matrix, extent=(-reach, reach, reach, -reach), vmin=0, vmax=variance, cmap="cividis")
         axes.set(xlabel="x′", ylabel="x", title=title)
         axes.grid(visible=False)
+        axes.locator_params(nbins=5, integer=True)
         axes.label_outer()
     figure.colorbar(image, ax=grid, label="covariance of f(x) and f(x′)", shrink=0.7)
     return figure

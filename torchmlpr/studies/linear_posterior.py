@@ -9,13 +9,13 @@ from torch import Tensor
 
 from torchmlpr import BayesLinear, Gaussian, fixed
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import legend_above, plain_log_ticks
 from torchmlpr.studies.outcome import Array, Plot, Study, in_words
-from torchmlpr.studies.settings import Between, Curves, Number, Positive, Rising, Seed, checked
+from torchmlpr.studies.settings import Between, Curves, Number, Positive, Rising, Seed
 
 _POINTS = 201  # x = −1, −0.99, ..., 1
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -28,7 +28,6 @@ def run(
     level: Annotated[float, Between(0.01, 0.999)],
     repeats: Annotated[int, Between(2, 2_000)],
 ) -> Study:
-    """y = slope · x + intercept + noise, with the points in random order and both variances held."""
     rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
     truth, prior = np.array([slope, intercept]), Gaussian([0.0, 0.0], prior_variance * np.eye(2))
     x = np.linspace(-1, 1, _POINTS)
@@ -39,7 +38,7 @@ def run(
         model = BayesLinear(prior_variance=prior_variance, noise_variance=fixed(noise_variance))
         return model.condition(x[: len(targets)], targets).weights
 
-    beliefs = [prior, *(posterior(y[:count]) for count in range(1, _POINTS + 1))]
+    beliefs = [prior, *(posterior(y[:count]) for count in range(1, counts[-1] + 1))]
     deviations = np.array([array(belief.stddev) for belief in beliefs])
     shown = {count: beliefs[count] for count in (0, *counts)}
 
@@ -54,6 +53,8 @@ def run(
 
     last, spread = array(beliefs[counts[-1]].mean), deviations[counts[-1]]
     return Study(
+        f"Points of y = {slope:g}x + {intercept:g} + N(0, {noise_variance:g}) arrive in random order. The slope and "
+        f"the intercept each have the prior N(0, {prior_variance:g}), and the noise variance is known.",
         {
             "x": x,
             "y": y,
@@ -113,7 +114,7 @@ def _draw_weights(beliefs: dict[int, Gaussian], truth: Array, level: float) -> F
             view.plot(*truth, "+", color=HELD_OUT, markersize=9, label="truth")
         axes.set(xlabel="slope", ylabel="intercept", title=_label(count).capitalize(), aspect="equal")
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
-    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    legend_above(figure)
     return figure
 
 
@@ -125,7 +126,7 @@ def _draw_lines(draws: dict[int, Tensor], x: Array, y: Array, truth: Array) -> F
         axes.plot([-1, 1], ends @ truth, "--", color=HELD_OUT, label="truth")
         axes.plot(x[:count], y[:count], "o", color=DATA, markersize=5 if count < 50 else 2, label="data")
         axes.set(xlabel="x", ylabel="y", title=_label(count).capitalize(), ylim=(-reach, reach))
-    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    legend_above(figure)
     return figure
 
 
@@ -134,5 +135,6 @@ def _draw_narrowing(deviations: Array) -> Figure:
     axes.semilogy(deviations[:, 0], color=MODEL, label="slope")
     axes.semilogy(deviations[:, 1], "--", color=HELD_OUT, label="intercept")
     axes.set(xlabel="points seen", ylabel="posterior standard deviation")
+    plain_log_ticks(axes.yaxis, (1, 2, 5))
     axes.legend()
     return figure

@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import legend_above
 from torchmlpr.studies.outcome import Array, Plot, Study
-from torchmlpr.studies.settings import Between, Number, Positive, Seed, checked
+from torchmlpr.studies.settings import Between, Number, Positive, Seed
 
 _REACH = 4  # of a histogram, in standard deviations
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -23,19 +23,19 @@ def run(
     shift: Number,
     scale: Positive,
 ) -> Study:
-    """z ~ N(0, 1), and x = shift + scale · z, which is N(shift, scale²)."""
     standard = Gaussian(0.0, 1.0)
     z = array(standard.sample((draws,), generator=torch.Generator().manual_seed(seed)))[:, 0]
     before = _histogram(z, standard, bins)
     after = _histogram(shift + scale * z, standard.affine(scale, shift=shift), bins)
     peak = int(before["expected"].argmax())
     return Study(
+        f"Draws of z ~ N(0, 1) are counted in {bins} bins, and so are those of {shift:g} + {scale:g}z.",
         {"standard": before, "moved": after},
         (
             Plot(
                 "histogram",
                 "Counts against the density",
-                "Of N draws, a bin of width δ at z holds about p(z)δN. Chance moves a count by about its root.",
+                "Of N draws, a bin of width δ at z holds about p(z)δN. Chance moves a count by about its square root.",
                 _draw_counts(before),
             ),
             Plot(
@@ -75,14 +75,15 @@ def _histogram(values: Array, distribution: Gaussian, bins: int) -> dict[str, An
 def _draw_counts(histogram: dict[str, Any]) -> Figure:
     figure, (counts, misses) = panels(2, across=2, size=(4.8, 3.8))
     centres, observed, expected = (histogram[name] for name in ("centres", "counts", "expected"))
-    counts.bar(centres, observed, histogram["width"], color=MODEL, alpha=0.5, label="draws")
+    counts.bar(
+        centres, observed, histogram["width"], color=MODEL, alpha=0.5, edgecolor="white", linewidth=0.4, label="draws"
+    )
     counts.plot(centres, expected, color=DATA, label="p(z)δN")
     counts.set(xlabel="z", ylabel="draws in the bin")
-    counts.legend()
-    misses.axhspan(-2, 2, color=DATA, alpha=0.1, linewidth=0, label="95% by chance")
+    misses.axhspan(-2, 2, color=DATA, alpha=0.1, linewidth=0, label="where 95% of bins should lie")
     misses.plot(centres, (observed - expected) / np.sqrt(expected), ".", color=MODEL)
     misses.set(xlabel="z", ylabel="(count − expected) / √expected")
-    misses.legend()
+    legend_above(figure)
     return figure
 
 

@@ -4,19 +4,18 @@ import warnings
 from typing import Annotated
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 
 from torchmlpr import FitWarning, OccamEvidence, Trainer, plots
 from torchmlpr.evidence import Labelings, grid_inputs, grid_models
 from torchmlpr.plots.style import COLOURS, array, panels
+from torchmlpr.studies.axes import plain_log_ticks
 from torchmlpr.studies.outcome import Array, Plot, Study, in_words
-from torchmlpr.studies.settings import Between, Rising, Seed, checked
+from torchmlpr.studies.settings import Between, Rising, Seed
 
 _VARIANCE = Between(1e-2, 2e3)
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -26,7 +25,6 @@ def run(
     prior_mean: Annotated[float, Between(-20.0, 20.0)],
     draws: Annotated[list[int], Rising(Between(100, 10**7))],
 ) -> Study:
-    """`correlation` and `prior_mean` are those of the further priors. `draws` are for the sampling estimators."""
     main, narrow = _evidence(prior_variance), other_variances[0]
     covariance = prior_variance * (correlation + (1 - correlation) * np.eye(3))
     others = {f"variance {variance:g}": _evidence(variance) for variance in other_variances}
@@ -34,17 +32,18 @@ def run(
     for variance in (prior_variance, narrow):
         others[f"variance {variance:g}, mean {prior_mean:g}"] = _evidence(variance, prior_mean)
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # poor estimates are the subject here
-        sampled, single = (
-            _sampling_errors(main, prior_variance, draws, seed),
-            _single_errors(main, prior_variance, seed),
-        )
+        sampled = _sampling_errors(main, prior_variance, draws, seed)
+        single = _single_errors(main, prior_variance, seed)
     table, shared = main.table(), [len(main.most_probable(name)) for name in main.names]
     return Study(
+        "A data set is one of the 512 ways to label a 3 × 3 grid by ±1. M0 gives each the same probability. The others "
+        "are logistic, with the logits w₁x₁ (M1), w₁x₁ + w₂x₂ (M2) and w₁x₁ + w₂x₂ + w₃ (M3), and each weight has the "
+        f"prior N(0, {prior_variance:g}). A model's evidence is its likelihood, averaged over that prior.",
         {
-            **_figures_of(main),
+            **_summary(main),
             "groups": len(main.groups),
             "sets_sharing_largest": shared,
-            "other_priors": {name: _figures_of(each) for name, each in others.items()},
+            "other_priors": {name: _summary(each) for name, each in others.items()},
             "draws": draws,
             "largest_error": sampled | single,
         },
@@ -53,10 +52,16 @@ def run(
                 "evidence",
                 "Each model's evidence for every data set",
                 "Each curve has an area of 1, so a model that favours some data sets must starve others. Data sets of "
-                "equal evidence stand together, in the order of the paper's appendix.",
+                "equal evidence stand together, ordered by the rule of Murray and Ghahramani (2005).",
                 plots.evidence_over_labelings(main),
             ),
-            Plot("most_probable", "The most probable data sets", "Each row is one model's.", plots.boards(main)),
+            Plot(
+                "most_probable",
+                "The most probable data sets",
+                "Each row shows one model's favourites. M1 and M2 can only draw a boundary through the centre. M3 can "
+                "also move it off the grid, and so bets most on equal labels.",
+                plots.boards(main),
+            ),
             Plot(
                 "least_probable",
                 "The least probable data sets",
@@ -94,8 +99,9 @@ def _evidence(variance: float | Array, mean: float = 0.0) -> Labelings:
     return OccamEvidence(grid_models(variance, prior_mean=mean)).over_labelings(grid_inputs())
 
 
-def _figures_of(result: Labelings) -> dict[str, Array]:
-    return {name: result.table()[name].to_numpy() for name in ("wins", "largest", "smallest", "total")}
+def _summary(result: Labelings) -> dict[str, Array]:
+    table = result.table()
+    return {name: table[name].to_numpy() for name in ("wins", "largest", "smallest", "total")}
 
 
 def _sampling_errors(exact: Labelings, variance: float, draws: list[int], seed: int) -> dict[str, list[float]]:
@@ -107,12 +113,13 @@ def _sampling_errors(exact: Labelings, variance: float, draws: list[int], seed: 
 
 
 def _single_errors(exact: Labelings, variance: float, seed: int) -> dict[str, float]:
-    """Of the estimators that take one data set at a time, on one from each group."""
-    chosen, errors = torch.stack([group[0] for group in exact.groups]), {}
+    """Of the estimators that take one data set at a time, on one for each distinct evidence under M3."""
+    truth, errors = array(exact.log_evidence[3]), {}
+    _, chosen = np.unique(truth.round(6), return_index=True)
     for label, method in (("trained proposal", "auto"), ("Laplace", "laplace")):
         occam, trainer = OccamEvidence({"M3": grid_models(variance)["M3"]}, method=method), Trainer(seed=seed)
         found = [occam.fit(exact.x, y, trainer=trainer).table().log_evidence["M3"] for y in exact.labelings[chosen]]
-        errors[label] = float(abs(found - array(exact.log_evidence[3, chosen])).max())
+        errors[label] = float(abs(found - truth[chosen]).max())
     return errors
 
 
@@ -121,7 +128,8 @@ def _draw_errors(draws: list[int], sampled: dict[str, list[float]], single: dict
     for (label, errors), colour, marker in zip(sampled.items(), COLOURS, "os", strict=False):
         axes.loglog(draws, errors, marker=marker, color=colour, label=f"{label}, one set of draws for all")
     for (label, error), colour, style in zip(single.items(), COLOURS[2:], ("--", ":"), strict=False):
-        axes.axhline(error, color=colour, linestyle=style, label=f"{label}, for each data set at its default")
+        axes.axhline(error, color=colour, linestyle=style, label=f"{label}, fitted to each data set")
     axes.set(xlabel="draws", ylabel="largest error in log evidence (nats)")
+    plain_log_ticks(axes.yaxis)
     axes.legend(frameon=False)
     return figure

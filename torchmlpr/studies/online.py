@@ -8,15 +8,15 @@ from matplotlib.figure import Figure
 
 from torchmlpr import BayesLinear, fixed
 from torchmlpr.evaluation import mean_of, row_losses, score_stream
-from torchmlpr.plots.style import DATA, array, panels
-from torchmlpr.studies.outcome import COLOURS, Array, Plot, Study
-from torchmlpr.studies.settings import Between, Number, Positive, Seed, checked
+from torchmlpr.plots.style import COLOURS, DATA, array, panels
+from torchmlpr.studies.axes import legend_above, plain_log_ticks
+from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.settings import Between, Number, Positive, Seed
 
 _STYLES = {"frozen": (COLOURS[1], "-."), "updating": (COLOURS[2], "--"), "forgetting": (COLOURS[0], "-")}
 _STRETCHES = 40  # of the stream: the slope is noted after each, and the error is averaged over two
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -28,7 +28,6 @@ def run(
     prior_variance: Positive,
     forgetting: Annotated[float, Between(0.1, 1.0)],
 ) -> Study:
-    """y = wx + noise, where w is `slope` in the first rows, and moves by `drift` over the stream that follows."""
     rng = np.random.default_rng(seed)
     slopes = slope + drift * np.concatenate([np.zeros(first_rows), np.linspace(0, 1, rows)])
     x = rng.standard_normal(len(slopes))
@@ -59,6 +58,9 @@ def run(
     seen = np.cumsum([0, *map(len, stretches)])
     estimates = {name: np.array([float(each.mean[0]) for each in history]) for name, history in histories.items()}
     return Study(
+        f"In a stream of y = wx + N(0, {noise_variance:g}), the slope w drifts from {slope:g} to {slope + drift:g}. "
+        f"Three linear models start from the same {first_rows} rows. One stays frozen, one updates with each row, and "
+        f"one also multiplies the weight of all earlier rows by {forgetting:g}.",
         {
             "x": x,
             "y": y,
@@ -98,9 +100,11 @@ def _draw(
         weights.plot(seen, estimates[name], line, color=colour, label=name)
         errors.semilogy(pd.Series(squares[name]).rolling(window).mean(), line, color=colour)
     weights.plot(slopes, ":", color=DATA, label="truth")
-    errors.axhline(noise_variance, color=DATA, linestyle=":")
+    errors.axhline(noise_variance, color=DATA, linewidth=1, label="noise variance")
     errors.sharex(weights)
     weights.set(ylabel="slope")
+    weights.label_outer()
+    plain_log_ticks(errors.yaxis)
     errors.set(xlabel="row of the stream", ylabel=f"MSE of the last {window} rows")
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    legend_above(figure)
     return figure

@@ -1,4 +1,4 @@
-"""What a study returns, and the colours and wording that all studies share."""
+"""What a study returns, and the wording that all studies share."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-
-from torchmlpr.plots.style import COLOURS as COLOURS
 
 Array = NDArray[np.float64]
 
@@ -23,6 +21,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Study:
+    setup: str  # the experiment, for a reader who has not seen the code
     results: Mapping[str, Any]  # numbers, arrays and `Estimate`s, in lists and dicts
     figures: tuple[Plot, ...]
     sentences: tuple[str, ...]

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from torchmlpr import BayesLinear
 from torchmlpr.evaluation import Estimate, mean_of
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
+from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
 from torchmlpr.studies.outcome import Array, Plot, Study
-from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed, checked
+from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -23,10 +23,6 @@ def run(
     noise_variance: Positive,
     repeats: Repeats,
 ) -> Study:
-    """The variants are least-squares fits to different samples of y = Σx + noise, so luck alone parts them.
-
-    Each repeat draws new validation, test and fresh rows, and meets the variants in a new order.
-    """
     rng = np.random.default_rng(seed)
 
     def draw(rows: int) -> tuple[Array, Array]:
@@ -37,6 +33,7 @@ def run(
     x, y = draw(3 * repeats * scored_rows)
     squares = ((array(variant.predict(x).mean) - y) ** 2 for variant in variants)
     errors = np.stack([each.reshape(3, repeats, scored_rows).mean(2) for each in squares], axis=2)
+    # Each repeat has its own validation, test and fresh rows, and meets the variants in a new order.
     order = rng.random((1, repeats, len(variants))).argsort(2)
     validation, test, fresh = np.take_along_axis(errors, order, axis=2)  # each (repeats, variants)
 
@@ -50,12 +47,15 @@ def run(
         }
     peeked, honest = results["test"], results["validation"]
     return Study(
+        f"Each variant is a least-squares fit to its own {training_rows} rows of y = Σx + N(0, {noise_variance:g}), so "
+        f"luck alone parts them. The winner is chosen on {scored_rows} test rows, or on as many validation rows, and "
+        "is then scored on fresh ones. Its optimism is the fresh MSE less the test MSE.",
         {"looks": looks, "chosen_by": results},
         (
             Plot(
                 "scores",
                 "The winner's test score, and its score on fresh rows",
-                f"Means over {repeats} repeats, with one standard error. The gap between the curves is the optimism.",
+                f"Means over {repeats:,} repeats, with one standard error. The gap between the curves is the optimism.",
                 _draw_scores(looks, results),
             ),
             Plot(
@@ -68,7 +68,7 @@ def run(
         (
             f"The best of {looks[-1]} by test score shows a test MSE of {peeked['test_mse'][-1]}, and scores "
             f"{peeked['fresh_mse'][-1]} on fresh rows.",
-            f"That optimism is {peeked['optimism'][0]} for the best of {looks[0]}, and {peeked['optimism'][-1]} for "
+            f"The optimism is {peeked['optimism'][0]} for the best of {looks[0]}, and {peeked['optimism'][-1]} for "
             f"the best of {looks[-1]}.",
             f"When validation rows choose the best of {looks[-1]}, the test score's optimism is "
             f"{honest['optimism'][-1]}.",
@@ -82,12 +82,13 @@ def _bars(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
 
 def _draw_scores(looks: list[int], results: dict[str, dict[str, list[Estimate]]]) -> Figure:
     figure, both = panels(2, across=2, size=(4.8, 3.8))
-    both[1].sharey(both[0])
     for axes, (chooser, scores) in zip(both, results.items(), strict=True):
         axes.errorbar(looks, *_bars(scores["test_mse"]), fmt="s-", color=HELD_OUT, capsize=2, label="test rows")
         axes.errorbar(looks, *_bars(scores["fresh_mse"]), fmt="o-", color=MODEL, capsize=2, label="fresh rows")
         axes.set(xscale="log", xlabel="variants looked at", ylabel="winner's MSE", title=f"Chosen by {chooser} score")
-        axes.legend(loc="lower left")
+    plain_log_ticks(both[0].xaxis)
+    share_limits(both)
+    legend_above(figure)
     return figure
 
 
@@ -98,5 +99,6 @@ def _draw_optimism(looks: list[int], results: dict[str, dict[str, list[Estimate]
         axes.errorbar(looks, *_bars(scores["optimism"]), fmt=style, color=colour, capsize=2, label=label)
     axes.axhline(0, color=DATA, linewidth=1)
     axes.set(xscale="log", xlabel="variants looked at", ylabel="fresh MSE − test MSE")
+    plain_log_ticks(axes.xaxis)
     axes.legend()
     return figure

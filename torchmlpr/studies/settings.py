@@ -1,6 +1,5 @@
 """The values that a study's settings may take, stated in the signature of its `run`."""
 
-import functools
 import inspect
 import itertools
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from torchmlpr.core import InputError
-from torchmlpr.studies.outcome import COLOURS, Study
+from torchmlpr.plots.style import COLOURS
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ Repeats = Annotated[int, Between(2, 5_000)]
 Curves = Annotated[int, Between(1, 100)]
 
 
-def require(run: Callable[..., Study], settings: dict[str, Any]) -> None:
+def require(run: Callable[..., object], settings: dict[str, Any]) -> None:
     """Raise an `InputError` unless these are the function's settings, each within its annotated range."""
     parameters = inspect.signature(run).parameters
     for name in sorted(settings.keys() - parameters.keys()):
@@ -81,12 +80,3 @@ def require(run: Callable[..., Study], settings: dict[str, Any]) -> None:
         for rule in getattr(parameter.annotation, "__metadata__", ()):
             if not rule.allows(settings[name]):
                 raise InputError(f"{name} must be {rule}, not {settings[name]!r}.")
-
-
-def checked(run: Callable[..., Study]) -> Callable[..., Study]:
-    @functools.wraps(run)
-    def checking(**settings: Any) -> Study:
-        require(run, settings)
-        return run(**settings)
-
-    return checking

@@ -11,10 +11,9 @@ from scipy.stats import spearmanr
 from torchmlpr import GPLVM, PPCA, Trainer
 from torchmlpr.plots.style import MODEL, array, panels
 from torchmlpr.studies.outcome import Array, Plot, Study
-from torchmlpr.studies.settings import Between, Seed, checked
+from torchmlpr.studies.settings import Between, Seed
 
 
-@checked
 def run(
     *,
     seed: Seed,
@@ -23,7 +22,6 @@ def run(
     turns: Annotated[float, Between(0.5, 5.0)],
     columns: Annotated[int, Between(3, 100)],
 ) -> Study:
-    """Y = [t sin t, t cos t] Aᵀ, with A standard normal and no noise."""
     t = np.linspace(0, 2 * math.pi * turns, points)
     spiral = np.c_[t * np.sin(t), t * np.cos(t)]
     y = spiral @ np.random.default_rng(seed).standard_normal((columns, 2)).T
@@ -41,6 +39,8 @@ def run(
     ranks = {init: abs(float(spearmanr(latents[1, init][:, 0], t).statistic)) for init in ("ppca", "best")}
     assert linear.fit_result is not None
     return Study(
+        f"A random linear map hides {points} points of the spiral (t sin t, t cos t) in {columns} columns. The models "
+        "see only those, and look for q latent dimensions behind them; t is used only to colour and check the results.",
         {
             "t": t,
             "ppca": {"latent": design[:, :2], "largest_error": misfit, "relative_gradient_gap": gradient_gap},
@@ -53,13 +53,15 @@ def run(
             Plot(
                 "ppca",
                 "PPCA from a random start",
-                "The latent points are the spiral, turned and stretched: the likelihood cannot fix a linear map.",
+                "The latent points are the spiral up to a linear map. The prior on z gives them mean 0 and unit "
+                "variance, and the likelihood cannot tell one rotation or reflection from another.",
                 _draw_linear(t, spiral, design[:, :2], linear.fit_result.history),
             ),
             Plot(
                 "gplvm",
                 "The GPLVM, from two starts",
-                "Two dimensions hold the spiral as it is. One must unroll it, which only a start along the curve does.",
+                "Two dimensions keep the spiral, perhaps bent, since the mapping can bend it back. One must unroll it, "
+                "so that z1 rises or falls steadily with t. Descent cannot mend a start that tears the curve.",
                 _draw_curved(t, latents, losses),
             ),
         ),
@@ -67,7 +69,7 @@ def run(
             f"After {linear.fit_result.steps} steps from a random start, a linear map takes PPCA's latent points to "
             f"within {misfit:.1g} of the spiral, whose radius reaches {t[-1]:.3g}. The data have no noise, so the "
             f"noise variance falls to {linear.noise_variance.item():.1g}.",
-            f"Autograd's gradient for the loadings differs from the derived n (C⁻¹SC⁻¹ − C⁻¹) W by {gradient_gap:.1g}, "
+            f"Autograd's gradient for the loadings differs from the derived n (C⁻¹ΣC⁻¹ − C⁻¹) W by {gradient_gap:.1g}, "
             "relatively.",
             f"In one dimension, the GPLVM's rank correlation with t is {ranks['ppca']:.2f} from the PPCA start and "
             f"{ranks['best']:.3f} from the best start. Their losses are {losses[1, 'ppca']:,.0f} and "
@@ -95,18 +97,18 @@ def _draw_linear(t: Array, spiral: Array, latent: Array, history: tuple[float, .
     left.set(xlabel="t sin t", ylabel="t cos t", title="The hidden spiral")
     dots = middle.scatter(latent[:, 0], latent[:, 1], c=t, s=14)
     middle.set(xlabel="z1", ylabel="z2", title="PPCA's latent points")
-    figure.colorbar(dots, ax=middle, label="t")
+    figure.colorbar(dots, ax=middle).ax.set_title("t")
     right.plot(range(1, len(history) + 1), history, color=MODEL)
     right.set(xlabel="step", ylabel="loss (nats)", title="The descent")
     return figure
 
 
 def _draw_curved(t: Array, latents: dict[tuple[int, str], Array], losses: dict[tuple[int, str], float]) -> Figure:
-    figure, grid = panels(4, across=2, size=(4.4, 3.3))
+    figure, grid = panels(4, across=2, size=(4.6, 3.1))
     for axes, ((q, init), z) in zip(grid, latents.items(), strict=True):
         dots = axes.scatter(z[:, 0] if q == 2 else t, z[:, -1], c=t, s=14)
         axes.set(
             xlabel="z1" if q == 2 else "t", ylabel=f"z{q}", title=f'q = {q}, init="{init}": loss {losses[q, init]:,.0f}'
         )
-    figure.colorbar(dots, ax=grid, label="t", shrink=0.6)
+    figure.colorbar(dots, ax=grid, shrink=0.6).ax.set_title("t")
     return figure
