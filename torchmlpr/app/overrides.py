@@ -5,6 +5,7 @@ would interpolate `${...}`.
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -35,6 +36,17 @@ _TEXTS = (
     }
 )
 _TEXTS |= {"model.kernel", "model.noise_variance", "model.mean", "model.basis", "model.inference", "model.projection"}
+_OPTIONS_WITH_A_PATH = ("--config-dir", "-cd", "--config-path", "-cp")
+
+
+def settings_and_options(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The two kinds apart, since Hydra refuses settings that have an option between them."""
+    settings: list[str] = []
+    options: list[str] = []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        is_setting = re.match(r"~|[^-].*=", argument) and before not in _OPTIONS_WITH_A_PATH
+        (settings if is_setting else options).append(argument)
+    return settings, options
 
 
 def protect(argument: str, *, sweep: bool) -> str:
@@ -57,11 +69,11 @@ def _value(name: str, value: str) -> str:
     if value == "null" or (name.endswith("models") and value.startswith("{")):
         return value
     if name in _LISTS and value.startswith("[") and value.endswith("]"):
-        return f"[{','.join(_quoted(plain(name, item.strip())) for item in _split(value[1:-1]) if item.strip())}]"
-    return _quoted(plain(name, value))
+        return f"[{','.join(quoted(plain(name, item.strip())) for item in _split(value[1:-1]) if item.strip())}]"
+    return quoted(plain(name, value))
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     inert = re.sub(r"(\\*)\$\{", lambda match: match[1] * 2 + "\\${", text)
     return QuotedString(inert, Quote.single).with_quotes()
 
