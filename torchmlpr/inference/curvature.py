@@ -16,7 +16,6 @@ from torchmlpr.core.linalg import whiten
 from torchmlpr.inference.interface import Problem
 from torchmlpr.inference.likelihood import Factorised
 from torchmlpr.inference.tiles import upper_tiles
-from torchmlpr.kernels.base import Kernel
 from torchmlpr.kernels.stationary import Stationary
 
 
@@ -56,7 +55,7 @@ def average_information(
             raise RuntimeError("The curvature must be asked for before backward(), which uses up the factorisation.")
         scale, residual = problem.scale[outputs], problem.residual[:, outputs]
         v, j = _Columns(parameters, group.alpha), _Columns(parameters, group.alpha)
-        _add_off_diagonal(v, problem.kernel, features, group.alpha, parameters)
+        _add_off_diagonal(v, group, features, parameters)
         for parameter, entry, tangent in tangents(diagonals[:, index], parameters):
             v[parameter][entry] += tangent[:, None] * group.alpha
         for parameter, entry, tangent in tangents(scale.log(), parameters):  # C grows as scale², and Cα = y
@@ -68,7 +67,7 @@ def average_information(
 
 
 def _add_off_diagonal(
-    v: _Columns, kernel: Kernel, features: Sequence[Tensor], alpha: Tensor, parameters: Sequence[Tensor]
+    v: _Columns, group: Factorised, features: Sequence[Tensor], parameters: Sequence[Tensor]
 ) -> None:
     """Add (∂K/∂θᵢ)α without K's diagonal.
 
@@ -76,7 +75,7 @@ def _add_off_diagonal(
     features z and G = ∂K/∂r², the column for log lengthscale d is −2 Σⱼ Gᵢⱼ αⱼ (zᵢd − zⱼd)², and expanding
     the square leaves only the product of G with [α, αz, αz²].
     """
-    asked = set(map(id, parameters))
+    asked, kernel, alpha = set(map(id, parameters)), group.kernel, group.alpha
     scaled = {
         position: leaf
         for position, leaf in enumerate(kernel._leaves())
@@ -84,26 +83,39 @@ def _add_off_diagonal(
     }
     own = set(map(id, kernel.parameters())) - {id(leaf.log_lengthscale) for leaf in scaled.values()}
     others = [parameter for parameter in parameters if id(parameter) in own]
-    powers = {position: _powers(features[position].detach(), alpha) for position in scaled}
-    products = {position: torch.zeros_like(powers[position]) for position in scaled}
-
-    for tile in upper_tiles(alpha):
-        tables = kernel._tables(*tile.split(features))
-        values = kernel._combine(iter(tables))
-        slopes = pull_back(values, values.new_ones(()).expand_as(values), [tables[position] for position in scaled])
-        for position, slope in zip(scaled, slopes, strict=True):
-            if slope is not None:
-                tile.add_product_(products[position], tile.above_diagonal_(slope.contiguous()), powers[position])
-        for parameter, entry, tangent in tangents(values, others):
-            tile.add_product_(v[parameter][entry], tile.above_diagonal_(tangent.contiguous()), alpha)
-
+    powers = [_powers(leaf.detach(), alpha) if position in scaled else alpha for position, leaf in enumerate(features)]
+    if group.smooth and set(map(id, others)) <= {id(term.leaf.log_variance) for term in group.smooth}:
+        products = {}
+        for position, term in enumerate(group.smooth):
+            products[position], values = term.times(powers[position], alpha.shape[1])
+            if id(term.leaf.log_variance) in asked:
+                v[term.leaf.log_variance].add_(values)
+    else:
+        products = _by_autograd(v, group, features, others, {position: powers[position] for position in scaled})
     for position, leaf in scaled.items():
         z = features[position].detach().T[:, :, None]
         plain, linear, square = (
-            products[position].view(len(alpha), -1, alpha.shape[1]).transpose(0, 1).split([1, len(z), len(z)])
+            products[position].reshape(len(alpha), -1, alpha.shape[1]).transpose(0, 1).split([1, len(z), len(z)])
         )
         owners = torch.tensor(leaf._lengthscale_owners(), device=alpha.device)
         v[leaf.log_lengthscale].index_add_(0, owners, z.square() * plain - 2 * z * linear + square, alpha=-2)
+
+
+def _by_autograd(
+    v: _Columns, group: Factorised, features: Sequence[Tensor], others: Sequence[Tensor], powers: dict[int, Tensor]
+) -> dict[int, Tensor]:
+    """Add the columns of the `others`, and return the product of G with the powers of each leaf that has them."""
+    products = {position: torch.zeros_like(each) for position, each in powers.items()}
+    for tile in upper_tiles(group.alpha):
+        tables = group.kernel._tables(*tile.split(features))
+        values = group.kernel._combine(iter(tables))
+        slopes = pull_back(values, values.new_ones(()).expand_as(values), [tables[position] for position in powers])
+        for position, slope in zip(powers, slopes, strict=True):
+            if slope is not None:
+                tile.add_product_(products[position].T, tile.above_diagonal_(slope.contiguous()), powers[position].T)
+        for parameter, entry, tangent in tangents(values, others):
+            tile.add_product_(v[parameter][entry].T, tile.above_diagonal_(tangent.contiguous()), group.alpha.T)
+    return products
 
 
 def _powers(z: Tensor, alpha: Tensor) -> Tensor:

@@ -6,20 +6,23 @@ With C = K + noise and α = C⁻¹y over p outputs,
 
 Autograd never sees the factorisation. The forward pass builds C tile by tile without a graph and factorises
 it in place. The backward pass inverts it in place, then rebuilds each tile with a graph and back-propagates
-that tile of ∂loss/∂C through the kernel alone.
+that tile of ∂loss/∂C through the kernel alone. `smooth.py` does both faster for the commonest kernels.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmlpr.core.derivatives import call_with, pull_back
-from torchmlpr.core.linalg import invert_in_place, solve
-from torchmlpr.inference.tiles import dense_factor, factorise, upper_tiles
+from torchmlpr.core.linalg import guarded_cholesky, invert_in_place, solve
+from torchmlpr.inference.smooth import smooth_terms
+from torchmlpr.inference.tiles import Tile, dense_factor, factorise, upper_tiles
 from torchmlpr.kernels.base import Kernel
+
+_Weights = Callable[[Tile], Tensor]
 
 
 def negative_log_density(upper: Tensor, targets: Tensor, alpha: Tensor) -> Tensor:
@@ -34,11 +37,21 @@ class Factorised:
 
     def __init__(self, kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor, targets: Tensor) -> None:
         self.kernel, self.leaves = kernel, len(features)
-        upper, self.jitter = factorise(kernel, features, diagonal)
+        self.smooth = smooth_terms(kernel, features, diagonal)
+        upper, self.jitter = self._factorise(features, diagonal)
         self.upper: Tensor | None = upper
         self.alpha = solve(upper, targets.detach())
         own = set(map(id, kernel._cell_parameters()))
         self.names = [name for name, tensor in kernel.named_parameters() if id(tensor) in own]
+
+    @torch.no_grad()
+    def _factorise(self, features: Sequence[Tensor], diagonal: Tensor) -> tuple[Tensor, float]:
+        def fill(buffer: Tensor) -> None:
+            for tile in upper_tiles(diagonal):
+                for number, term in enumerate(self.smooth or ()):
+                    term.write(tile, buffer[tile.rows, tile.columns], add=number > 0)
+
+        return guarded_cholesky(fill, diagonal) if self.smooth else factorise(self.kernel, features, diagonal)
 
     def loss(self, features: Sequence[Tensor], diagonal: Tensor, targets: Tensor) -> Tensor:
         parameters = dict(self.kernel.named_parameters())
@@ -46,27 +59,43 @@ class Factorised:
 
     def tiled_gradients(self, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         _, diagonal, features, parameters = self._unpack(inputs)
-        upper = factorise(self.kernel, features, diagonal)[0] if self.upper is None else self.upper
+        upper = self._factorise(features, diagonal)[0] if self.upper is None else self.upper
         self.upper = None
         inverse, alpha, outputs = invert_in_place(upper), self.alpha, self.alpha.shape[1]
         for_diagonal = 0.5 * (outputs * inverse.diagonal() - alpha.square().sum(1))
-        for_features = [torch.zeros_like(leaf) for leaf in features]
-        for_parameters = [torch.zeros_like(parameter) for parameter in parameters]
 
-        for tile in upper_tiles(diagonal):
-            # A cell above the diagonal stands for its mirror image too, which cancels the ½.
-            weights = inverse[tile.rows, tile.columns].addmm(
+        def weights(tile: Tile) -> Tensor:
+            """A cell above the diagonal stands for its mirror image too, which cancels the ½."""
+            return inverse[tile.rows, tile.columns].addmm(
                 alpha[tile.rows], alpha[tile.columns].T, beta=outputs, alpha=-1
             )
+
+        totals = [torch.zeros_like(each) for each in (*features, *parameters)]
+        (self._add_by_hand if self.smooth else self._add_by_autograd)(totals, features, parameters, weights)
+        return alpha, for_diagonal + self.jitter * for_diagonal.mean(), *totals
+
+    def _add_by_autograd(
+        self, totals: list[Tensor], features: Sequence[Tensor], parameters: Sequence[Tensor], weights: _Weights
+    ) -> None:
+        for tile in upper_tiles(self.alpha):
+            own = tile.above_diagonal_(weights(tile))
             with torch.enable_grad():
                 a, b = tile.split(features)
-                gradients = pull_back(self.kernel._cross(a, b), tile.above_diagonal_(weights), [*a, *b, *parameters])
-            for_a, for_b = tile.split(for_features)
-            for total, gradient in zip([*for_a, *for_b, *for_parameters], gradients, strict=True):
+                gradients = pull_back(self.kernel._cross(a, b), own, [*a, *b, *parameters])
+            for_a, for_b = tile.split(totals[: self.leaves])
+            for total, gradient in zip([*for_a, *for_b, *totals[self.leaves :]], gradients, strict=True):
                 if gradient is not None:
                     total += gradient
 
-        return alpha, for_diagonal + self.jitter * for_diagonal.mean(), *for_features, *for_parameters
+    def _add_by_hand(
+        self, totals: list[Tensor], features: Sequence[Tensor], parameters: Sequence[Tensor], weights: _Weights
+    ) -> None:
+        """With M = weights ∘ ∂K/∂r², row i's features have the gradient 2 Σⱼ Mᵢⱼ (zᵢ − zⱼ)."""
+        for_parameter = dict(zip(map(id, parameters), totals[self.leaves :], strict=True))
+        for term, z, total in zip(self.smooth or (), features, totals, strict=False):
+            slopes, values = term.times(torch.cat([z.new_ones(len(z), 1), z], dim=1), 1, weights)
+            total += 2 * (slopes[:, :1] * z - slopes[:, 1:])
+            for_parameter[id(term.leaf.log_variance)] += values.sum() / 2
 
     def dense_gradients(self, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         """The same gradients with a graph of their own, for second derivatives."""

@@ -5,9 +5,8 @@ rows a whole number of periods apart are close. A product is near where all its 
 any term is, so each term has a space of its own, and the neighbours are taken from these in turn.
 """
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,29 +15,18 @@ from torch import Tensor
 from torchmlpr.core.scale import spread
 from torchmlpr.inference.order import tie_breakers
 from torchmlpr.inference.tiles import row_tiles
-from torchmlpr.kernels import Constant, Deep, Kernel, Linear, Product, Stationary, Sum
+from torchmlpr.kernels import Constant, Kernel, Linear, Stationary
 from torchmlpr.kernels.base import picked
+from torchmlpr.kernels.composite import multiplied_out
 
 NONE = -1  # in place of a neighbour that an early row lacks
 
 _TIE = 1e-7  # of a coordinate's spread
-_MOST_TERMS = 32
 _MOST_DIMENSIONS_FOR_A_TREE = 14  # that matter; beyond this it visits nearly every row, and a product is faster
 _MOST_ROWS_FOR_A_TRUE_SEARCH = 4096
 _SLACK = 0.5  # a large tree may miss a row that is nearer by this share, which few are; it is four times as fast
 _GROWTH = 1.5  # between the sizes of the trees over ever more of the first rows
 _QUERIES = 4096
-
-
-def terms(kernel: Kernel, numbers: Iterator[int] | None = None) -> list[tuple[int, ...]]:
-    """The kernel multiplied out: for each term, the numbers of the leaves that are its factors."""
-    numbers = itertools.count() if numbers is None else numbers
-    if isinstance(kernel, Sum):
-        return [term for part in kernel for term in terms(part, numbers)]
-    if isinstance(kernel, Product):
-        choices = itertools.product(*(terms(factor, numbers) for factor in kernel))
-        return [sum(choice, ()) for choice in itertools.islice(choices, _MOST_TERMS)]
-    return terms(kernel.kernel, numbers) if isinstance(kernel, Deep) else [(next(numbers),)]
 
 
 def has_distance(leaf: Kernel) -> bool:
@@ -105,7 +93,7 @@ class Neighbours:
             features = [leaf.nan_to_num(0.0, 0.0, 0.0) for leaf in features]  # the loss will say what is wrong
         wide = [i for i, leaf in enumerate(features) if leaf.shape[1]]
         useful = [i for i in wide if has_distance(kernel._leaves()[i])] or wide
-        own = [tuple(i for i in term if i in useful) for term in terms(kernel)]
+        own = [tuple(i for i in term if i in useful) for term in multiplied_out(kernel)]
         # The first space has every leaf: it finds the rows that are near for all terms at once.
         groups = dict.fromkeys([tuple(useful), *filter(None, own)])
         self._spaces, self._rows = [_Space(kernel, features, leaves) for leaves in groups], len(features[0])

@@ -29,10 +29,10 @@ class Tile:
             values[:, : len(values)].triu_(1)
         return values
 
-    def add_product_(self, total: Tensor, values: Tensor, right: Tensor) -> None:
-        """Add this tile's share of S @ right to `total`, where S is symmetric and `values` is above its diagonal."""
-        total[self.rows] += values @ right[self.columns]
-        total[self.columns] += (right[self.rows].T @ values).T
+    def add_product_(self, total: Tensor, values: Tensor, left: Tensor) -> None:
+        """Add this tile's share of left @ S to `total`, where S is symmetric and `values` is above its diagonal."""
+        total[:, self.rows].addmm_(left[:, self.columns], values.T)
+        total[:, self.columns].addmm_(left[:, self.rows], values)
 
 
 def upper_tiles(like: Tensor) -> Iterator[Tile]:

@@ -1,6 +1,7 @@
 """Kernels made of other kernels."""
 
 import functools
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,7 @@ from torchmlpr.kernels.base import Dims, Kernel
 from torchmlpr.kernels.start import Start
 from torchmlpr.kernels.stationary import RBF, Periodic, Stationary
 
+_MOST_TERMS = 32  # that a product is multiplied out into
 _SCALE_STEP = 8.0  # between the starting lengthscales of like terms, and of a cycle's envelope
 
 
@@ -155,3 +157,20 @@ class Deep(Kernel):
 
     def _arguments(self) -> dict[str, Any]:
         return {"network": self.network, "kernel": self.kernel} | super()._arguments()
+
+
+def terms_of(kernel: Kernel) -> list[Kernel]:
+    return list(kernel) if isinstance(kernel, Sum) else [kernel]
+
+
+def multiplied_out(kernel: Kernel, numbers: Iterator[int] | None = None) -> list[tuple[int, ...]]:
+    """For each term of the expanded kernel, the numbers of the leaves that are its factors."""
+    numbers = itertools.count() if numbers is None else numbers
+    if isinstance(kernel, Sum):
+        return [term for part in kernel for term in multiplied_out(part, numbers)]
+    if isinstance(kernel, Product):
+        choices = itertools.product(*(multiplied_out(factor, numbers) for factor in kernel))
+        return [sum(choice, ()) for choice in itertools.islice(choices, _MOST_TERMS)]
+    return multiplied_out(kernel.kernel, numbers) if isinstance(kernel, Deep) else [(next(numbers),)]
+
+

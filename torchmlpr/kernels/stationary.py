@@ -18,7 +18,7 @@ from torchmlpr.kernels.periodogram import strongest_period
 from torchmlpr.kernels.start import Start
 
 VARIANCE_LIMITS = (1e-10, 1e8)
-_LARGEST_EXPONENT = 200.0  # exp(−200) is nothing, and further out processors slow down on subnormal numbers
+LARGEST_EXPONENT = 200.0  # exp(−200) is nothing, and further out processors slow down on subnormal numbers
 
 
 def per_column(values: Tensor, owners: list[int], width: int, name: str) -> Tensor:
@@ -40,6 +40,7 @@ class Stationary(Kernel):
     lengthscale = Positive()
     variance = Positive(limits=VARIANCE_LIMITS, may_be_zero=True)
     log_lengthscale: Tensor
+    log_variance: Tensor
     _origin: Tensor
 
     def __init__(
@@ -162,7 +163,7 @@ class _Matern(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, squared: Tensor, nu: float) -> Tensor:
         s = squared * 0.5 if nu == math.inf else (squared * (2 * nu)).sqrt_()
-        decay = s.clamp_max_(_LARGEST_EXPONENT).neg().exp_()
+        decay = s.clamp_max_(LARGEST_EXPONENT).neg().exp_()
         ctx.nu = nu
         ctx.save_for_backward(squared, s, decay)
         if nu == 2.5:

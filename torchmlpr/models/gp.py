@@ -16,7 +16,8 @@ from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS
 from torchmlpr.inference.methods import read_method
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
-from torchmlpr.kernels import Kernel, Matern, Sum, parse
+from torchmlpr.kernels import Kernel, Matern, parse
+from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models import diagnosis, pooling
 from torchmlpr.models.cache import Cache
@@ -236,7 +237,7 @@ class GPRegressor(Process):
         """
         inputs, posterior = self._encode(x), self._solved().posterior
         kernel, scale, parts = posterior.problem.kernel, posterior.problem.scale, dict[str, Prediction]()
-        for index, term in enumerate(kernel if isinstance(kernel, Sum) else [kernel]):
+        for index, term in enumerate(terms_of(kernel)):
             mean, variance = posterior.marginals(inputs, term)
             name = write(term, None)
             parts[f"{name} (term {index + 1})" if name in parts else name] = NormalPrediction(

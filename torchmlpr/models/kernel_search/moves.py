@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmlpr.core.parameters import fixed
 from torchmlpr.data.columns import Columns
 from torchmlpr.kernels import RBF, Kernel, Linear, Matern, Periodic, Product, Stationary, Sum
+from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.periodogram import CALENDAR, strongest_period
 from torchmlpr.models.kernel_search.screening import Screen, vanishing_point
@@ -25,10 +26,6 @@ _GUESS = 10.0  # nats that a change is taken to promise where there is no screen
 _FEWEST_VALUES_FOR_A_CYCLE = {True: 12, False: 24}
 _SAME_PERIOD = 0.02  # relative
 _SMOOTHNESS = {2.5: (1.5, None), 1.5: (0.5, 2.5), 0.5: (1.5,), None: (2.5,)}  # Matern's nu, and None for the RBF
-
-
-def terms_of(kernel: Kernel) -> list[Kernel]:
-    return list(kernel) if isinstance(kernel, Sum) else [kernel]
 
 
 def cycle_of(term: Kernel) -> Periodic | None:

@@ -16,8 +16,9 @@ from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError, counted
 from torchmlpr.core.parameters import Parametrized, slots
 from torchmlpr.kernels import Kernel
+from torchmlpr.kernels.composite import terms_of
 from torchmlpr.models.hyperpriors import HyperPosterior
-from torchmlpr.models.kernel_search.moves import Moves, structure, terms_of
+from torchmlpr.models.kernel_search.moves import Moves, structure
 from torchmlpr.models.kernel_search.sentences import sentences
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.search import Move, climb

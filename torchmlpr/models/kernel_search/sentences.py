@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmlpr.core.scale import spread
 from torchmlpr.data.columns import Column
 from torchmlpr.kernels import Kernel, Linear, Periodic, Stationary
-from torchmlpr.models.kernel_search.moves import terms_of
+from torchmlpr.kernels.composite import terms_of
 
 if TYPE_CHECKING:
     from torchmlpr.models.gp import GPRegressor
