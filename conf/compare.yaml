@@ -2,7 +2,7 @@ defaults:
   - _self_
   - data: table
   - split: auto
-  - trainer: default
+  - trainer: auto
   - override hydra/job_logging: none
 
 # Each is gp or linear, with any of its settings, as in gp(kernel=rbf+linear); or a scikit-learn regressor by its

@@ -3,7 +3,7 @@ defaults:
   - data: table
   - model: gp
   - split: auto
-  - trainer: default
+  - trainer: auto
   - experiment: null
   - override hydra/job_logging: none
 

@@ -56,7 +56,7 @@ _SUBPACKAGES = (
 )
 
 
-def __getattr__(name: str) -> Any:
+def _imported(name: str) -> Any:
     """Import on first use, so that `torchmlpr --help` need not wait for torch, nor a model for matplotlib."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
@@ -64,6 +64,10 @@ def __getattr__(name: str) -> Any:
         if name in (module := importlib.import_module(f"{__name__}.{home}")).__all__:
             return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # to a type checker it would make any misspelt name valid
+    __getattr__ = _imported
 
 
 def __dir__() -> list[str]:

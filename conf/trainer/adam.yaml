@@ -1,5 +1,5 @@
 defaults:
-  - default
+  - auto
   - _self_
 
 optimizer: adam

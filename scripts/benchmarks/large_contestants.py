@@ -16,7 +16,7 @@ def torchmlpr_step(x: Array, y: Array, points: Array, lengthscale: float, device
     from torchmlpr import GPRegressor
     from torchmlpr.inference import Sparse
 
-    kernel, inference = f"matern(lengthscale={lengthscale}, variance=1)", Sparse(points, train=True)
+    kernel, inference = f"matern(lengthscale={lengthscale}, variance=1)", Sparse(points, trainable=True)
     with warnings.catch_warnings(action="ignore"):
         model = GPRegressor(kernel, noise_variance=0.1, mean="zero", inference=inference).to(device).condition(x, y)
     return step_of(model)

@@ -78,7 +78,7 @@ PROGRAMS = {
     "adam": gp(optimizer="adam", max_steps=30),
     "minibatches": gp(520, "vecchia(4, prediction_neighbours=8)", optimizer="adam", max_steps=48),
     "greedy points": gp(inference="sparse(6)", restarts=1, tolerance=0.3),
-    "trained points": gp(inference="sparse(6, train=true)", max_steps=24),
+    "trained points": gp(inference="sparse(6, trainable=true)", max_steps=24),
     "gplvm": lambda callbacks: [GPLVM(1).fit(data(30)[0], trainer=Trainer(max_steps=30, callbacks=callbacks))],
     "dropout": with_dropout,
     "several fits": several,

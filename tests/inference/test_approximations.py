@@ -40,7 +40,7 @@ def rows(surface):
 def test_the_sparse_bound_and_posterior_are_titsiass(tolerable, rows, monkeypatch):
     monkeypatch.setattr(bound, "_TOLERABLE", tolerable)
     (x, y), new = rows, rows[0][:5] + 0.3
-    model = conditioned(Sparse(x[:12] + 0.1, train=True), x, y)
+    model = conditioned(Sparse(x[:12] + 0.1, trainable=True), x, y)
     k, z, noise = model.kernel, model.inference._points(model._live_problem()), model.noise_variance
     assert_close(z, x[:12] + 0.1)
     q = k(x, z) @ torch.linalg.solve(k(z), k(z, x))
@@ -61,7 +61,7 @@ def test_the_sparse_bound_and_posterior_are_titsiass(tolerable, rows, monkeypatc
 def test_greedy_points_explain_more_than_random_ones_and_training_raises_the_bound(rng):
     x = rng.standard_normal((300, 2)) ** 3
     y = np.sin(x).sum(1) + 0.3 * rng.standard_normal(300)
-    choices = Sparse(x[:15]), Sparse(15), Sparse(15, train=True)
+    choices = Sparse(x[:15]), Sparse(15), Sparse(15, trainable=True)
     with pytest.warns(FitWarning, match="probably too smooth"):
         models = [conditioned(each, x, y, "rbf(lengthscale=3, variance=2)").fix() for each in choices]
     models[2].fit(x, y, trainer=Trainer(tolerance=1))
@@ -160,7 +160,7 @@ class TestAuto:
     def small_limits(self, monkeypatch):
         monkeypatch.setitem(methods._MOST_EXACT_ROWS, "cpu", 100)
         monkeypatch.setattr(methods, "Sparse", lambda count=64: Sparse(count))
-        monkeypatch.setattr(methods, "Vecchia", lambda: Vecchia(10, prediction_neighbours=60, batch=400))
+        monkeypatch.setattr(methods, "Vecchia", lambda: Vecchia(10, prediction_neighbours=60, max_rows=400))
 
     def note(self, model):
         return next((note.message for note in model.fit_result.notes if note.kind == "inference"), None)
@@ -215,7 +215,7 @@ class TestAuto:
     def test_a_sample_neither_invents_a_signal_nor_misses_a_quick_one(self, rng):
         x, noise = rng.uniform(0, 1, (3000, 3)), 0.2 * rng.standard_normal(3000)
         with pytest.warns(FitWarning, match="no signal"):
-            GPRegressor(inference=Vecchia(10, prediction_neighbours=20, batch=400)).fit(x, noise)
+            GPRegressor(inference=Vecchia(10, prediction_neighbours=20, max_rows=400)).fit(x, noise)
         truth = np.sin(300 * x[:, 0]) + 20 * x[:, 0]
         assert np.std(GPRegressor().fit(x[:, 0], truth + noise).predict(x[:200, 0]).mean.numpy() - truth[:200]) < 0.1
 

@@ -83,7 +83,7 @@ def test_units_change_the_answer_by_exactly_themselves_even_on_a_grid(method, fa
     assert scaled._likelihood() == pytest.approx(plain._likelihood() - 100 * math.log(factor), abs=1e-3)
 
 
-@pytest.mark.parametrize("choice", [*SMALL.values(), "sparse(inducing=25, train=true)"])
+@pytest.mark.parametrize("choice", [*SMALL.values(), "sparse(inducing=25, trainable=true)"])
 def test_a_model_of_a_table_survives_saving_copying_and_casting(choice, table, tmp_path):
     x, y, patient = table.drop(columns="growth"), table.growth, Trainer(tolerance=0.3)
     model = GPRegressor(inference=choice).fit(x, y, trainer=patient)

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from torchmlpr import GPRegressor, InputError
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.inference import tiles
+from torchmlpr.inference.smooth import smooth_terms
 
 TIGHT = {"rtol": 1e-8, "atol": 1e-9}
 
@@ -117,6 +118,31 @@ def test_update_equals_conditioning_on_all_rows_without_refactorising(model, mon
     model.update(x[30:31], y[30:31], y_variance=known[30:31]).update(x[31:], y[31:], y_variance=known[31:])
     assert_close(model.predict(x + 0.1).mean, expected.mean, **TIGHT)
     assert_close(model.predict(x + 0.1).variance, expected.variance, **TIGHT)
+
+
+@pytest.mark.parametrize(
+    "expression", ["rbf(ard=False) + matern32 + matern(dims=[1])", "periodic(2) + matern(dims=[])"]
+)
+def test_sums_of_smooth_terms_are_differentiated_by_hand(expression, rng):
+    x = rng.standard_normal((37, 2))
+    x[5] = x[30]
+    model = GPRegressor(expression).condition(x, np.sin(x) + 0.2 * rng.standard_normal((37, 2)))
+    assert by_hand(model)
+    test_likelihood_and_gradient(model)
+    test_curvature_is_the_average_information(model)
+    test_gradients_reach_the_training_inputs(model)
+
+
+def by_hand(model):
+    features = model.kernel._embed(model._x, model.columns)
+    return smooth_terms(model.kernel, features, model.kernel._diagonal(features) + model.noise_variance) is not None
+
+
+def test_distances_stay_exact_where_no_noise_hides_their_rounding():
+    x = np.r_[np.arange(20.0), 1e7 + np.arange(20.0)]
+    model = GPRegressor("matern(lengthscale=3, variance=1)", noise_variance=1e-4).condition(x, np.sin(x))
+    assert not by_hand(model)
+    assert_close(model.log_marginal_likelihood(), textbook(model), **TIGHT)
 
 
 def test_backward_can_be_repeated(wave):

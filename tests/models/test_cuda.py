@@ -70,7 +70,9 @@ def test_a_linear_model_on_the_gpu_is_the_one_on_the_cpu(settings, table):
         assert_close(result(gpu), result(cpu), rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("inference", ["sparse(64)", "sparse(64, train=true)", "vecchia(10, prediction_neighbours=40)"])
+@pytest.mark.parametrize(
+    "inference", ["sparse(64)", "sparse(64, trainable=true)", "vecchia(10, prediction_neighbours=40)"]
+)
 @pytest.mark.parametrize("kernel", ["matern", "rq + linear + rbf(dims=[0]) * periodic(period=3, dims=[0])"])
 @pytest.mark.filterwarnings("ignore::torchmlpr.FitWarning")
 def test_an_approximation_on_the_gpu_is_the_one_on_the_cpu(inference, kernel, rng):

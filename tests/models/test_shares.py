@@ -29,9 +29,9 @@ def network():
 
 MODELS = {
     "sparse": lambda: GPRegressor(inference="sparse(30)", mean="linear"),
-    "trained": lambda: GPRegressor(inference="sparse(10, train=true)"),
+    "trained": lambda: GPRegressor(inference="sparse(10, trainable=true)"),
     "vecchia": lambda: GPRegressor(
-        "matern + linear", inference="vecchia(8, prediction_neighbours=20, batch=200)", target_transform="log"
+        "matern + linear", inference="vecchia(8, prediction_neighbours=20, max_rows=200)", target_transform="log"
     ),
     "few rows": GPRegressor,
     "linear": lambda: BayesLinear("radial(6)"),

@@ -10,7 +10,8 @@ from torchmlpr.app.inputs import Settings, read_inputs
 from torchmlpr.app.pages import Picture, results_are_saved, write_page
 from torchmlpr.app.report import Run
 from torchmlpr.callbacks import TensorBoard
-from torchmlpr.core.errors import FitWarning, counted
+from torchmlpr.core.errors import FitWarning
+from torchmlpr.core.text import counted
 from torchmlpr.models import BayesLogistic
 from torchmlpr.plots.classes import odds_effects, separation
 

@@ -8,7 +8,8 @@ from torchmlpr.app import choices, fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings, read_inputs, read_rows
 from torchmlpr.app.pages import Picture, results_are_saved, write_page
 from torchmlpr.core.checks import whole_number
-from torchmlpr.core.errors import InputError, Note, counted
+from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.text import counted
 from torchmlpr.evaluation.comparison import run
 from torchmlpr.evaluation.fitting import takes_labels
 from torchmlpr.evaluation.metrics import loss_metric

@@ -7,8 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import counted
 from torchmlpr.core.prediction import LogNormalPrediction, Prediction, of_output
+from torchmlpr.core.text import counted
 from torchmlpr.data.cells import as_text
 from torchmlpr.data.columns import Columns
 from torchmlpr.models import GPRegressor

@@ -15,6 +15,7 @@ from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.models import BayesLinear, BayesLogistic, Model
 from torchmlpr.training import Callback, Trainer
+from torchmlpr.training.state import unless_interrupted
 
 
 def trainer_from(config: Settings, callbacks: Iterable[Callback] = (), **changes: Any) -> Trainer:
@@ -37,8 +38,7 @@ def saving(latest: Callable[[], Any], out: Path) -> Iterator[None]:
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the summary has them all
         try:
             yield
-            if latest().fit_result.interrupted:
-                raise KeyboardInterrupt
+            unless_interrupted(latest().fit_result)
         except KeyboardInterrupt:  # in a fit, which has kept its best, or between two
             if latest().columns is not None and Ranks.world().rank == 0:
                 latest().save(out / run_folder.MODEL)
@@ -75,6 +75,10 @@ def record(
     settings |= {"data": config["data"]["path"] or config["data"]["name"], "seed": config["seed"]}
     settings |= {"target": ", ".join(getattr(model, "targets", ()))}
     TensorBoard(out).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
+
+
+def notes_of(model: Model, kind: str) -> list[Note]:
+    return [note for note in model.fit_result.notes if note.kind == kind] if model.fit_result else []
 
 
 def weights_as_json(model: BayesLinear | BayesLogistic) -> list[dict[str, Any]]:

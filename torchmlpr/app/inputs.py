@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from torchmlpr.app.sharing import joined
-from torchmlpr.core.errors import InputError, counted, listing
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.text import counted, listing
 from torchmlpr.data import tables
 from torchmlpr.data.builtin import load_dataset
 from torchmlpr.data.cells import Spelling, as_text, kind_of
@@ -71,10 +72,8 @@ class Source:
 
 def read_file(data: Settings, ranks: Ranks = ALONE, *, typed: bool = False) -> Source:
     """Of a folder, each rank reads its own files. All then have the whole table, and decide alike about it."""
-    options, path = (
-        Options(data["sep"], data["header"], data["encoding"], data["sheet"], data["skip"], typed),
-        Path(data["path"]),
-    )
+    path = Path(data["path"])
+    options = Options(data["sep"], data["header"], data["encoding"], data["sheet"], data["skip"], typed)
     ranks = ranks if path.expanduser().is_dir() else ALONE
     text = joined(lambda: read_cells(path, options, ranks), ranks)
     spelling = tables.spelling_of(text, options.sep, data["decimal"], data["dayfirst"], data["missing"] or ())

@@ -16,7 +16,6 @@ from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.models import GPLVM, PPCA
 from torchmlpr.models.latent.base import LatentModel
-from torchmlpr.plots.latent import reconstruction_errors
 
 RESULTS = ("latent.csv", "latent_std.csv", "imputed.csv", "imputed_std.csv")
 
@@ -38,7 +37,7 @@ def train(model: LatentModel, config: Settings, out: Path) -> None:
     table = model.table
     ours, means = (
         float((each.square() @ table.counts / table.cells).sqrt())
-        for each in (reconstruction_errors(model), table.spreads * table.scale)
+        for each in (model._reconstruction_errors(), table.spreads * table.scale)
     )
     verdict = (
         f"Rebuilt from their latent points, the rows have an RMSE of {ours:.4g}, against {means:.4g} for the column "

@@ -3,18 +3,20 @@
 import re
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from torchmlpr import plots
-from torchmlpr.app import extrapolation, latent, run_folder, sheets
+from torchmlpr.app import extrapolation, fitting, latent, run_folder, sheets, validation
 from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usable
 from torchmlpr.app.pages import results_are_saved, save_figure
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import FitWarning, InputError, counted
+from torchmlpr.core.errors import FitWarning, InputError
 from torchmlpr.core.prediction import LogNormalPrediction, Prediction
+from torchmlpr.core.text import counted
 from torchmlpr.data import tables
 from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Columns, Kind
@@ -76,7 +78,7 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Pat
         _warn(message)
     x = fill_gaps(x, columns.decode(model._x)) if count_gaps(x) else x
     if isinstance(model, Regressor):
-        _regress(model, config, whole, x, known, out)
+        _regress(model, config, whole, x, known, out, later=trained.series or columns[0].kind == "date")
     else:
         sheets.write_csv(out / _PREDICTIONS, sheets.beside(whole, _classes(model.predict(x), model.targets[0])))
     return f"Predicted {counted(len(x), 'row')}: {out / _PREDICTIONS}"
@@ -99,7 +101,7 @@ def _without_file(model: Any, config: Settings, out: Path) -> str:
         x = following(columns.decode(model._x).iloc[:, 0], count).to_frame()
     else:
         x = columns.decode(grid := surfaces.grid_over(model, count))
-    prediction = _regress(model, config, x, x, None, out)
+    prediction = _regress(model, config, x, x, None, out, later=setting == "horizon")
     with results_are_saved():
         for output in range(len(model.targets)):
             if setting == "horizon":
@@ -113,13 +115,22 @@ def _without_file(model: Any, config: Settings, out: Path) -> str:
 
 
 def _regress(
-    model: Regressor, config: Settings, whole: pd.DataFrame, x: pd.DataFrame, known: pd.Series | None, out: Path
+    model: Regressor,
+    config: Settings,
+    whole: pd.DataFrame,
+    x: pd.DataFrame,
+    known: pd.Series | None,
+    out: Path,
+    *,
+    later: bool,
 ) -> Prediction:
     noiseless = config["latent"]
     if known is None and model._y_variance.any() and not noiseless:
         _warn("The model was trained with known variances, and these intervals have none. Set data.y_variance.")
     targets = [f"log_{name}" if noiseless and model._is_log else name for name in model.targets]
-    prediction = model.predict(x, latent=noiseless, y_variance=known)
+    predict = model._predict_later if later and not noiseless else partial(model.predict, latent=noiseless)
+    prediction = predict(x, y_variance=known)
+    validation.print_notes([note for note in fitting.notes_of(model, "backtest") if later and not note.worrying])
     table = sheets.beside(whole, _summaries(prediction, targets, config["level"]))
     sheets.write_csv(out / _PREDICTIONS, table)
     (out / _FAR).unlink(missing_ok=True)

@@ -15,8 +15,10 @@ from torchmlpr.app.inputs import Inputs, Settings, read_inputs
 from torchmlpr.app.pages import results_are_saved
 from torchmlpr.app.validation import Check
 from torchmlpr.callbacks import TensorBoard
-from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.core.errors import FitWarning, InputError, Note
+from torchmlpr.core.text import counted
 from torchmlpr.evaluation import advice
+from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
 from torchmlpr.models.regressor import Regressor
@@ -37,7 +39,9 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
     variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
-    run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance))
+    run_folder.write_reading(
+        out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance, inputs.is_series)
+    )
     if sealed is not None and ranks.rank == 0:
         sealing.write(out, sealed, sample, sealing.ledger_for(config))
 
@@ -64,7 +68,7 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
             held_out = held_out.filled(training)
 
     validation.print_checks(heading, checks)
-    advised = list(_advice(model, sample, checks))
+    advised = [*fitting.notes_of(validated, "backtest"), *_advice(model, sample, checks)]
     validation.print_notes(advised)
     notes = (*model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
@@ -111,7 +115,7 @@ def _most_scored(model: Regressor, rows: int) -> int:
 
 
 def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -> list[Check]:
-    prediction = model.predict(held_out.filled(training).x, y_variance=held_out.y_variance)
+    prediction = predict_rows(model, held_out.filled(training))
     forecasts = {name: prediction} | validation.baseline_forecasts(training, held_out)
     return validation.check(
         forecasts, held_out.targets, model.targets, validation.single_split(held_out, len(training))

@@ -48,13 +48,14 @@ class Reading:
     spelling: Spelling
     header: bool | None = None
     y_variance: str | None = None  # the column of known variances
+    series: bool = False  # whether the only input is a time
 
 
 def write_reading(folder: Path, reading: Reading) -> None:
     write_json(
         folder / READING,
         {name: getattr(reading.spelling, name) for name in ("decimal", "dayfirst", "missing")}
-        | {"header": reading.header, "y_variance": reading.y_variance},
+        | {"header": reading.header, "y_variance": reading.y_variance, "series": reading.series},
     )
 
 
@@ -63,6 +64,6 @@ def read_reading(folder: Path) -> Reading:
 
     def parse(stored: dict[str, Any]) -> Reading:
         spelling = Spelling(stored["decimal"], stored["dayfirst"], tuple(stored["missing"]))
-        return Reading(spelling, stored["header"], stored["y_variance"])
+        return Reading(spelling, stored["header"], stored["y_variance"], stored["series"])
 
     return read_json(folder / READING, parse) if (folder / READING).is_file() else Reading(Spelling())

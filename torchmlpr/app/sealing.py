@@ -14,9 +14,10 @@ from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.app.validation import baseline_forecasts
 from torchmlpr.core.checks import as_matrix, whole_number
-from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import Classes, ClassPrediction
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.text import counted
 from torchmlpr.data import cells, tables
 from torchmlpr.data.columns import Columns
 from torchmlpr.evaluation.ledger import fingerprints

@@ -10,8 +10,9 @@ from pathlib import Path
 import pandas as pd
 from torch import distributed
 
-from torchmlpr.core.errors import InputError, listing
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.core.text import listing
 
 
 class ShareDone(Exception):

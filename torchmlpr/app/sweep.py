@@ -30,7 +30,7 @@ def tabulate(folder: Path) -> None:
     import pandas as pd
 
     from torchmlpr.app import sheets
-    from torchmlpr.evaluation.comparison import aligned
+    from torchmlpr.core.text import aligned
 
     jobs = jobs_in(folder)
     settings, results = pd.DataFrame(list(map(_settings, jobs))), pd.DataFrame(list(map(_results, jobs)))

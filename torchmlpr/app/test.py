@@ -6,8 +6,10 @@ from pathlib import Path
 
 from torchmlpr.app import run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings
-from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.core.errors import FitWarning, InputError, Note
+from torchmlpr.core.text import counted
 from torchmlpr.data.gaps import fill_gaps
+from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.ledger import record_look
 from torchmlpr.loading import load
 from torchmlpr.training.trainer import resolve_device
@@ -25,8 +27,7 @@ def test(config: Settings, out: Path) -> None:
     sealed, baselines, ledger = sealing.read(run, columns := model._require_data(), getattr(model, "classes", None))
     rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model._x)))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        known = {} if rows.y_variance is None else {"y_variance": rows.y_variance}
-        forecasts = {"model": model.predict(rows.x, **known)} | baselines
+        forecasts = {"model": model.predict(rows.x) if rows.classes else predict_rows(model, rows)} | baselines
     layout = validation.single_split(rows, len(model._x))
     if rows.classes is None:
         checks = validation.check(forecasts, rows.targets, model.targets, layout)

@@ -14,12 +14,12 @@ from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.prediction import Prediction, of_output
+from torchmlpr.core.text import aligned
 from torchmlpr.data.cells import kind_of
 from torchmlpr.data.tables import find_column
 from torchmlpr.evaluation import Comparison, Estimate, cells, row_losses
-from torchmlpr.evaluation.comparison import aligned
 from torchmlpr.evaluation.findings import findings
-from torchmlpr.evaluation.fitting import baselines_for, forecast
+from torchmlpr.evaluation.fitting import baselines_for, fit_and_predict
 from torchmlpr.evaluation.metrics import ALL_LABELS, labels_of
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Plan, Split, checked_share, plan
@@ -30,12 +30,8 @@ _FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
 
 def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> tuple[Sample, str]:
     """The rows with their groups or times, and a phrase that says how held-out ones are chosen."""
-    name, groups, time = (
-        one_of(settings["name"], "split", ("auto", "random", "group", "time", "blocks", "none")),
-        None,
-        None,
-    )
-    how = "chosen at random"
+    name = one_of(settings["name"], "split", ("auto", "random", "group", "time", "blocks", "none"))
+    groups, time, how = None, None, "chosen at random"
     if name == "time" or (name == "auto" and inputs.time is not None):
         time = _times(inputs)
         how = f"the latest by {time.name}"
@@ -95,7 +91,7 @@ def baseline_forecasts(training: Sample, new: Sample) -> dict[str, Prediction]:
     for name, baseline in baselines_for(training).items():
         try:
             with warnings.catch_warnings(action="ignore"):
-                forecasts[name] = forecast(baseline, training, new, Trainer(device="cpu", progress=False))
+                forecasts[name] = fit_and_predict(baseline, training, new, Trainer(device="cpu", progress=False))
         except InputError:
             continue
     return forecasts

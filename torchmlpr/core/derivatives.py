@@ -37,22 +37,22 @@ class _Seed(torch.autograd.Function):
         return ctx.saved_tensors[0], None  # type: ignore[attr-defined]
 
 
-def with_gradients(value: Tensor, inputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
-    """A scalar whose gradients for `inputs` are already known. It refuses to be differentiated twice."""
-    return _Known.apply(value.detach(), [gradient.detach() for gradient in gradients], *inputs)
+def with_gradients(value: Tensor, inputs: Sequence[Tensor], gradients: Sequence[Tensor], *, refusal: str) -> Tensor:
+    """A scalar whose gradients for `inputs` are already known. A second derivative is met with the `refusal`."""
+    return _Known.apply(value.detach(), [gradient.detach() for gradient in gradients], refusal, *inputs)
 
 
 class _Known(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, value: Tensor, gradients: list[Tensor], *_: Tensor) -> Tensor:
-        ctx.gradients = gradients
+    def forward(ctx: Any, value: Tensor, gradients: list[Tensor], refusal: str, *_: Tensor) -> Tensor:
+        ctx.gradients, ctx.refusal = gradients, refusal
         return value.clone()
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
-            raise InputError('The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".')
-        return None, None, *(outer[0] * gradient for gradient in ctx.gradients)
+            raise InputError(ctx.refusal)
+        return None, None, None, *(outer[0] * gradient for gradient in ctx.gradients)
 
 
 def jacobian(output: Tensor, parameters: Sequence[Tensor]) -> Tensor:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchmlpr.core.text import listing
+
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
@@ -43,17 +45,6 @@ def warn_of(notes: Iterable[Note]) -> None:
     for note in notes:
         if note.worrying:
             warnings.warn(note.message, FitWarning, stacklevel=level)
-
-
-def listing(names: Iterable[object], *, most: int = 8) -> str:
-    """Quote names for a message, cutting a long list short."""
-    quoted = [f'"{name}"' for name in names]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 row`, `2,000 rows`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def unknown(what: str, name: object, known: Iterable[object]) -> InputError:

@@ -9,9 +9,10 @@ from torch.distributions import Distribution, MultivariateNormal, constraints
 
 from torchmlpr.core import roots
 from torchmlpr.core.checks import as_matrix, as_tensor, one_of, require_finite, require_level, whole_number
-from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import as_shape, standard_normal, with_trailing_shape
 from torchmlpr.core.scale import is_constant
+from torchmlpr.core.text import counted
 
 _METHODS = ("auto", "cholesky", "eigen", "precision", "symmetric")
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import constraints
 
-from torchmlpr.core.errors import InputError, listing
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, as_shape
+from torchmlpr.core.text import listing
 
 Label = bool | int | float | str
 Classes = tuple[Label, Label]

@@ -51,14 +51,16 @@ def _solve_rows(triangle: Tensor, values: Tensor, *, upper: bool) -> Tensor:
     return torch.linalg.solve_triangular(triangle.T, values.T, upper=not upper, left=False).T
 
 
-def _has_sound_pivots(factor: Tensor, diagonal: Tensor) -> bool:
-    return bool((factor.diagonal().square() > _SMALLEST_PIVOT * torch.finfo(factor.dtype).eps * diagonal).all())
+def has_sound_pivots(factor: Tensor, diagonal: Tensor) -> Tensor:
+    """For a Cholesky factor and its matrix's diagonal, or for each of a stack of them."""
+    floor = _SMALLEST_PIVOT * torch.finfo(factor.dtype).eps * diagonal
+    return (factor.diagonal(dim1=-2, dim2=-1).square() > floor).all(-1)
 
 
 def regular_cholesky(matrix: Tensor, diagonal: Tensor | None = None) -> Tensor | None:
     """The lower Cholesky factor, or None if the matrix is singular to within the rounding of `diagonal`."""
     factor, failed = torch.linalg.cholesky_ex(matrix)
-    sound = not failed and _has_sound_pivots(factor, matrix.diagonal() if diagonal is None else diagonal)
+    sound = not failed and has_sound_pivots(factor, matrix.diagonal() if diagonal is None else diagonal)
     return factor if sound else None
 
 
@@ -76,7 +78,7 @@ def guarded_cholesky(fill: Callable[[Tensor], None], diagonal: Tensor) -> tuple[
             continue
         fill(buffer)
         buffer.diagonal().copy_(diagonal + jitter * diagonal.mean())
-        if _cholesky_in_place(buffer) and _has_sound_pivots(buffer, diagonal):
+        if _cholesky_in_place(buffer) and has_sound_pivots(buffer, diagonal):
             return buffer, jitter
     raise NumericalError(
         f"The covariance matrix is not positive definite, even with {_JITTERS[-1]:g} of its diagonal added. "
@@ -90,10 +92,10 @@ def stacked_cholesky(stack: Tensor) -> tuple[Tensor, Tensor]:
     A matrix that no jitter mends gets a factor of NaN.
     """
     diagonals, jitters = stack.detach().diagonal(dim1=1, dim2=2), stack.new_zeros(len(stack))
-    floor, shifted = _SMALLEST_PIVOT * torch.finfo(stack.dtype).eps * diagonals, stack
+    shifted = stack
     for jitter in (*(jitter for jitter in _JITTERS if jitter > torch.finfo(stack.dtype).eps), math.nan):
         lower, failed = torch.linalg.cholesky_ex(shifted)
-        unsound = (failed > 0) | ~(lower.diagonal(dim1=1, dim2=2).square() > floor).all(1)
+        unsound = (failed > 0) | ~has_sound_pivots(lower, diagonals)
         if not unsound.any():
             return lower, jitters
         jitters = torch.where(unsound, jitter, jitters)

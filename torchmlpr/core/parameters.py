@@ -116,7 +116,7 @@ class Hyperparameter:
 
     def _store(self, module: "Parametrized", value: Tensor) -> None:
         parameter = getattr(module, self.stored)
-        _resize(parameter, value.shape)
+        resize(parameter, value.shape)
         with torch.no_grad():
             parameter.copy_(self._encode(module, value.to(parameter.device)))
 
@@ -207,7 +207,7 @@ class Real(Hyperparameter):
         return getattr(module, self.typical) + getattr(module, f"_unit_{self.name}") * stored
 
 
-def _resize(tensor: Tensor, shape: torch.Size) -> None:
+def resize(tensor: Tensor, shape: torch.Size) -> None:
     """Give a tensor another shape while it stays the same object, so that optimisers remain valid."""
     if tensor.shape != shape:
         fresh = tensor.new_zeros(shape)
@@ -294,7 +294,7 @@ class Parametrized(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):
             if tensor is not None and prefix + name in state_dict:
-                _resize(tensor, state_dict[prefix + name].shape)
+                resize(tensor, state_dict[prefix + name].shape)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 

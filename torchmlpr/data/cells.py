@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from torchmlpr.core.errors import InputError, listing
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.text import listing
 from torchmlpr.data import dates
 from torchmlpr.data.columns import Kind
 

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, require_finite
-from torchmlpr.core.errors import InputError, counted, unknown
+from torchmlpr.core.errors import InputError, unknown
+from torchmlpr.core.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +27,11 @@ class Column:
     kind: Kind = "number"
     levels: tuple[str, ...] = ()
     origin: str | None = None
+
+    @property
+    def feature_names(self) -> list[str]:
+        """One for each level of a category, and otherwise its own."""
+        return [f"{self.name}={level}" for level in self.levels] or [self.name]
 
 
 @dataclass(frozen=True)

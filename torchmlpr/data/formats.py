@@ -18,8 +18,9 @@ import numpy as np
 import pandas as pd
 
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import InputError, listing, unknown
+from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.text import listing
 from torchmlpr.data import cells, layout
 
 MOST_COLUMNS = 100_000

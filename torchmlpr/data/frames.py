@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from torchmlpr.core.errors import InputError, Note, listing, unknown, warn_of
+from torchmlpr.core.errors import InputError, Note, unknown, warn_of
+from torchmlpr.core.text import listing
 from torchmlpr.data import cells
 from torchmlpr.data.columns import Column
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from torchmlpr.core.checks import one_of
-from torchmlpr.core.errors import listing, unknown
+from torchmlpr.core.errors import unknown
+from torchmlpr.core.text import listing
 from torchmlpr.data import cells
 from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Kind

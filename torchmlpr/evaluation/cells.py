@@ -1,6 +1,5 @@
 """Scoring a latent model on the cells of rows that it has not seen."""
 
-import copy
 import math
 from typing import Any
 
@@ -10,12 +9,14 @@ import torch
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.evaluation.fitting import fresh
 from torchmlpr.evaluation.metrics import row_losses
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Split
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.latent.table import Table, checked
 from torchmlpr.training import Trainer
+from torchmlpr.training.state import unless_interrupted
 
 _TURNS = 5  # each hides a fifth of a row's cells
 _LEAST_VARIANCE = 1e-3  # of the columns' mean: a column that was constant in training may yet move
@@ -57,12 +58,12 @@ def sample_of(y: Any, *, groups: Any = None, time: Any = None) -> Sample:
 
 def split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
     """Each held-out row's mean loss over its cells, each predicted once, from about four fifths of the others."""
-    model = copy.deepcopy(model) if hasattr(model, "fit") and not isinstance(model, type) else model()
+    model = fresh(model)
     if not isinstance(model, LatentModel | ColumnMeans):
         raise InputError("It needs a target y. Without one, only latent models such as PPCA can be compared.")
     model.fit(sample.x.iloc[split.train], trainer=trainer)
-    if isinstance(model, LatentModel) and model.fit_result is not None and model.fit_result.interrupted:
-        raise KeyboardInterrupt
+    if isinstance(model, LatentModel):
+        unless_interrupted(model.fit_result)
     new = sample.x.iloc[split.held_out]
     values, generator = torch.tensor(new.to_numpy()), torch.Generator().manual_seed(trainer.seed)
     turn = torch.rand(values.shape, generator=generator).argsort(1) % _TURNS

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
+from torchmlpr.core.text import aligned
 from torchmlpr.evaluation import cells, paired
 from torchmlpr.evaluation.estimates import Estimate
-from torchmlpr.evaluation.fitting import baselines_for, forecast, require_model, takes_labels
+from torchmlpr.evaluation.fitting import baselines_for, fit_and_predict, require_model, takes_labels
 from torchmlpr.evaluation.metrics import (
     ALL_LABELS,
     CLASS_LABELS,
@@ -155,11 +156,6 @@ def _chance(gap: Paired) -> str:
     return "<0.001" if gap.adjusted_p_value < 0.001 else f"{gap.adjusted_p_value:.2g}"
 
 
-def aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
 def compare(
     models: Mapping[str, Any],
     x: Any,
@@ -254,7 +250,7 @@ def run(
 
 def _split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
     new = sample.take(split.held_out)
-    losses = row_losses(forecast(model, sample.take(split.train), new, trainer), new.observed)
+    losses = row_losses(fit_and_predict(model, sample.take(split.train), new, trainer), new.observed)
     if losses.isna().to_numpy().any():
         raise InputError("Its predictions are not finite.")
     return losses.set_axis(pd.Index(split.held_out, name="row"))

@@ -21,6 +21,7 @@ from torchmlpr.models.baselines import BaseRateBaseline, has_season
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
+from torchmlpr.training.state import unless_interrupted
 
 _INNER_FOLDS = 3
 
@@ -58,21 +59,25 @@ def require_model(model: Any, name: str) -> None:
         )
 
 
-def forecast(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Prediction:
+def fresh(model: Any) -> Any:
+    """A copy of a model, or what a function or class makes."""
+    return copy.deepcopy(model) if hasattr(model, "fit") and not isinstance(model, type) else model()
+
+
+def fit_and_predict(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Prediction:
     """Fit a copy of the model, or one that a function makes, and predict. Nothing of `new` reaches the fit."""
     training, new = training.filled(), new.filled(training)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(trainer.seed)
-        model = copy.deepcopy(model) if hasattr(model, "fit") and not isinstance(model, type) else model()
+        model = fresh(model)
     if isinstance(model, LatentModel):
         raise InputError("A latent model has no target. Leave y out, and pass the whole table as x.")
     if training.classes is not None:
         return _classify(model, training, new, trainer)
     if isinstance(model, Regressor):
         model.fit(training.x, training.y, y_variance=training.y_variance, trainer=trainer)
-        if model.fit_result is not None and model.fit_result.interrupted:
-            raise KeyboardInterrupt
-        return model.predict(new.x, y_variance=new.y_variance)
+        unless_interrupted(model.fit_result)
+        return predict_rows(model, new)
     if isinstance(model, LastValueBaseline | SeasonalBaseline) and training.times is not None:
         return model.fit(training.times, training.y).predict(new.times)
     if hasattr(model, "get_params"):
@@ -82,6 +87,11 @@ def forecast(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Pre
     if not isinstance(prediction, Prediction):
         raise InputError("A model must be a scikit-learn regressor, or its predict must return a Prediction.")
     return prediction
+
+
+def predict_rows(model: Regressor, new: Sample) -> Prediction:
+    """Rows that were held out by time are forecast."""
+    return (model.predict if new.times is None else model._predict_later)(new.x, y_variance=new.y_variance)
 
 
 def _classify(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Prediction:
@@ -96,8 +106,7 @@ def _classify(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Pr
     if not isinstance(model, BayesLogistic):
         return model.fit(training.x, training.observed).predict(new.x)
     model.fit(training.x, training.observed, trainer=trainer)
-    if model.fit_result is not None and model.fit_result.interrupted:
-        raise KeyboardInterrupt
+    unless_interrupted(model.fit_result)
     return model.predict(new.x)
 
 

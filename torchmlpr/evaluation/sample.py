@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
-from torchmlpr.core.errors import InputError, counted, unknown
+from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.labels import Classes, classes_of, signs_of
+from torchmlpr.core.text import counted
 from torchmlpr.data import cells, frames
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import fill_gaps

@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchmlpr.core.checks import whole_number
-from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.text import counted
 from torchmlpr.evaluation.sample import Rows, Sample
 
 FEWEST_TRAINING_ROWS = 3

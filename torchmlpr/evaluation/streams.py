@@ -34,10 +34,8 @@ def score_stream(
         )
     if forgetting != 1 and not isinstance(model, BayesLinear):
         raise InputError(f"Only BayesLinear can forget, not {type(model).__name__}.")
-    size, options = (
-        whole_number(batch_size, "batch_size", least=1),
-        {"forgetting": forgetting} if forgetting != 1 else {},
-    )
+    size = whole_number(batch_size, "batch_size", least=1)
+    options = {"forgetting": forgetting} if forgetting != 1 else {}
     encoded, model, parts = model.columns.encode(x), copy.deepcopy(model), []
     if len(model.targets) > 1 and sorted(getattr(y, "columns", ()), key=str) == sorted(model.targets):
         y = y[list(model.targets)]

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.objective import Objective
 from torchmlpr.training import Trainer
+from torchmlpr.training.state import unless_interrupted
 
 CELLS_PER_BATCH = 2**20  # draws × rows, in one call of a likelihood
 _NUDGE = 1e-6
@@ -125,10 +126,8 @@ class Integrand:
 
 def climb(module: nn.Module, device: str | torch.device) -> float:
     """Minimise a module's loss with Newton steps, and return it."""
-    result = Trainer("newton", max_steps=100, tolerance=1e-4, device=device, progress=False).fit(module)
-    if result.interrupted:
-        raise KeyboardInterrupt
-    return result.loss
+    trainer = Trainer("newton", max_steps=100, tolerance=1e-4, device=device, progress=False)
+    return unless_interrupted(trainer.fit(module)).loss
 
 
 class _Point(nn.Module):

@@ -10,9 +10,10 @@ from torch import nn
 from torch.distributions import Distribution
 
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
-from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.labels import classes_of, signs_of
 from torchmlpr.core.parameters import free_weights
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.evidence.hypothesis import Hypothesis, Parameters
 from torchmlpr.evidence.integrand import Integrand
@@ -21,6 +22,7 @@ from torchmlpr.models import BayesLinear, GPRegressor, Model
 from torchmlpr.models.logistic.regression import BayesLogistic
 from torchmlpr.models.repeats import Repeats
 from torchmlpr.training import Trainer
+from torchmlpr.training.state import unless_interrupted
 
 _MANY_ROWS = 1000  # beyond this, find out before the fit whether inference will be exact
 _KINDS = {
@@ -98,8 +100,7 @@ def give_data(model: Any, x: Any, y: Any, options: dict[str, Any], trainer: Trai
                 _require_exact(model)
         if trainer is not None:
             model.fit(x, y, trainer=trainer, **options)
-    if model.fit_result.interrupted:
-        raise KeyboardInterrupt
+    unless_interrupted(model.fit_result)
     if not is_gp:
         return []
     _require_exact(model)

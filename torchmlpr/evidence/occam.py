@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import InputError, Note, counted, warn_of
+from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.objective import Objective
+from torchmlpr.core.text import aligned, counted
 from torchmlpr.evidence import members
 from torchmlpr.evidence.estimators import ESTIMATORS, estimate
 from torchmlpr.evidence.grid import grid_models
@@ -21,6 +22,7 @@ from torchmlpr.evidence.labelings import Labelings, over_labelings
 from torchmlpr.models.base import Model
 from torchmlpr.models.saving import CLASSES
 from torchmlpr.training import FitResult, Trainer, TrainingState
+from torchmlpr.training.state import call_hook
 from torchmlpr.training.trainer import checked_trainer, resolve_device
 
 if TYPE_CHECKING:
@@ -158,25 +160,21 @@ class OccamEvidence(Model):
         began, quiet, state = time.perf_counter(), copy.copy(trainer), TrainingState(self, len(self.members))
         quiet.callbacks, options = [], {} if y_variance is None else {"y_variance": y_variance}
         notes: list[Note] = []
-        before = copy.deepcopy(self.state_dict())
-        try:
+        with self._all_or_nothing(BaseException):  # Ctrl-C too: probabilities among some of the models would mislead
             self.to(resolve_device(trainer.device, self))
             for name, model in self.models.items():  # all of them first, so that a refusal comes early
                 with members.blamed_on(name):
                     marks = members.give_data(model, x, y, options, quiet if fit else None)
                 notes += [Note(mark.kind, f'Model "{name}": {mark.message}', mark.worrying) for mark in marks]
             self._found = {}
-            _tell(trainer, "on_fit_start", state)
+            call_hook(trainer.callbacks, "on_fit_start", state)
             for state.step, (name, model) in enumerate(self.models.items(), start=1):
                 with members.blamed_on(name):
                     self._found[name] = self._entry(model, x, y, trainer.seed + state.step)
                 state.loss = state.best_loss = self.loss().item()
-                _tell(trainer, "on_step", state)
+                call_hook(trainer.callbacks, "on_step", state)
             if not math.isfinite(state.loss):
                 raise InputError("No model gives these data any probability. Check the likelihoods and the priors.")
-        except BaseException:  # Ctrl-C too: probabilities among only some of the models would mislead
-            self.load_state_dict(before)
-            raise
         for name, entry in self._found.items():
             message = f'The evidence of "{name}" is unreliable: {entry.doubt}. Raise draws, or try another method.'
             notes += [Note("unreliable", message, worrying=True)] * bool(entry.doubt)
@@ -184,7 +182,7 @@ class OccamEvidence(Model):
         self.fit_result = state.result = FitResult(
             state.loss, "converged" if fit else "not_trained", device=device, seconds=seconds, notes=tuple(notes)
         )
-        _tell(trainer, "on_fit_end", state)
+        call_hook(trainer.callbacks, "on_fit_end", state)
         warn_of(notes)
         return self
 
@@ -220,8 +218,6 @@ class OccamEvidence(Model):
         lines = [f"OccamEvidence: {counted(len(self._names), 'model')}"]
         if not self._found:
             return lines
-        from torchmlpr.evaluation.comparison import aligned
-
         return [*lines, aligned(self._cells()), self.verdict]
 
     def _arguments(self) -> dict[str, Any]:
@@ -239,15 +235,8 @@ CLASSES[OccamEvidence.__name__] = OccamEvidence
 
 
 def _settings(method: Any, draws: Any) -> tuple[str, int | None]:
-    return one_of(method, "method", ESTIMATORS), None if draws is None else whole_number(
-        draws, "draws", least=_FEWEST_DRAWS
-    )
-
-
-def _tell(trainer: Trainer, hook: str, state: TrainingState) -> None:
-    for callback in trainer.callbacks:
-        if hasattr(callback, hook):
-            getattr(callback, hook)(state)
+    count = None if draws is None else whole_number(draws, "draws", least=_FEWEST_DRAWS)
+    return one_of(method, "method", ESTIMATORS), count
 
 
 def _percent(probability: float) -> str:

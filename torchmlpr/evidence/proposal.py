@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchmlpr.core.objective import Objective
 from torchmlpr.evidence.integrand import Integrand, normal
 from torchmlpr.training import Trainer
+from torchmlpr.training.state import unless_interrupted
 
 _FREEDOM = 6
 _PRIOR_SHARE = 0.1
@@ -86,8 +87,7 @@ class Proposal:
         weights = (power * log_weights).softmax(0).nan_to_num()
         kept = weights > 1e-3 / len(weights)
         training = _Training(self, u[kept], weights[kept] * effective_draws(power * log_weights))
-        if Trainer(max_steps=15, tolerance=0.5, patience=2, device="cpu", progress=False).fit(training).interrupted:
-            raise KeyboardInterrupt
+        unless_interrupted(Trainer(max_steps=15, tolerance=0.5, patience=2, device="cpu", progress=False).fit(training))
         with torch.no_grad():
             return training.proposal()
 

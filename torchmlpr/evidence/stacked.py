@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.derivatives import call_with
-from torchmlpr.core.linalg import _SMALLEST_PIVOT
+from torchmlpr.core.linalg import has_sound_pivots
 from torchmlpr.kernels import Constant, Kernel, Linear, Product, Sum
 from torchmlpr.kernels.expressions import NAMED
 from torchmlpr.models import GPRegressor
@@ -45,7 +45,7 @@ def _evaluate(posterior: HyperPosterior, model: Any, points: Tensor) -> Tensor:
     }
 
     def prepare() -> tuple[Tensor, ...]:
-        problem = model._problem(model.kernel, model.mean)
+        problem = model._live_problem()
         features = problem.kernel._embed(problem.x, problem.columns)
         return problem.residual / problem.scale, problem.noise[:, 0], problem.scale.log().sum(), *features
 
@@ -60,7 +60,7 @@ def _evaluate(posterior: HyperPosterior, model: Any, points: Tensor) -> Tensor:
         diagonals = matrices.diagonal(dim1=1, dim2=2).add_(noise[some])
         lower, failed = torch.linalg.cholesky_ex(matrices.mT)
         pivots = lower.diagonal(dim1=1, dim2=2)
-        sound = (failed == 0) & (pivots.square() > _SMALLEST_PIVOT * torch.finfo(pivots.dtype).eps * diagonals).all(1)
+        sound = (failed == 0) & has_sound_pivots(lower, diagonals)
         squares = torch.linalg.solve_triangular(lower, targets[some], upper=False).square().sum((1, 2))
         parts.append((-squares / 2 - outputs * pivots.log().sum(1)).where(sound, math.nan))
     return torch.cat(parts) - n * (log_scales + outputs * math.log(2 * math.pi) / 2) + model._log_jacobian()

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
-from torchmlpr.core.parameters import Parametrized, _resize
+from torchmlpr.core.parameters import Parametrized, resize
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread
 from torchmlpr.data.columns import Columns
@@ -88,20 +88,20 @@ class Vecchia(Approximation):
         neighbours: of each row, in the likelihood. Time grows as their number squared.
         prediction_neighbours: of each new row. By default 256, or `neighbours` if that is more; but a half, a
             quarter or an eighth of that where it predicts left-out training rows better.
-        batch: the most rows whose conditional densities a fit sums. Their neighbours come from all rows.
+        max_rows: the most rows whose conditional densities a fit sums. Their neighbours come from all rows.
     """
 
-    def __init__(self, neighbours: int = 30, *, prediction_neighbours: int | None = None, batch: int = 20_000) -> None:
+    def __init__(
+        self, neighbours: int = 30, *, prediction_neighbours: int | None = None, max_rows: int = 20_000
+    ) -> None:
         super().__init__()
-        self.neighbours, self.batch = (
-            whole_number(neighbours, "neighbours", least=1),
-            whole_number(batch, "batch", least=16),
-        )
+        self.neighbours = whole_number(neighbours, "neighbours", least=1)
+        self.max_rows = whole_number(max_rows, "max_rows", least=16)
         given = prediction_neighbours
         self.prediction_neighbours = None if given is None else whole_number(given, "prediction_neighbours", least=1)
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("neighbours", "prediction_neighbours", "batch")}
+        return {name: getattr(self, name) for name in ("neighbours", "prediction_neighbours", "max_rows")}
 
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:
         for name in ("neighbours", "prediction_neighbours"):
@@ -115,7 +115,7 @@ class Vecchia(Approximation):
         return Conditionals.chosen(problem, order, sample, self.neighbours, ranks)
 
     def _stages(self, problem: Problem, *, first_order: bool) -> Iterator[Stage]:
-        order, most = shuffled(problem.x), min(self.batch, len(problem.x))
+        order, most = shuffled(problem.x), min(self.max_rows, len(problem.x))
         rough = [rows * (_FIRST_ORDER_FACTOR if first_order else 1) for rows in _ROUGH_ROWS]
         rough = [] if self.neighbours >= len(order) - 1 else rough[:2] if most <= _ROUGH_ROWS[0] // 4 else rough
         for variant, rows in [*enumerate(rough, start=1), (0, most)]:
@@ -124,7 +124,7 @@ class Vecchia(Approximation):
             yield Stage(partial(self._sampled, order, rows, variant), rows, variant > 0, minibatches)
 
     def _posterior(self, problem: Problem, *, why: str = "") -> Posterior:
-        return LocalPosterior(problem, self.neighbours, self.prediction_neighbours, self.batch, why)
+        return LocalPosterior(problem, self.neighbours, self.prediction_neighbours, self.max_rows, why)
 
 
 class Sparse(Approximation):
@@ -132,20 +132,20 @@ class Sparse(Approximation):
 
     Args:
         inducing: the most points, which are chosen greedily among the rows; or a table of points, like x.
-        train: whether a fit ends by moving the points too.
+        trainable: whether a fit ends by moving the points too.
     """
 
     _given: Tensor
     _fitted: Tensor  # the points of the latest round, then infinite rows, so that its shape never changes in a fit
     _frame: Tensor  # (2, d): the centre and the unit of each column, which make `offsets` free of units
 
-    def __init__(self, inducing: Any = 512, *, train: bool = False) -> None:
+    def __init__(self, inducing: Any = 512, *, trainable: bool = False) -> None:
         super().__init__()
         is_count = isinstance(inducing, numbers.Number | str | None)
         self._table = None if is_count else copy.deepcopy(inducing)
         self.inducing = whole_number(inducing if is_count else len(inducing), "inducing", least=1)
-        self.trained = one_of(train, "value of train", (True, False))
-        self.offsets = nn.Parameter(torch.zeros(0, 0, dtype=torch.float64), requires_grad=self.trained)
+        self.trainable = one_of(trainable, "value of trainable", (True, False))
+        self.offsets = nn.Parameter(torch.zeros(0, 0, dtype=torch.float64), requires_grad=self.trainable)
         for name in ("_given", "_fitted", "_frame"):
             self.register_buffer(name, torch.zeros(0, 0, dtype=torch.float64))
 
@@ -158,7 +158,7 @@ class Sparse(Approximation):
         return (self._fitted,)
 
     def _arguments(self) -> dict[str, Any]:
-        return {"inducing": self.inducing, "train": self.trained}
+        return {"inducing": self.inducing, "trainable": self.trainable}
 
     @torch.no_grad()
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:
@@ -167,18 +167,18 @@ class Sparse(Approximation):
         elif len(self._given) and self._given.shape[1] != x.shape[1]:
             raise InputError(f"The inducing points have {self._given.shape[1]} columns, but x has {x.shape[1]}.")
         _require_room(len(self._given) or min(self.inducing, len(x)), "inducing", x)
-        room = 0 if len(self._given) or self.trained else min(self.inducing, len(x))
+        room = 0 if len(self._given) or self.trainable else min(self.inducing, len(x))
         kept = self._fitted[:room].clone() if not reset and self._fitted.shape[1] == x.shape[1] else x[:0]
-        _resize(self._fitted, torch.Size([room, x.shape[1]]))
+        resize(self._fitted, torch.Size([room, x.shape[1]]))
         self._fitted.fill_(math.inf)[: len(kept)] = kept
-        if self.trained and (reset or self.offsets.shape[1] != x.shape[1]):
+        if self.trainable and (reset or self.offsets.shape[1] != x.shape[1]):
             is_number = x.new_tensor(columns.levels) == 0
             self._frame = torch.stack([x.mean(0) * is_number, torch.where(is_number, spread(x), 1.0)])
             self._place(self._chosen(problem(), shuffled(x), spare=self.inducing))
 
     @torch.no_grad()
     def _place(self, points: Tensor) -> None:
-        _resize(self.offsets, points.shape)
+        resize(self.offsets, points.shape)
         self.offsets.copy_((points - self._frame[0]) / self._frame[1])
 
     @torch.no_grad()
@@ -197,13 +197,13 @@ class Sparse(Approximation):
         return fitted if old < new - _CLEAR_GAIN else fresh
 
     def _points(self, problem: Problem) -> Tensor:
-        if not self.trained:
+        if not self.trainable:
             return self._chosen(problem, shuffled(problem.x))
         points = self._frame[0] + self._frame[1] * self.offsets
         return torch.where(points.new_tensor(problem.columns.levels) > 0, points.detach().round(), points)
 
     def _plan(self, problem: Problem, ranks: Ranks) -> Plan:
-        return _Moving(self) if self.trained else Bound(_agreed(self._points(problem), ranks))
+        return _Moving(self) if self.trainable else Bound(_agreed(self._points(problem), ranks))
 
     def _sampled(self, order: Tensor, rows: int, problem: Problem, ranks: Ranks) -> Plan:
         points = _agreed(self._chosen(problem, order, spare=_SPARE), ranks)
@@ -222,7 +222,7 @@ class Sparse(Approximation):
         for rows in [min(first, count)] * (len(_ROUGH_ROWS) - 1) + growing:
             yield Stage(partial(self._sampled, order, rows), rows, rough=True)
         yield Stage(
-            partial(self._released, order) if self.trained else partial(self._sampled, order, count), count, False
+            partial(self._released, order) if self.trainable else partial(self._sampled, order, count), count, False
         )
 
     def _posterior(self, problem: Problem) -> Posterior:

@@ -20,7 +20,7 @@ from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.inference.inducing import Inducing, variances
-from torchmlpr.inference.interface import ALL, Part, Problem
+from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem
 from torchmlpr.inference.tiles import row_tiles
 from torchmlpr.kernels.base import picked
 
@@ -137,7 +137,7 @@ class Bound:
             sums = rows.sums(ranks, raw=raw)
             loss = torch.stack([each.loss for each in sums]).sum() / ranks.size
         if torch.is_grad_enabled():
-            loss = with_gradients(loss, *rows.gradients(sums, raw=raw, share=1 / ranks.size))
+            loss = with_gradients(loss, *rows.gradients(sums, raw=raw, share=1 / ranks.size), refusal=FIRST_ORDER_ONLY)
         loss = weight * (loss + len(rows.y) * problem.scale.log().sum())
         curvature = None if self.points.requires_grad else partial(self._curvature, sums, weight / ranks.size)
         return Part(loss, curvature, jitter_notes(rows.jitter))

@@ -18,7 +18,7 @@ from torch import Tensor
 from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import Ranks
-from torchmlpr.inference.interface import ALL, Part, Problem, Sample
+from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem, Sample
 from torchmlpr.inference.neighbours import NONE, Neighbours
 from torchmlpr.inference.tiles import row_tiles
 from torchmlpr.kernels.base import Kernel, picked
@@ -121,7 +121,7 @@ class Conditionals:
                     elif gradient is not None:
                         totals[2 + i] += gradient
 
-        loss = with_gradients(total, inputs, totals) if wanted else total
+        loss = with_gradients(total, inputs, totals, refusal=FIRST_ORDER_ONLY) if wanted else total
         return loss + self.weights.sum() * problem.scale.log().sum(), jitter.item()
 
     @torch.enable_grad()

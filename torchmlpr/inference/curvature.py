@@ -66,9 +66,7 @@ def average_information(
     return torch.stack(blocks).sum(0)
 
 
-def _add_off_diagonal(
-    v: _Columns, group: Factorised, features: Sequence[Tensor], parameters: Sequence[Tensor]
-) -> None:
+def _add_off_diagonal(v: _Columns, group: Factorised, features: Sequence[Tensor], parameters: Sequence[Tensor]) -> None:
     """Add (∂K/∂θᵢ)α without K's diagonal.
 
     Most parameters take one pass over the tiles each. All lengthscales of a stationary leaf share one: with

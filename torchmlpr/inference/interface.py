@@ -14,6 +14,7 @@ from torchmlpr.kernels.base import Kernel
 ALL = slice(None)
 MOST_JOINT_ROWS = 4096
 MOST_RESIDUALS = 20_000
+FIRST_ORDER_ONLY = 'The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".'
 
 
 @dataclass(frozen=True)

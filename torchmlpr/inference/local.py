@@ -39,9 +39,9 @@ class LocalPosterior:
 
     name, kind = "vecchia", "approximate"
 
-    def __init__(self, problem: Problem, neighbours: int, for_prediction: int | None, batch: int, why: str) -> None:
+    def __init__(self, problem: Problem, neighbours: int, for_prediction: int | None, max_rows: int, why: str) -> None:
         self.problem, self._why, self._order = problem, why, shuffled(problem.x)
-        self._neighbours, self._batch, self._rows = neighbours, batch, problem.take(self._order)
+        self._neighbours, self._max_rows, self._rows = neighbours, max_rows, problem.take(self._order)
         self._features = problem.kernel._embed(self._rows.x, problem.columns)
         self._diagonals = problem.kernel._diagonal(self._features)[:, None] + self._rows.noise
         self._y, self._search = self._rows.residual / problem.scale, Neighbours(problem.kernel, self._features)
@@ -83,7 +83,7 @@ class LocalPosterior:
 
     @cached_property
     def _sample(self) -> Sample:
-        return along(len(self._y), self._batch, self._y)
+        return along(len(self._y), self._max_rows, self._y)
 
     @property
     def scored(self) -> Sample | None:
@@ -178,10 +178,8 @@ class LocalPosterior:
 
     def deviations(self, x: Tensor, group: int, draws: Draws) -> Tensor:
         kernel, errors = self.problem.kernel, draws.at(x)
-        observed, drawn = (
-            errors.new_empty(len(self._y), errors.shape[1]),
-            torch.zeros_like(self._order, dtype=torch.bool),
-        )
+        observed = errors.new_empty(len(self._y), errors.shape[1])
+        drawn = torch.zeros_like(self._order, dtype=torch.bool)
         for tile in row_tiles(len(x), self._count, x):
             new = kernel._embed(x[tile], self.problem.columns)
             near = self._search.of(new, self._count)

@@ -11,7 +11,6 @@ from torch import Tensor
 from torchmlpr.core import syntax
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import free_memory
-from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.inference.approximations import Approximation, Sparse, Stage, Vecchia
 from torchmlpr.inference.bound import Bound
@@ -23,7 +22,7 @@ from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.projected import ProjectedPosterior
 from torchmlpr.inference.tiles import row_tiles
 
-SAVED: dict[str, type[Parametrized]] = {"Sparse": Sparse, "Vecchia": Vecchia}
+NAMED: dict[str, type[Approximation]] = {"sparse": Sparse, "vecchia": Vecchia}
 
 _MOST_EXACT_ROWS = {"cpu": 5000, "cuda": 20_000}  # a fit then takes about a minute
 _MANY_COLUMNS, _WIDE_FACTOR = 32, 1.6  # among so many, near rows are hard to find and tell little
@@ -38,7 +37,7 @@ def read_method(choice: Any) -> str | Approximation:
         return choice
     if not isinstance(choice, str):
         raise InputError(f'inference must be "auto", "exact", "sparse", "vecchia" or such an option, not {choice!r}.')
-    known: dict[str, Any] = {"auto": lambda: "auto", "exact": lambda: "exact", "sparse": Sparse, "vecchia": Vecchia}
+    known: dict[str, Any] = {"auto": lambda: "auto", "exact": lambda: "exact", **NAMED}
     return syntax.build(syntax.tree(choice, "inference method"), "inference method", known)
 
 
@@ -93,10 +92,7 @@ class Automatic(Approximation):
         return sparse._sampled(shuffled(problem.x), _MOST_WORK // sparse.inducing**2, problem, ranks)
 
     def _posterior(self, problem: Problem) -> Posterior:
-        why, points = (
-            f"{len(problem.x):,} rows are too many for exact inference here, ",
-            self._sufficient_points(problem),
-        )
-        if points is None:
+        why = f"{len(problem.x):,} rows are too many for exact inference here, "
+        if (points := self._sufficient_points(problem)) is None:
             return self.vecchia._posterior(problem, why=f'{why}so "auto" chose "vecchia". ')
         return ProjectedPosterior(problem, points, f'{why}and the function is smooth, so "auto" chose "sparse". ')

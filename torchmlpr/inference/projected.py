@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import Note, NumericalError, counted
+from torchmlpr.core.errors import Note, NumericalError
 from torchmlpr.core.linalg import jitter_notes
+from torchmlpr.core.text import counted
 from torchmlpr.inference.bound import Rows
 from torchmlpr.inference.inducing import Inducing
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem
@@ -69,11 +70,8 @@ class ProjectedPosterior:
     def leave_one_out(self, rows: Tensor | slice = ALL) -> Moments:
         """The model is linear in a, so a row with leverage h has the error (y − aᵀβ)/(1 − h) when left out."""
         problem, noise = self.problem.take(rows), self._noise[rows]
-        y, mean, variance = (
-            problem.residual / problem.scale,
-            torch.empty_like(problem.residual),
-            torch.empty_like(noise),
-        )
+        y = problem.residual / problem.scale
+        mean, variance = torch.empty_like(y), torch.empty_like(noise)
         for tile in row_tiles(len(y), len(self._beta), y):
             features = problem.kernel._embed(problem.x[tile], problem.columns)
             a = self._inducing.at(features)

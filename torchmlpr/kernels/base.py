@@ -40,7 +40,7 @@ class Kernel(Parametrized):
 
     def __init__(self, *, dims: Dims = None, **hyperparameters: Any) -> None:
         super().__init__()
-        self.dims = _as_dims(dims)
+        self.dims = as_dims(dims)
         self._columns: Columns | None = None
         self.register_buffer("_like", torch.zeros(0, dtype=torch.float64), persistent=False)
         for name, value in hyperparameters.items():
@@ -182,7 +182,7 @@ class Kernel(Parametrized):
     def _relearn(self, learned: dict[str, Any]) -> None:
         self._columns = learned["columns"] and Columns.from_json(learned["columns"])
         for name in set(_SETTINGS) & set(learned["settings"]):
-            setattr(self, name, _as_dims(learned["settings"][name]) if name == "dims" else learned["settings"][name])
+            setattr(self, name, as_dims(learned["settings"][name]) if name == "dims" else learned["settings"][name])
 
 
 def picked(features: Sequence[Tensor], index: Tensor | slice) -> list[Tensor]:
@@ -195,7 +195,7 @@ def rows(features: Sequence[Tensor], start: int, stop: int | None) -> list[Tenso
     return picked(features, slice(start, stop))
 
 
-def _as_dims(dims: Dims) -> tuple[int | str, ...] | None:
+def as_dims(dims: Dims) -> tuple[int | str, ...] | None:
     if dims is None:
         return None
     try:

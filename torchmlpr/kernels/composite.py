@@ -172,5 +172,3 @@ def multiplied_out(kernel: Kernel, numbers: Iterator[int] | None = None) -> list
         choices = itertools.product(*(multiplied_out(factor, numbers) for factor in kernel))
         return [sum(choice, ()) for choice in itertools.islice(choices, _MOST_TERMS)]
     return multiplied_out(kernel.kernel, numbers) if isinstance(kernel, Deep) else [(next(numbers),)]
-
-

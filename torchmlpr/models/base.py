@@ -10,14 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import InputError, Note, counted
+from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.core.text import counted
+from torchmlpr.data.columns import Columns
 from torchmlpr.training.state import FitResult
 
 
 class Model(Parametrized):
     """A probabilistic model of the data that `fit` or `condition` gave it."""
+
+    _data_arguments = "x, y"
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,6 +78,12 @@ class Model(Parametrized):
                 for name, value in zip(slot.entries, slot.value.reshape(-1).tolist(), strict=True):
                     yield name, value, not slot.parameter.requires_grad
 
+    def _require_data(self) -> Columns:
+        if (columns := getattr(self, "columns", None)) is None:
+            name, given = type(self).__name__, self._data_arguments
+            raise InputError(f"This {name} has no data yet. Call fit({given}) or condition({given}) first.")
+        return columns
+
     def _shows(self, path: str) -> bool:
         return True
 
@@ -100,15 +110,15 @@ class Model(Parametrized):
         save(self, path)
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """Leave the model as it was if anything goes wrong."""
+    def _all_or_nothing(self, undone: type[BaseException] = Exception) -> Iterator[None]:
+        """Leave the model as it was if anything goes wrong. By default Ctrl-C keeps what was done."""
         if any(parameter.is_inference() for parameter in self.parameters()):
             raise InputError("A model that was made under torch.inference_mode() cannot learn. Make it outside.")
         with torch.inference_mode(False):  # or what is made here could never be trained
             before = copy.deepcopy(self.state_dict())
             try:
                 yield
-            except Exception:
+            except undone:
                 self.load_state_dict(before)
                 raise
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.errors import InputError, counted, warn_of
+from torchmlpr.core.errors import InputError, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS
@@ -20,6 +21,7 @@ from torchmlpr.kernels import Kernel, Matern, parse
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models import diagnosis, pooling
+from torchmlpr.models.backtest import Backtest, backtest
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.kernel_search import KernelSearch
 from torchmlpr.models.means import make_mean
@@ -58,7 +60,7 @@ class GPRegressor(Process):
 
     def __init__(
         self,
-        kernel: Kernel | KernelSearch | str | None = None,
+        kernel: Kernel | str | None = None,
         *,
         noise_variance: Any = None,
         mean: Any = "constant",
@@ -66,12 +68,11 @@ class GPRegressor(Process):
         repeats: str = "auto",
         target_transform: str | None = None,
         projection: Any = None,
-        search: KernelSearch | None = None,
     ) -> None:
         super().__init__()
         self.projection = projection
         self.kernel, self.mean, self.noise_variance = kernel, mean, noise_variance  # type: ignore[assignment]
-        self.search = search or self.search
+        self._backtests = Cache[Backtest]()
         if self.noise_variance.numel() > 1:
             raise InputError("noise_variance must be one number. Pass variances for each row as y_variance.")
         self.inference = inference
@@ -133,7 +134,7 @@ class GPRegressor(Process):
                 repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start
             )
             trained = self.fit_result is not None and self.fit_result.steps > 0
-            self._near_optimum = warm_start and trained and getattr(self.inference, "trained", False)
+            self._near_optimum = warm_start and trained and getattr(self.inference, "trainable", False)
             self.fit_result, self._may_start_again = None, not warm_start
             try:
                 result = self.search._run(self, trainer) if self.search and not warm_start else trainer.fit(self)
@@ -191,15 +192,44 @@ class GPRegressor(Process):
         alone, unless `differentiable=True` lets them reach every parameter.
         """
         self._require_noise_for(y_variance, latent=latent)
+        moments = self._marginals(x, y_variance, latent=latent, differentiable=differentiable)
+        if latent:
+            return NormalPrediction(*(self._like_y(each, device_of(x)) for each in moments))
+        return self._observations(*moments, device_of(x))
+
+    def forecast(self, x: Any, *, y_variance: Any = None) -> Prediction:
+        """For one input that is a time: `predict`, with the band after the last row as wide as backtests demand.
+
+        The latest fifth of the rows is forecast from each point in it, with hyperparameters fitted to the earlier
+        rows. Where that missed by more than its error bars, these grow by as much. `summary()` then says so.
+        """
+        if self._require_data().levels != [0]:
+            raise InputError("forecast needs a model of one input, of dates or numbers. Use predict for this one.")
+        ahead = self._require_data().encode(x)[:, 0].to(self._x) - self._x.max()
+        if not (ahead > 0).any():
+            return self.predict(x, y_variance=y_variance)
+        if (tested := self._backtests.get(self)) is None:
+            self._backtests.put(self, tested := backtest(self))
+        self._note([tested.note])
+        warn_of([tested.note])
+        mean, variance = self._marginals(x, y_variance)
+        return self._observations(mean, variance * tested.at(ahead), device_of(x))
+
+    def _predict_later(self, x: Any, *, y_variance: Any = None) -> Prediction:
+        return (self.forecast if self._require_data().levels == [0] else self.predict)(x, y_variance=y_variance)
+
+    def _marginals(
+        self, x: Any, y_variance: Any, *, latent: bool = False, differentiable: bool = False
+    ) -> tuple[Tensor, Tensor]:
         inputs, solved = self._encode(x), self._solved(differentiable=differentiable)
         scale, (mean, variance) = solved.posterior.problem.scale, solved.posterior.marginals(inputs)
         mean, variance = solved.mean(inputs) + scale * mean, scale.square() * variance
         if latent:
-            return NormalPrediction(self._like_y(mean, device_of(x)), self._like_y(variance, device_of(x)))
+            return mean, variance
         known = read_variance(y_variance, *mean.shape).to(mean)
         noise = scale.square() * (self.noise_variance if differentiable else self.noise_variance.detach())
         known = known / mean.exp().square() if self._is_log and y_variance is not None else known
-        return self._observations(mean, variance + noise + known, device_of(x))
+        return mean, variance + noise + known
 
     def posterior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of f, with its mean, at the rows of x. Without data, that is the prior.
@@ -317,15 +347,13 @@ class GPRegressor(Process):
         return lines
 
     def _arguments(self) -> dict[str, Any]:
-        settings = {
-            name: getattr(self, name) for name in ("inference", "repeats", "target_transform", "projection", "search")
-        }
-        return {"kernel": self.kernel, "mean": self.mean.kind, **settings}
+        settings = {name: getattr(self, name) for name in ("inference", "repeats", "target_transform", "projection")}
+        return {"kernel": self.search or self.kernel, "mean": self.mean.kind, **settings}
 
     def _learned(self) -> dict[str, Any]:
         return super()._learned() | {"searched": self.search and write(self.kernel, None)}
 
     def _relearn(self, learned: dict[str, Any]) -> None:
         super()._relearn(learned)
-        if self.search and learned.get("searched") not in (None, write(self.kernel, None)):
+        if self.search and learned["searched"] not in (None, write(self.kernel, None)):
             self._modules["kernel"] = parse(learned["searched"]).to(self._x)

@@ -16,6 +16,7 @@ from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Real, Slot, slots
 from torchmlpr.kernels import Periodic, Sum
 from torchmlpr.kernels.expressions import write
+from torchmlpr.training.vectors import assign
 
 # Standard deviations of natural logarithms. Noise has the widest, since simulations are exact to many digits.
 VARIANCE_DEVIATION, _NOISE_DEVIATION, _OTHER_DEVIATION = 3.0, 4.0, 2.0
@@ -46,11 +47,8 @@ class HyperPosterior(nn.Module):
         flat = torch.cat([self.centre[:0], *(slot.parameter.reshape(-1) for slot in self.free)])
         return (flat - self.centre) / self.deviation
 
-    @torch.no_grad()
     def move_to(self, standardised: Tensor) -> None:
-        pieces = (self.centre + self.deviation * standardised).split([slot.parameter.numel() for slot in self.free])
-        for slot, piece in zip(self.free, pieces, strict=True):
-            slot.parameter.copy_(piece.view_as(slot.parameter))
+        assign(self.centre + self.deviation * standardised, [slot.parameter for slot in self.free])
 
     def mirror_images(self) -> Iterator[Tensor]:
         """The standardised vector with like terms of the kernel's sum exchanged, which is just as probable."""

@@ -71,7 +71,7 @@ class LinearMean(ConstantMean):
     def _entry_names(self, name: str) -> list[str]:
         if name != "slope" or self._columns is None:
             return []
-        return [label for c in self._columns for label in [f"{c.name}={level}" for level in c.levels] or [c.name]]
+        return [label for column in self._columns for label in column.feature_names]
 
     def _learned(self) -> dict[str, Any]:
         return {"columns": self._columns and self._columns.to_json()}

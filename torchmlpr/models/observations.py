@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
-from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 
 

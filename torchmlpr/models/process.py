@@ -266,5 +266,5 @@ class Process(Regressor):
 
     def _relearn(self, learned: dict[str, Any]) -> None:
         super()._relearn(learned)
-        self.target_transform, self._too_large = learned["target_transform"], learned.get("too_large", False)
+        self.target_transform, self._too_large = learned["target_transform"], learned["too_large"]
         self._cache.clear()

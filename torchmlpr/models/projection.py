@@ -9,9 +9,10 @@ from torch import Tensor
 
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import whole_number
-from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.scale import is_constant
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Column, Columns
 from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.latent.spectrum import Spectrum, supported_components

@@ -51,6 +51,10 @@ class Regressor(Model):
     def loo(self) -> Prediction:
         raise NotImplementedError
 
+    def _predict_later(self, x: Any, *, y_variance: Any = None) -> Prediction:
+        """`predict`, for rows that are known to come after the training rows in time."""
+        return self.predict(x, y_variance=y_variance)
+
     def _preview(self) -> Self:
         """The model, or one that predicts much like it for far less: for pictures during a fit."""
         return self
@@ -102,11 +106,6 @@ class Regressor(Model):
     def _store(self, data: Observations, home: torch.device) -> None:
         self.columns, self.targets, self._flat, self._home = data.columns, data.targets, data.flat, home
         self._x, self._y, self._y_variance = (part.to(self._x) for part in (data.x, data.y, data.y_variance))
-
-    def _require_data(self) -> Columns:
-        if self.columns is None:
-            raise InputError(f"This {type(self).__name__} has no data yet. Call fit(x, y) or condition(x, y) first.")
-        return self.columns
 
     def _require_rows(self) -> Columns:
         if self.columns is not None and not len(self._x):

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import Note, counted
+from torchmlpr.core.errors import Note
+from torchmlpr.core.text import counted
 from torchmlpr.models.observations import Observations
 from torchmlpr.training import Callback, TrainingState
 

@@ -16,7 +16,7 @@ from torchmlpr import kernels
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
 from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_json
-from torchmlpr.inference.methods import SAVED
+from torchmlpr.inference import methods
 from torchmlpr.kernels.expressions import NAMED
 from torchmlpr.models.base import Model
 from torchmlpr.models.gp import GPRegressor
@@ -48,7 +48,7 @@ CLASSES: dict[str, type[Parametrized]] = {
         kernels.Product,
         kernels.Deep,
         *NAMED.values(),
-        *SAVED.values(),
+        *methods.NAMED.values(),
         *bases.NAMED.values(),
     )
 }

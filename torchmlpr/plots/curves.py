@@ -25,7 +25,10 @@ _MOST_BARS, _MOST_PANELS, _MOST_LEVELS = 25, 12, 12
 
 
 def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: int = 0) -> Figure:
-    """For one input: the training rows, the mean, and the 95% band of new observations. `held_out` is (x, y)."""
+    """For one input: the training rows, the mean, and the 95% band of new observations.
+
+    `held_out` is (x, y). If those rows all come after the training rows, a GP's band there is that of `forecast`.
+    """
     columns, (figure, (axes,)) = _one_input(model), panels(size=(9, 4.2))
     rows = [(model._x.cpu(), model._y, DATA, "training rows")]
     if held_out is not None:
@@ -37,7 +40,8 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
             x, y, label = x[shown], y[shown], f"{label} (1 in {every:,})"
         axes.scatter(axis_positions(columns[0], x[:, 0]), array(y[:, output]), size, colour, linewidths=0, label=label)
     grid = _grid(columns[0], torch.cat([x[:, 0].double() for x, *_ in rows]), _CURVE_POINTS)
-    prediction = of_output(model.predict(columns.decode(grid[:, None])), output)
+    later = held_out is not None and bool(rows[1][0].min() > rows[0][0].max())
+    prediction = of_output((model._predict_later if later else model.predict)(columns.decode(grid[:, None])), output)
     _band(axes, columns[0], grid, prediction.mean, *prediction.interval(0.95), ticks=10)
     axes.set_ylabel(literal(model.targets[output], 45))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, markerscale=(20 / size) ** 0.5)
@@ -51,7 +55,7 @@ def forecast(model: Regressor, x: Any, *, level: float = 0.95, output: int = 0) 
     axes.plot(
         axis_positions(columns[0], times), array(model._y[:, output])[order], color=DATA, linewidth=1, label="history"
     )
-    ahead, prediction = columns.encode(x)[:, 0], of_output(model.predict(x), output)
+    ahead, prediction = columns.encode(x)[:, 0], of_output(model._predict_later(x), output)
     places, (lower, upper) = axis_positions(columns[0], ahead), map(array, prediction.interval(level))
     axes.fill_between(places, lower, upper, color=MODEL, alpha=0.3, linewidth=1, label=f"{100 * level:g}% band")
     axes.plot(

@@ -17,7 +17,6 @@ from torchmlpr.data.cells import as_text, kind_of
 from torchmlpr.models import GPLVM, PPCA
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.latent.spectrum import Spectrum
-from torchmlpr.models.latent.table import observed
 from torchmlpr.plots.style import COLOURS, DATA, MODEL, array, dot_size, literal, panels
 
 _MARKERS = "os^Dv"
@@ -163,7 +162,7 @@ def loadings(model: LatentModel) -> Figure:
 
 def reconstruction(model: LatentModel) -> Figure:
     """Each column's error when the training rows are rebuilt from their latent points, beside its mean's."""
-    errors, spreads = array(reconstruction_errors(model)), array(model.table.spreads * model.table.scale)
+    errors, spreads = array(model._reconstruction_errors()), array(model.table.spreads * model.table.scale)
     figure, (axes,) = panels(size=(9, 3.6))
     shares, places = np.where(spreads > 0, errors / np.where(spreads > 0, spreads, 1), 0), np.arange(len(errors))
     if len(errors) > 10 * _MOST_NAMED:
@@ -175,13 +174,6 @@ def reconstruction(model: LatentModel) -> Figure:
     axes.set(ylabel="RMSE / standard deviation", ylim=(0, None))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
     return figure
-
-
-def reconstruction_errors(model: LatentModel) -> torch.Tensor:
-    """The RMSE of each column that has values, in its own units."""
-    table, (values, mask) = model.table, observed(model.table.rows)
-    errors = (values - model._decode(model.latent.to(values)).mean) * mask
-    return (errors.square().sum(0) / table.counts.clamp_min(1)).sqrt() * table.scale
 
 
 def _names(model: LatentModel) -> list[str]:

@@ -14,9 +14,10 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from torchmlpr.core.errors import InputError, listing
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.core.text import listing
 from torchmlpr.training.descent import Descent
 
 if TYPE_CHECKING:
@@ -175,10 +176,8 @@ def _packed(record: dict[str, Any]) -> bytes:
 
 
 def _unpacked(content: bytes) -> dict[str, Any]:
-    tensors, header = (
-        safetensors.torch.load(content),
-        json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]),
-    )
+    tensors = safetensors.torch.load(content)
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     description = json.loads(header["__metadata__"][_KEY])
     if (version := description["format_version"]) > FORMAT_VERSION:
         raise InputError(f"has format version {version}, and this torchmlpr reads up to {FORMAT_VERSION}. Upgrade it.")

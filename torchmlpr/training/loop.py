@@ -12,15 +12,16 @@ import torch
 from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
-from torchmlpr.core.errors import Note, NumericalError, counted
+from torchmlpr.core.errors import Note, NumericalError
 from torchmlpr.core.objective import Objective, Round
 from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.text import counted
 from torchmlpr.training import optimizers
 from torchmlpr.training.descent import Descent, Rule, Snapshot
 from torchmlpr.training.journal import Journal
 from torchmlpr.training.newton import Newton
 from torchmlpr.training.progress import Progress
-from torchmlpr.training.state import FitResult, StopReason, TrainingState
+from torchmlpr.training.state import FitResult, StopReason, TrainingState, call_hook
 
 if TYPE_CHECKING:
     from torchmlpr.training.trainer import Trainer
@@ -58,7 +59,7 @@ class Fit:
         optimizer = self._optimizer(self.rounds[-1])
         usual = optimizers.pace_of(optimizer).max_steps
         self.state.max_steps = usual if self.trainer.max_steps is None else self.trainer.max_steps
-        self._call("on_fit_start")
+        call_hook(self.callbacks, "on_fit_start", self.state)
         try:
             reason = self._all_runs()
             self.journal.write(time.perf_counter() - self.began)
@@ -83,7 +84,7 @@ class Fit:
             history=tuple(self.history),
         )
         self.state.result = replace(self.state.result, notes=tuple(self._notes(self.state.result)))
-        self._call("on_fit_end")
+        call_hook(self.callbacks, "on_fit_end", self.state)
         return self.state.result
 
     def _rounds(self) -> list[Round]:
@@ -187,16 +188,11 @@ class Fit:
         state.step, state.loss, state.gradient_norm = len(self.history), self.history[-1], descent.gradient_norm()
         comparable = self.is_final or self.best is self.first
         state.best_loss = min(self.best.loss, descent.best.loss) if comparable else self.best.loss
-        self._call("on_step")
+        call_hook(self.callbacks, "on_step", self.state)
         if self.ranks.size > 1:  # a callback may be on one rank alone
             state.stop = bool(self.ranks.sum(torch.tensor(float(state.stop))))
         if state.stop:
             descent.tally.ending = "callback"
-
-    def _call(self, hook: str) -> None:
-        for callback in self.callbacks:
-            if hasattr(callback, hook):
-                getattr(callback, hook)(self.state)
 
     def _notes(self, result: FitResult) -> Iterator[Note]:
         kept = "The best parameters so far are kept."

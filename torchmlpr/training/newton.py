@@ -1,6 +1,5 @@
 """A damped Newton optimiser for a few parameters."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
 from torchmlpr.core.errors import InputError, NumericalError
 from torchmlpr.core.objective import Objective
+from torchmlpr.training.vectors import QuickOptimizer, assign, flat, flat_gradient
 
 Closure = Callable[[], Tensor | Objective]
 
@@ -32,7 +31,7 @@ class _Point:
     previous: tuple[Tensor, Tensor] | None = None  # the position and gradient that the step here began with
 
 
-class Newton(Optimizer):
+class Newton(QuickOptimizer):
     """Steps s = −(H + λI)⁻¹g, with λ just large enough that no parameter moves by more than a trust radius.
 
     The radius is at most `max_step`, and shrinks when a step gains less than H promised. A step is only taken
@@ -49,10 +48,6 @@ class Newton(Optimizer):
         super().__init__(params, {"max_step": max_step})
         self._radius = max_step
         self._point: _Point | None = None
-
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        # The wrapper around this method imports torch's compiler, which takes longer than a typical fit.
-        inspect.unwrap(Optimizer.add_param_group)(self, param_group)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -157,7 +152,7 @@ class Newton(Optimizer):
         if objective is not None:
             self._clear_gradients()
             objective.loss.backward()
-        return _flat(torch.zeros_like(each) if each.grad is None else each.grad for each in self._free())
+        return flat_gradient(self._free()).double().cpu()
 
     def _clear_gradients(self) -> None:
         for parameter in self._free():
@@ -167,18 +162,11 @@ class Newton(Optimizer):
         return [parameter for group in self.param_groups for parameter in group["params"] if parameter.requires_grad]
 
     def _position(self) -> Tensor:
-        return _flat(self._free())
+        return flat(self._free()).double().cpu()
 
-    @torch.no_grad()
     def _move_to(self, position: Tensor) -> None:
         if not torch.equal(position, self._position()):  # a needless write would invalidate a waiting graph
-            pieces = position.split([parameter.numel() for parameter in self._free()])
-            for parameter, piece in zip(self._free(), pieces, strict=True):
-                parameter.copy_(piece.view_as(parameter))
-
-
-def _flat(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).double().cpu()
+            assign(position, self._free())
 
 
 def _corrected(curvature: Tensor, step: Tensor, change: Tensor) -> Tensor:

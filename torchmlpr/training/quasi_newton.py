@@ -1,15 +1,14 @@
 """L-BFGS for models with many parameters, which know roughly how sharply each one bends the loss."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import LBFGS, Optimizer
+from torch.optim import LBFGS
 
 from torchmlpr.core.errors import NumericalError
+from torchmlpr.training.vectors import QuickOptimizer, assign, flat, flat_gradient, pieces
 
 Preconditioner = Callable[[Tensor, Tensor], Tensor]
 
@@ -19,7 +18,7 @@ _MOST_TRIALS = 12
 _SUFFICIENT = 1e-4  # the share of the promised gain that a step must deliver
 
 
-class ScaledLBFGS(LBFGS):
+class ScaledLBFGS(QuickOptimizer, LBFGS):
     """L-BFGS that starts each step from the model's own guess at the inverse Hessian, not from the identity.
 
     `guess()` returns a function from a parameter and its gradient to that guess times the gradient. It is asked
@@ -35,17 +34,17 @@ class ScaledLBFGS(LBFGS):
         super().__init__(params)
         self._guess, self._leap = guess, leap
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        # The wrapper around this method imports torch's compiler, which takes longer than a typical fit.
-        inspect.unwrap(Optimizer.add_param_group)(self, param_group)
-
     def step(self, closure: Callable[[], Tensor]) -> Tensor:  # type: ignore[override]
-        loss, origin, state = closure(), _flat(self._params), self.state[self._params[0]]
-        gradient, memory, state["steps"] = self._gradient(), state.setdefault("memory", []), state.get("steps", 0) + 1
+        loss, origin, state = closure(), flat(self._params), self.state[self._params[0]]
+        gradient, memory, state["steps"] = (
+            flat_gradient(self._params),
+            state.setdefault("memory", []),
+            state.get("steps", 0) + 1,
+        )
         if self._leap(state["steps"]) and _attempt(closure) < loss:
             memory.clear()
             return loss
-        self._move_to(origin)
+        assign(origin, self._params)
         with torch.no_grad():
             direction = -self._inverse_hessian_times(gradient, memory)
         slope = float(gradient @ direction)
@@ -53,15 +52,15 @@ class ScaledLBFGS(LBFGS):
         for _ in range(_MOST_TRIALS):
             if not -slope * length > torch.finfo(origin.dtype).eps * abs(float(loss)):
                 break
-            self._move_to(origin + length * direction)
+            assign(origin + length * direction, self._params)
             rise = _attempt(closure) - float(loss)
             if rise <= _SUFFICIENT * length * slope:
-                step, change = length * direction, self._gradient() - gradient
+                step, change = length * direction, flat_gradient(self._params) - gradient
                 if step @ change > 0:
                     memory[:] = [*memory[1 - _MEMORY :], torch.stack([step, change])]
                 return loss
             length *= max(0.5 * slope * length / (slope * length - rise), 0.1)  # the lowest point of a parabola
-        self._move_to(origin)
+        assign(origin, self._params)
         memory.clear()
         return loss
 
@@ -70,7 +69,7 @@ class ScaledLBFGS(LBFGS):
         guess, shares = self._guess(), []
 
         def guessed(vector: Tensor) -> Tensor:
-            return _flat(guess(parameter, piece) for parameter, piece in self._pieces(vector))
+            return flat(map(guess, self._params, pieces(vector, self._params)))
 
         for step, change in reversed(memory):
             shares.append(step @ gradient / (step @ change))
@@ -83,25 +82,9 @@ class ScaledLBFGS(LBFGS):
             result += (share - change @ result / (step @ change)) * step
         return result
 
-    def _gradient(self) -> Tensor:
-        return _flat(torch.zeros_like(each) if each.grad is None else each.grad for each in self._params)
-
-    def _pieces(self, vector: Tensor) -> list[tuple[Tensor, Tensor]]:
-        pieces = vector.split([parameter.numel() for parameter in self._params])
-        return [(parameter, piece.view_as(parameter)) for parameter, piece in zip(self._params, pieces, strict=True)]
-
-    @torch.no_grad()
-    def _move_to(self, position: Tensor) -> None:
-        for parameter, piece in self._pieces(position):
-            parameter.copy_(piece)
-
 
 def _attempt(closure: Callable[[], Tensor]) -> float:
     try:
         return float(closure())
     except (NumericalError, torch.linalg.LinAlgError):
         return math.inf
-
-
-def _flat(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])

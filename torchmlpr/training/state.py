@@ -1,6 +1,7 @@
 """What the Trainer tells its callbacks, and what it returns."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -35,6 +36,14 @@ class FitResult:
         return self.stop_reason == "interrupted"
 
 
+def unless_interrupted(result: FitResult | None) -> FitResult:
+    """For a fit that is one part of a larger job, which Ctrl-C should end as a whole."""
+    assert result is not None
+    if result.interrupted:
+        raise KeyboardInterrupt
+    return result
+
+
 @dataclass
 class TrainingState:
     """The one argument of every callback hook. Set `stop` to end the fit with the best parameters so far."""
@@ -61,3 +70,10 @@ class Callback:
 
     def on_fit_end(self, state: TrainingState) -> None:
         """The model holds the best parameters found."""
+
+
+def call_hook(callbacks: Iterable[Callback], hook: str, state: TrainingState) -> None:
+    """A callback need not subclass `Callback`, so it may lack the hook."""
+    for callback in callbacks:
+        if hasattr(callback, hook):
+            getattr(callback, hook)(state)

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import InputError, counted
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.ranks import ALONE, Ranks, splitting
+from torchmlpr.core.text import counted
 from torchmlpr.training import optimizers
 from torchmlpr.training.loop import Fit
 from torchmlpr.training.state import Callback, FitResult

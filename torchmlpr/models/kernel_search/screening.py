@@ -31,7 +31,7 @@ class Screen:
 
     @torch.no_grad()
     def __init__(self, model: "GPRegressor") -> None:
-        problem = model._problem(model.kernel, model.mean)
+        problem = model._live_problem()
         features = problem.kernel._embed(problem.x, problem.columns)
         self._upper, _ = factorise(problem.kernel, features, problem.kernel._diagonal(features) + problem.noise[:, 0])
         self._problem, self._x, self._levels = problem, problem.x, problem.columns.levels
@@ -74,11 +74,8 @@ class Screen:
 
         A least-squares fit of such a sum is set against the model's leave-one-out error.
         """
-        blocks, y = (
-            [self._bumps(column, by_rank=False) for column in range(self._x.shape[1])],
-            self._problem.residual[:, 0],
-        )
-        sizes = [block.shape[1] for block in blocks]
+        blocks = [self._bumps(column, by_rank=False) for column in range(self._x.shape[1])]
+        y, sizes = self._problem.residual[:, 0], [block.shape[1] for block in blocks]
         if len(blocks) > _MOST_ADDITIVE or sum(sizes) > 0.7 * len(y):
             return []
 

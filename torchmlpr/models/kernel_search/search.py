@@ -13,8 +13,9 @@ import torch
 
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import whole_number
-from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError, counted
+from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError
 from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.core.text import counted
 from torchmlpr.kernels import Kernel
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.models.hyperpriors import HyperPosterior
@@ -22,6 +23,7 @@ from torchmlpr.models.kernel_search.moves import Moves, structure
 from torchmlpr.models.kernel_search.sentences import sentences
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.search import Move, climb
+from torchmlpr.training.state import unless_interrupted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,8 +102,7 @@ class KernelSearch(Parametrized):
                 )
                 for fitted in search:
                     tried.append(fitted)
-                    if fitted.result.interrupted:
-                        raise KeyboardInterrupt
+                    unless_interrupted(fitted.result)
             interrupted = False
         except KeyboardInterrupt:
             if not tried:

@@ -45,7 +45,7 @@ def _shape(leaf: Kernel, x: Tensor, columns: list[Column], part: Tensor) -> str:
         return _joined([_slope(slopes[i] / scales[i], columns[i]) for i in _strongest(slopes.abs())])
     assert isinstance(leaf, Stationary)
     chosen = _strongest(scales / leaf.lengthscale)
-    reaches = [f"{_length(leaf.lengthscale[i], columns[i], 2)}" for i in chosen if not columns[i].levels]
+    reaches = [_length(leaf.lengthscale[i], columns[i], 2) for i in chosen if not columns[i].levels]
     groups = [columns[i].name for i in chosen if columns[i].levels]
     clauses = [f"varies {_TEXTURES[getattr(leaf, 'nu', None)]} over about {_joined(reaches)}"] if reaches else []
     return ", and ".join(clauses + [f"differs by {_joined(groups)}"] * bool(groups))

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, device_of, one_of, require_finite
-from torchmlpr.core.errors import InputError, Note, counted, warn_of
+from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.parameters import Parametrized, Positive, Real
 from torchmlpr.core.prediction import NormalPrediction, Prediction, as_shape, standard_normal
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.interface import Moments
 from torchmlpr.models.base import Model
-from torchmlpr.models.latent.table import Table
+from torchmlpr.models.latent.table import Table, observed
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
 from torchmlpr.training.quasi_newton import Preconditioner, ScaledLBFGS
 from torchmlpr.training.trainer import checked_trainer, resolve_device
@@ -51,6 +52,7 @@ class LatentModel(Model):
     log_noise_variance: Tensor
     n_components: Any
     latent: Any
+    _data_arguments = "y"
 
     def __init__(self, standardize: bool) -> None:
         super().__init__()
@@ -210,11 +212,6 @@ class LatentModel(Model):
             message = "noise_variance is at its lower limit: the model reproduces the rows, as if they had no noise."
             yield Note("at_limit", message)
 
-    def _require_data(self) -> Columns:
-        if self.columns is None:
-            raise InputError(f"This {type(self).__name__} has no data yet. Call fit(y) or condition(y) first.")
-        return self.columns
-
     def _rows(self, y: Any) -> Tensor:
         return self.table.standardised(self._require_data().encode(y, "y", gaps=True))
 
@@ -222,6 +219,12 @@ class LatentModel(Model):
         table = self.table
         parts = mean * table.scale + table.centre, variance * table.scale.square()
         return Moments(*(table.widened(part.expand_as(mean)).to(device) for part in parts))
+
+    def _reconstruction_errors(self) -> Tensor:
+        """The RMSE of each column that has values, in its own units, when the rows are rebuilt from their points."""
+        table, (values, mask) = self.table, observed(self.table.rows)
+        errors = (values - self._decode(self.latent.to(values)).mean) * mask
+        return (errors.square().sum(0) / table.counts.clamp_min(1)).sqrt() * table.scale
 
     def _wall_stiffness(self) -> float:
         return 1e3 * self.table.cells

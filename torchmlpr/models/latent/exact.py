@@ -59,9 +59,8 @@ def better_places(kernel: Kernel, noise: Tensor, z: Tensor, rows: Tensor) -> Ten
     c = precision.mul_(-noise)
     c.diagonal().add_(1)
     variance = (2 * noise - noise**2 * own.T + c.square() / own).clamp_min_(noise)
-    towards = 2 * ((rows * left_out).sum(1, keepdim=True) - left_out @ mean.T) + c * left_out.square().sum(
-        1, keepdim=True
-    )
+    towards = 2 * ((rows * left_out).sum(1, keepdim=True) - left_out @ mean.T)
+    towards.addcmul_(c, left_out.square().sum(1, keepdim=True))
     misfit = (torch.cdist(rows, mean).square_() + c * towards) / variance + rows.shape[1] * variance.log()
     misfit.diagonal().sub_(2 * _WORTH_A_LEAP)
     return misfit.argmin(1)

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, one_of, require_finite, whole_number
-from torchmlpr.core.errors import InputError, Note, NumericalError, counted
+from torchmlpr.core.errors import InputError, Note, NumericalError
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive, slots
 from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact import Exact
 from torchmlpr.inference.interface import Moments
@@ -30,6 +31,7 @@ from torchmlpr.models.latent.starts import Starts
 from torchmlpr.models.latent.table import observed
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.quasi_newton import Preconditioner
+from torchmlpr.training.state import unless_interrupted
 
 _MOST_EXACT_ROWS = 2000
 _MOST_EXACT_WORK_WITH_GAPS = 3e9  # n³ + n · p · (a column's gaps)²: about half a second a step
@@ -80,7 +82,7 @@ class GPLVM(LatentModel):
         self.inducing = whole_number(inducing, "inducing", least=1)
         self.kernel = kernel if isinstance(kernel, Kernel) else RBF() if kernel is None else parse(kernel)
         self.inference = one_of(inference, "inference method", ("auto", "exact", "variational"))
-        self.init = one_of(init, "init", ("ppca", "geodesic", "best", "given")) if isinstance(init, str) else "given"
+        self.init = one_of(init, "init", ("ppca", "geodesic", "best")) if isinstance(init, str) else "given"
         self.register_buffer("_given", as_matrix([] if isinstance(init, str) else init, "init").detach())
         require_finite(self._given, "init")
         self.noise_variance, self._variational, self._start_note = noise_variance, False, ""
@@ -253,23 +255,18 @@ class GPLVM(LatentModel):
     def _choose_start(self, trainer: Trainer) -> None:
         brief, starts = copy.copy(trainer), Starts(self.table.rows, self.n_components, trainer.seed)
         brief.max_steps, brief.restarts, brief.callbacks = _TRIAL_STEPS, 0, []
-        candidates, losses = (
-            {
-                "PPCA": starts.linear(),
-                "Isomap with 3 neighbours": starts.geodesic(3, whiten=True),
-                "Isomap with 10 neighbours": starts.geodesic(10, whiten=False),
-            },
-            {},
-        )
+        candidates = {
+            "PPCA": starts.linear(),
+            "Isomap with 3 neighbours": starts.geodesic(3, whiten=True),
+            "Isomap with 10 neighbours": starts.geodesic(10, whiten=False),
+        }
+        losses = {}
         for name, z in candidates.items():
             self._start_at(z, starts)
             try:
-                result = brief.fit(self)
+                losses[name] = unless_interrupted(brief.fit(self)).loss
             except NumericalError:
                 continue
-            if result.interrupted:
-                raise KeyboardInterrupt
-            losses[name] = result.loss
         best = min(losses, key=losses.__getitem__, default="PPCA")
         self._start_at(candidates[best], starts)  # from its beginning, so that callbacks see the whole of it
         tried = ", ".join(f"{loss:,.1f} from {name}" for name, loss in losses.items())
@@ -330,14 +327,16 @@ class GPLVM(LatentModel):
         return lines
 
     def _arguments(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("n_components", "kernel", "init", "inference", "standardize", "inducing")
-        }
+        names = ("n_components", "kernel", "inference", "standardize", "inducing")
+        return {name: getattr(self, name) for name in names}
 
     def _learned(self) -> dict[str, Any]:
-        return super()._learned() | {"variational": self._variational, "start_note": self._start_note}
+        return super()._learned() | {
+            "init": self.init,
+            "variational": self._variational,
+            "start_note": self._start_note,
+        }
 
     def _relearn(self, learned: dict[str, Any]) -> None:
         super()._relearn(learned)
-        self._variational, self._start_note = learned["variational"], learned["start_note"]
+        self.init, self._variational, self._start_note = learned["init"], learned["variational"], learned["start_note"]

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import FitWarning, InputError, Note, counted
+from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.ranks import ALONE
+from torchmlpr.core.text import counted
 from torchmlpr.inference.interface import Moments
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.factors import Factors
@@ -19,6 +20,7 @@ from torchmlpr.models.latent.spectrum import Spectrum, signed, supported_compone
 from torchmlpr.models.latent.table import observed
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.quasi_newton import Preconditioner
+from torchmlpr.training.state import unless_interrupted
 
 _LEAST_LOADING = 1e-3  # as a share of the noise's deviation: at exactly 0 a component has no gradient to grow by
 _TOKEN_NOISE = 1e-4  # of the least variance, where q = p and any share fits alike: all but PCA, and well conditioned
@@ -154,8 +156,7 @@ class PPCA(LatentModel):
         while q <= most and hidden.sum() > 1 and sum(tried > best for tried in scores) < _FRUITLESS_TRIES:
             with warnings.catch_warnings(action="ignore", category=FitWarning):
                 trial = PPCA(q).fit(shown, trainer=quick)
-            if trial.fit_result is not None and trial.fit_result.interrupted:
-                raise KeyboardInterrupt
+            unless_interrupted(trial.fit_result)
             scores[q] = trial.impute()[hidden].log_prob(rows[hidden])
             best, q = max(scores, key=lambda tried: float(scores[tried].mean())), q + max(q // 6, 1)
         gaps = {tried: scores[best] - score for tried, score in scores.items()}

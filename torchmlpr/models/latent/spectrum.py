@@ -32,16 +32,10 @@ class Spectrum:
     @classmethod
     def of(cls, rows: Tensor, ranks: Ranks = ALONE) -> "Spectrum":
         """By the smaller of the two Gram matrices, so that nothing is p × p where p is the large side."""
-        if len(rows) >= rows.shape[1]:
-            return cls.of_scatter(ranks.sum(gram(rows[ranks.share(len(rows))])))
-        values, vectors = torch.linalg.eigh(gram(rows.T))
-        return cls(rows, values.flip(0).clamp_min(0), vectors.flip(1), True)
-
-    @classmethod
-    def of_scatter(cls, scatter: Tensor) -> "Spectrum":
-        values, vectors = torch.linalg.eigh(scatter)
+        wide = len(rows) < rows.shape[1]
+        values, vectors = torch.linalg.eigh(gram(rows.T) if wide else ranks.sum(gram(rows[ranks.share(len(rows))])))
         values, vectors = values.flip(0).clamp_min(0), vectors.flip(1)
-        return cls((vectors * values.sqrt()).T.contiguous(), values, vectors, False)
+        return cls(rows if wide else (vectors * values.sqrt()).T.contiguous(), values, vectors, wide)
 
     @property
     def rank(self) -> int:
@@ -87,7 +81,7 @@ def minka_evidence(values: Tensor, samples: int) -> Tensor:
     d = len(values)
     k = torch.arange(d, dtype=torch.float64)
     noise = values.flip(0).cumsum(0).flip(0) / (d - k)
-    before = _sums_before(values.log())
+    before = values.log().cumsum(0) - values.log()
     prior = torch.lgamma((d - k) / 2) - (d - k) / 2 * math.log(math.pi) - math.log(2)  # of each axis's direction
     directions = values.new_zeros(d)
     for count in range(1, d):
@@ -97,7 +91,3 @@ def minka_evidence(values: Tensor, samples: int) -> Tensor:
         directions[count] = (prior[:count] + volume).clamp_max(0).sum()
     likelihood = -samples / 2 * (before + (d - k) * noise.log())
     return likelihood + directions + k / 2 * math.log(2 * math.pi / samples)
-
-
-def _sums_before(values: Tensor) -> Tensor:
-    return values.cumsum(0) - values

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import InputError, Note, listing
+from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import varies
+from torchmlpr.core.text import listing
 from torchmlpr.data.columns import Columns
-from torchmlpr.models.shares import merged_columns
+from torchmlpr.data.merging import merged_columns
 
 _GAP = math.inf  # in `rows`: unlike NaN it equals itself, so that caches can compare the rows
 _DOMINANT_SHARE, _DOMINANT_RATIO = 0.5, 10.0  # of the total variance, and to the median column's spread
@@ -144,7 +145,7 @@ def checked(y: Any, known: Columns | None = None) -> tuple[Columns, Tensor]:
 
 
 def _pooled(y: Any, known: Columns | None, ranks: Ranks) -> tuple[Columns, Tensor]:
-    columns = merged_columns([Columns.from_json(each) for each in ranks.each(lambda: checked(y, known)[0].to_json())])
+    columns = merged_columns(ranks, lambda: checked(y, known)[0])
     return columns, ranks.gather(columns.encode(y, "y", gaps=True))
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from torchmlpr.core.derivatives import call_with
-from torchmlpr.core.errors import Note, counted
+from torchmlpr.core.errors import Note
+from torchmlpr.core.text import counted
 from torchmlpr.models import diagnosis
 from torchmlpr.models.linear import solvers
 from torchmlpr.models.linear.bases import Basis

@@ -124,7 +124,7 @@ class Features(Parametrized):
         assert self.columns is not None
         if isinstance(self.basis, Basis):
             names = self.basis._names([column.name for column in self.columns if not column.levels])
-            names = names + [f"{column.name}={level}" for column in self.columns for level in column.levels]
+            names = names + [name for column in self.columns if column.levels for name in column.feature_names]
         else:
             names = [f"feature {index}" for index in range(len(self._shift))]
         return names + ["intercept"] * self.intercept

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.errors import InputError, listing, warn_of
+from torchmlpr.core.errors import InputError, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.text import listing
 from torchmlpr.models.linear import account, priors, solvers
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features

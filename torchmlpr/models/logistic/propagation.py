@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_TILE_ROWS = 8192
+from torchmlpr.models.linear.triangle import TILE_ROWS
+
 _MOST_SWEEPS = 300
 _LEAST_STEP = 0.05
 
@@ -58,7 +59,7 @@ def _given_sites(design: Tensor, offset: Tensor, sites: Tensor) -> tuple[Tensor,
     (precision, shift), identity = sites.T, torch.eye(design.shape[1]).to(design)
     upper, roots = identity, precision.clamp_min(torch.finfo(design.dtype).tiny).sqrt()
     # A QR, since a given prior on raw timestamps would leave a Gram matrix no digits.
-    for rows, weights in zip(design.split(_TILE_ROWS), roots.split(_TILE_ROWS), strict=True):
+    for rows, weights in zip(design.split(TILE_ROWS), roots.split(TILE_ROWS), strict=True):
         stacked = torch.cat([upper, rows * weights[:, None]])
         upper = torch.linalg.qr(stacked, mode="reduced" if stacked.requires_grad else "r").R
     root = torch.linalg.solve_triangular(upper, identity, upper=True)
@@ -87,7 +88,7 @@ def propagate(design: Tensor, offset: Tensor, signs: Tensor, sites: Tensor) -> A
     last = torch.zeros_like(sites)
     for sweep in range(_MOST_SWEEPS + 1):
         mean, root, log_integral = _given_sites(design, offset, sites)
-        tiles = zip(*(part.split(_TILE_ROWS) for part in (design, offset, sites, signs)), strict=True)
+        tiles = zip(*(part.split(TILE_ROWS) for part in (design, offset, sites, signs)), strict=True)
         fresh, scales, moves = zip(
             *(_matched(at + rows @ mean, (rows @ root).square().sum(1), old, s) for rows, at, old, s in tiles),
             strict=True,

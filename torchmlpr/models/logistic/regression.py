@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.errors import InputError, Note, NumericalError, counted, warn_of
+from torchmlpr.core.derivatives import with_gradients
+from torchmlpr.core.errors import InputError, Note, NumericalError, warn_of
 from torchmlpr.core.gaussian import Gaussian
 from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, signs_of
 from torchmlpr.core.linalg import regular_cholesky
@@ -15,13 +16,15 @@ from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import is_constant, spread
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns, expand_categories
-from torchmlpr.kernels.base import Dims, _as_dims
+from torchmlpr.kernels.base import Dims, as_dims
 from torchmlpr.models.base import Model
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
 from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_mean, checked_variance
+from torchmlpr.models.linear.triangle import TILE_ROWS
 from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
 from torchmlpr.models.observations import Observations
 from torchmlpr.training import FitResult, Trainer
@@ -29,7 +32,7 @@ from torchmlpr.training.trainer import checked_trainer, resolve_device
 
 _LOGIT_VARIANCE = 4.0  # that the columns together are first taken to explain
 _LEVEL_DEVIATION = 5.0  # of the logit in the middle of the data: base rates down to 1 in 20,000 are within two
-_TILE_ROWS = 8192
+_NO_SECOND_DERIVATIVE = "BayesLogistic's likelihood has no second derivative. Leave create_graph out."
 _MOST_WEIGHTS_SHOWN = 40
 
 
@@ -69,7 +72,7 @@ class BayesLogistic(Model):
         self, dims: Dims = None, *, intercept: bool = True, prior_mean: Any = 0.0, prior_variance: Any = None
     ) -> None:
         super().__init__()
-        self.dims, self.intercept = _as_dims(dims), one_of(intercept, "value of intercept", (True, False))
+        self.dims, self.intercept = as_dims(dims), one_of(intercept, "value of intercept", (True, False))
         self.columns: Columns | None = None
         self.classes: Classes | None = None
         self.targets: tuple[str, ...] = ("y",)
@@ -114,8 +117,7 @@ class BayesLogistic(Model):
     @property
     def weight_names(self) -> list[str]:
         columns = self._require_data()
-        chosen = [columns[position] for position in columns.positions(self.dims)]
-        names = [name for c in chosen for name in [f"{c.name}={level}" for level in c.levels] or [c.name]]
+        names = [name for position in columns.positions(self.dims) for name in columns[position].feature_names]
         return names + ["intercept"] * self.intercept
 
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
@@ -148,7 +150,7 @@ class BayesLogistic(Model):
         with torch.set_grad_enabled(differentiable):
             prior, solved = self._prior(), self._solved(differentiable=differentiable)
         parts = []
-        for tile in inputs.split(_TILE_ROWS):
+        for tile in inputs.split(TILE_ROWS):
             logits = self._logits(tile, prior)
             mean = logits.offset + logits.design @ solved.mean
             variance = (logits.design @ solved.root).square().sum(1) + self._unseen_variance(tile, prior[1])
@@ -163,7 +165,7 @@ class BayesLogistic(Model):
         # At settled sites the evidence's gradient is that of the prior alone, under the posterior.
         squares = (solved.mean.square() + solved.root.square().sum(1))[: len(self._centre)]
         slope = (squares - 1).sum() / 2 * self._learns_prior
-        return _WithSlope.apply(self.log_weight_variance, solved.log_evidence, slope)
+        return with_gradients(solved.log_evidence, [self.log_weight_variance], [slope], refusal=_NO_SECOND_DERIVATIVE)
 
     def _objective(self) -> Objective:
         """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
@@ -184,11 +186,6 @@ class BayesLogistic(Model):
     @property
     def _learns_prior(self) -> bool:
         return self.prior_variance is None and (self.columns is None or len(self._centre) > 0)
-
-    def _require_data(self) -> Columns:
-        if self.columns is None:
-            raise InputError("This BayesLogistic has no data yet. Call fit(x, y) or condition(x, y) first.")
-        return self.columns
 
     def _adopt(self, x: Any, y: Any, *, reset: bool) -> None:
         known = None if reset else self.columns
@@ -309,7 +306,7 @@ class BayesLogistic(Model):
         super()._relearn(learned)
         self.columns = learned["columns"] and Columns.from_json(learned["columns"])
         self.classes, self.targets = learned["classes"] and tuple(learned["classes"]), tuple(learned["targets"])
-        self.dims, self.intercept = _as_dims(learned["dims"]), learned["intercept"]
+        self.dims, self.intercept = as_dims(learned["dims"]), learned["intercept"]
 
 
 def checked_covariance(value: Any) -> Tensor:
@@ -321,18 +318,3 @@ def checked_covariance(value: Any) -> Tensor:
     if variance.ndim == 2 and regular_cholesky(variance) is None:
         raise InputError("prior_variance is not positive definite: some combination of the weights has no variance.")
     return variance
-
-
-class _WithSlope(torch.autograd.Function):
-    """A value of which only the first derivative is known."""
-
-    @staticmethod
-    def forward(ctx: Any, parameter: Tensor, value: Tensor, slope: Tensor) -> Tensor:
-        ctx.slope = slope
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor, None, None]:
-        if torch.is_grad_enabled():
-            raise InputError("BayesLogistic's likelihood has no second derivative. Leave create_graph out.")
-        return outer[0] * ctx.slope, None, None

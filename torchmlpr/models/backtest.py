@@ -1,0 +1,97 @@
+"""How far a GP's forecasts of its own latest rows missed, for their error bars.
+
+A fitted kernel takes the future to be like the past, and its hyperparameters to be known. Neither holds, so its band
+ahead is often too narrow. With the rows in order of time, C = LLᵀ and w = L⁻¹y, the forecast of row s from the rows
+before o has the error Σ Lₛⱼwⱼ and the variance Σ Lₛⱼ², over j from o to s. So one factorisation gives every origin.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import Note
+from torchmlpr.core.linalg import whiten
+from torchmlpr.core.text import counted
+from torchmlpr.inference.tiles import factorise
+from torchmlpr.training import Trainer
+from torchmlpr.training.state import unless_interrupted
+
+if TYPE_CHECKING:
+    from torchmlpr.models.process import Process
+
+_SHARE = 0.2  # of the times, the latest, are forecast
+_FEWEST_ORIGINS, _MOST_FORECAST, _MOST_ROWS = 8, 1000, 3000
+_TOLERANCE, _MOST_STEPS = 0.1, 30  # of the refit, which starts near its optimum
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """`factors` (h, p) multiply the variance of a forecast that reaches `ahead` (h,) of the last row."""
+
+    ahead: Tensor
+    factors: Tensor
+    note: Note
+
+    def at(self, ahead: Tensor) -> Tensor:
+        """(m, p). Within the data it is 1, and beyond the backtests it stays at their last."""
+        places, known = ahead.detach().cpu().numpy(), np.r_[0, self.ahead.cpu().numpy()]
+        columns = [np.interp(places, known, np.r_[1, each]) for each in self.factors.T.cpu().numpy()]
+        return torch.from_numpy(np.stack(columns, axis=1)).to(ahead)
+
+
+def backtest(model: "Process") -> Backtest:
+    """Of a model with one input. Its hyperparameters are first fitted again without the rows to be forecast."""
+    times, order = model._x[:, 0].sort(stable=True)
+    distinct, rank = times.unique_consecutive(return_inverse=True)
+    cut = len(distinct) - max(round(_SHARE * len(distinct)), _FEWEST_ORIGINS)
+    cut = max(cut, int(rank[-_MOST_FORECAST:][0]))
+    if cut < _FEWEST_ORIGINS or len(distinct) - cut < _FEWEST_ORIGINS:
+        message = "There are too few times for a backtest, so the band allows only for what the kernel describes."
+        return Backtest(times[:0], model._y[:0], Note("backtest", message, worrying=True))
+    later = int((rank >= cut).sum())
+    squares = _squared_errors(_without_hindsight(model, order[:-later]), order[-_MOST_ROWS:], later)
+    own, before = slice(-later, None), slice(-later - 1, -1)
+    steps, gaps = rank[own, None] - rank[before], times[own, None] - times[before]
+    reach = (len(distinct) - cut + 1) // 2  # further ahead, too few origins are left
+    used = (steps > 0) & (steps <= reach) & (rank[own] > rank[before])
+    place = steps[used] - 1
+    sums = times.new_zeros(reach, 1 + len(squares)).index_add_(0, place, torch.cat([gaps[None], squares])[:, used].T)
+    means = sums / place.bincount()[:, None]
+    factors = means[:, 1:].clamp_min(1).cummax(0).values
+    first, last = (f"{float(each.max().sqrt()):.1f}" for each in (factors[0], factors[-1]))
+    tried = f"In backtests, forecasts of the latest {counted(later, 'row')}, up to {counted(reach, 'step')} ahead,"
+    wider = f"{last} times as wide" if last == first else f"{first} times as wide at the first step, rising to {last}"
+    outcome = "kept to the band" if last == "1.0" else f"missed by more than expected, so the band is {wider}"
+    return Backtest(means[:, 0], factors, Note("backtest", f"{tried} {outcome}."))
+
+
+def _without_hindsight(model: "Process", earlier: Tensor) -> "Process":
+    """A copy with all the rows, and the hyperparameters that the earlier ones alone lead to."""
+    if model.fit_result is None or not model.fit_result.steps:
+        return model
+    with torch.inference_mode(False):
+        twin = copy.deepcopy(model)
+        twin._adopt(model._data.take(earlier), model._home, reset=False)
+        twin._near_optimum = True
+        quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=model._x.device, progress=False)
+        unless_interrupted(quick.fit(twin))
+        twin._store(model._data, model._home)
+    return twin
+
+
+@torch.no_grad()
+def _squared_errors(model: "Process", rows: Tensor, later: int) -> Tensor:
+    """(p, later, later): of row s from the rows before o, in units of its variance, for the last of these rows."""
+    problem = model._live_problem().take(rows)
+    features, parts = problem.kernel._embed(problem.x, problem.columns), []
+    for noise, outputs in zip(problem.noise.T, problem.groups, strict=True):
+        upper, _ = factorise(problem.kernel, features, problem.kernel._diagonal(features) + noise)
+        surprises = whiten(upper, (problem.residual / problem.scale)[:, outputs])[-later:]
+        lower = upper[-later:, -later:].triu().T
+        errors, variances = (each.flip(-1).cumsum(-1).flip(-1) for each in (lower * surprises.T[:, None], lower**2))
+        parts.append(errors.square() / variances)
+    return torch.cat(parts)
