@@ -44,7 +44,7 @@ def test_so_does_the_check_of_column_names_that_it_keeps_for_its_own_estimators(
 def test_the_arguments_are_those_of_the_torch_model_and_a_trainer(name):
     def arguments(package):
         parameters = inspect.signature(getattr(package, name)).parameters.values()
-        return [(each.name, each.kind, each.default) for each in parameters if each.name != "search"]
+        return [(each.name, each.kind, each.default) for each in parameters]
 
     assert arguments(torchmlpr.sklearn) == [*arguments(torchmlpr), ("trainer", inspect.Parameter.KEYWORD_ONLY, None)]
 
