@@ -108,6 +108,13 @@ def test_options_may_stand_between_settings(command):
     assert (found.model.name, found.seed, found.device, "checkpoint_every" in found) == ("ppca", 7, "cpu", False)
 
 
+@pytest.mark.parametrize("options", ["--resolve", "-m --cfg job"])
+def test_options_that_do_not_go_together_end_in_one_line(command, options):
+    outcome = command("test", *options.split())
+    assert outcome.status == 1
+    assert re.fullmatch(r"Error: .*--cfg.*\n", outcome.err)
+
+
 def test_the_page_has_every_key_with_its_default_and_no_other():
     rows = re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
     files = [file for file in config_folder().glob("**/*.yaml") if file.parent.name not in ("study", "experiment")]

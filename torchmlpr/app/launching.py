@@ -49,6 +49,8 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
     except (HydraException, OmegaConfBaseException) as error:
         fail(explain(error))
     except ValueError as error:
+        if str(error).startswith(("Only one of --run", "The --resolve flag")):  # options that do not go together
+            fail(f"{error}.")
         if "Config group override" not in str(error):
             raise
         fail("A group takes the name of a choice, as in split=time; its settings go as split.validation=0.2.")
