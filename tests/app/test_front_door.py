@@ -115,6 +115,13 @@ def test_options_that_do_not_go_together_end_in_one_line(command, options):
     assert re.fullmatch(r"Error: .*--cfg.*\n", outcome.err)
 
 
+def test_bad_input_leaves_no_new_folder_and_removes_no_old_one(command):
+    Path("runs/mine").mkdir(parents=True)
+    for line in ("train data.path=absent.csv", "predict out=runs/new", "predict out=runs/mine"):
+        assert command(*line.split()).status == 1
+    assert [folder.name for folder in Path("runs").iterdir()] == ["mine"]
+
+
 def test_the_page_has_every_key_with_its_default_and_no_other():
     rows = re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|", PAGE.read_text(encoding="utf-8"), flags=re.MULTILINE)
     files = [file for file in config_folder().glob("**/*.yaml") if file.parent.name not in ("study", "experiment")]

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import secrets
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,9 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
     """Run the command that a config file is named for, and say whether all its jobs succeeded."""
     command, (given, options) = config_file.stem, overrides.settings_and_options(arguments)
     settings = [overrides.protect(setting, sweep=is_sweep) for setting in given]
-    for out in (Path(overrides.plain("out", a.partition("=")[2])) for a in given if a.lstrip("+").startswith("out=")):
+    outs = [Path(overrides.plain("out", a.partition("=")[2])) for a in given if a.lstrip("+").startswith("out=")]
+    new_outs = [out.resolve() for out in outs if not out.exists()]
+    for out in outs:
         settings = _spare_earlier_run(command, out, is_sweep) + settings
     if scratch is not None:
         settings = [a for a in settings if not a.startswith("hydra.run.dir=")]
@@ -38,8 +41,12 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
 
     @hydra.main(version_base="1.3", config_path=str(config_file.parent), config_name=command)
     def application(config: Any) -> None:
-        if not _job(command, config, is_sweep):
+        out = Path(HydraConfig.get().runtime.output_dir)
+        if not _job(command, config, out, is_sweep):
             failures.append(1)  # the rest of a sweep still runs
+            is_new = out.name == stamp.format(command) or out.resolve() in new_outs
+            if is_new and [entry.name for entry in out.iterdir()] == [".hydra"]:  # Hydra made it before the job began
+                shutil.rmtree(out)
 
     sys.argv = [f"torchmlpr {command}", *settings, *options]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them at length
@@ -90,11 +97,10 @@ def _spare_earlier_run(command: str, out: Path, is_sweep: bool) -> list[str]:
     return [f"hydra.output_subdir=.hydra/{command}"]
 
 
-def _job(command: str, config: Any, is_sweep: bool) -> bool:
+def _job(command: str, config: Any, out: Path, is_sweep: bool) -> bool:
     """A launcher may run this in another process, so in a sweep a failure is left in the job's folder."""
     module, name = ("resuming", "train_with_checkpoints") if command == "train" else (command, command)
     function = getattr(importlib.import_module(f"torchmlpr.app.{module}"), name)
-    out = Path(HydraConfig.get().runtime.output_dir)
     problem = failure(lambda: function(OmegaConf.to_container(config, resolve=True), out))
     if is_sweep:
         (out / sweep.ERROR).unlink(missing_ok=True)
