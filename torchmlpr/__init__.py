@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torchmlpr import callbacks, data, evaluation, evidence, inference, kernels, models, plots
-    from torchmlpr.core import FitWarning, Gaussian, InputError, NumericalError, Prediction, fixed
+    from torchmlpr.core import (
+        ClassPrediction,
+        FitWarning,
+        Gaussian,
+        InputError,
+        Note,
+        NumericalError,
+        Prediction,
+        fixed,
+    )
+    from torchmlpr.evaluation import compare
     from torchmlpr.evidence import OccamEvidence
     from torchmlpr.loading import load
     from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor
@@ -19,17 +29,20 @@ __all__ = [
     "BayesLinear",
     "BayesLogistic",
     "Callback",
+    "ClassPrediction",
     "FitResult",
     "FitWarning",
     "GPRegressor",
     "Gaussian",
     "InputError",
     "Newton",
+    "Note",
     "NumericalError",
     "OccamEvidence",
     "Prediction",
     "Trainer",
     "callbacks",
+    "compare",
     "data",
     "evaluation",
     "evidence",
@@ -60,7 +73,7 @@ def _imported(name: str) -> Any:
     """Import on first use, so that `torchmlpr --help` need not wait for torch, nor a model for matplotlib."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
-    for home in ("core", "training", "models", "evidence", "loading") if name in __all__ else ():
+    for home in ("core", "training", "models", "evidence", "loading", "evaluation") if name in __all__ else ():
         if name in (module := importlib.import_module(f"{__name__}.{home}")).__all__:
             return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,18 +7,18 @@ from pathlib import Path
 from torchmlpr import plots
 from torchmlpr.app import fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings, read_inputs
-from torchmlpr.app.pages import Picture, results_are_saved, write_page
-from torchmlpr.app.report import Run
+from torchmlpr.app.pages import results_are_saved, write_page
+from torchmlpr.app.report import CLASS_CALIBRATION, Run
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning
 from torchmlpr.core.text import counted
 from torchmlpr.models import BayesLogistic
 from torchmlpr.plots.classes import odds_effects, separation
+from torchmlpr.plots.picture import Picture
 
 _SEPARATION = (
     "The scored rows, by their true label. The further apart the two are, the better the model tells them apart."
 )
-_CALIBRATION = "Of the rows that were given some probability, about that share should have the label."
 _EFFECTS = "With the other columns held. This is what the model uses, not what causes the label."
 
 
@@ -29,7 +29,7 @@ def train(model: BayesLogistic, config: Settings, out: Path) -> None:
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
-    run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"]))
+    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
     if sealed is not None:
         sealing.write(out, sealed, sample, sealing.ledger_for(config))
 
@@ -61,9 +61,10 @@ def train(model: BayesLogistic, config: Settings, out: Path) -> None:
     scores = {f"{section}/{metric}": estimate.value for metric, estimate in check.scores["logistic"].items()}
     fitting.record(out, config, model, content, scores, notes)
     with results_are_saved():
+        calibration = plots.calibration(check.prediction, check.observed)
         pictures = [
             Picture("separation", "How the labels part", _SEPARATION, separation(check.prediction, check.observed)),
-            Picture("calibration", "Calibration", _CALIBRATION, plots.calibration(check.prediction, check.observed)),
+            Picture("calibration", "Calibration", CLASS_CALIBRATION, calibration),
             Picture("effects", "Each column's effect", _EFFECTS, odds_effects(model)),
         ]
         run = Run(inputs, model, validated, held_out, checks, heading, notes)

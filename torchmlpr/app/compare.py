@@ -6,7 +6,7 @@ from pathlib import Path
 from torchmlpr import plots
 from torchmlpr.app import choices, fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings, read_inputs, read_rows
-from torchmlpr.app.pages import Picture, results_are_saved, write_page
+from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.text import counted
@@ -15,6 +15,7 @@ from torchmlpr.evaluation.fitting import takes_labels
 from torchmlpr.evaluation.metrics import loss_metric
 from torchmlpr.evaluation.splits import checked_share, plan
 from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.plots.picture import Picture
 
 _CAPTION = (
     "Each bar is the 95% interval of one model's gap to the best, row by row. The colours also allow for the number "

@@ -13,6 +13,7 @@ from torchmlpr.app.sharing import ShareDone
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.kernels.expressions import write
 from torchmlpr.models import BayesLinear, BayesLogistic, Model
 from torchmlpr.training import Callback, Trainer
 from torchmlpr.training.state import unless_interrupted
@@ -74,6 +75,8 @@ def record(
     settings = {f"{group}.{key}": value for group in groups for key, value in config[group].items()}
     settings |= {"data": config["data"]["path"] or config["data"]["name"], "seed": config["seed"]}
     settings |= {"target": ", ".join(getattr(model, "targets", ()))}
+    if hasattr(model, "kernel"):  # the setting may be null or auto
+        settings["model.kernel"] = write(model.kernel, None)  # type: ignore[arg-type]
     TensorBoard(out).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
 
 

@@ -25,7 +25,9 @@ from torchmlpr.data.gaps import count_gaps
 Settings = Mapping[str, Any]
 
 _ROW_NUMBER_NAMES = re.compile(r"index|idx|row ?_?(names?|id)?|no\.?|#|(.*[ _.])?id|.*(?-i:[a-z]I[dD])", re.IGNORECASE)
+_TIME_NAMES = re.compile(r"(t|time|date|year|quarter|month|week|day|hour|period)s?([ _.(].*)?", re.IGNORECASE)
 _FEWEST_ROWS_FOR_IDENTIFIER = 10
+_LONE_SHARE = 0.8  # of the rows with a level to themselves, from which nothing carries over to a new row
 _MOST_NAMED = 40  # columns in one line of the account
 
 
@@ -46,7 +48,7 @@ class Inputs:
     spelling: Spelling
     account: list[str]
     label: pd.Series | None = None
-    time: str | None = None  # the input that data.time names, or the only one if it holds dates
+    time: str | None = None  # the input that data.time names, or the only one if it is plainly a time
 
     @property
     def is_series(self) -> bool:
@@ -129,7 +131,7 @@ def read_inputs(
     features = [name for name in features if name not in reasons]
     if time and (time[0] not in features or kind_of(table[time[0]]) == "category"):
         raise InputError(f'data.time needs an input of dates or numbers, which column "{time[0]}" is not.')
-    time = time or [name for name in features if len(features) == 1 and kind_of(table[name]) == "date"]
+    time = time or [name for name in features if len(features) == 1 and _is_time(used[name])]
     if not features:
         raise InputError(f"No column is left to predict {listing(targets)} from. {_left_out(reasons)}".strip())
     without_target, used = len(table) - len(used), used.dropna(subset=features, how="all")
@@ -224,13 +226,24 @@ def _named(table: pd.DataFrame, setting: Any, *, patterns: bool = True) -> list[
     return list(dict.fromkeys(found))
 
 
+def _is_time(values: pd.Series) -> bool:
+    """Dates; or numbers that are named as a time and rise by even steps, as fractional years do."""
+    if kind_of(values) != "number" or not _TIME_NAMES.fullmatch(str(values.name)):
+        return kind_of(values) == "date"
+    steps = values.astype(float).diff().iloc[1:]
+    return bool(len(steps) and (steps > 0).all() and ((steps / steps.median() - 1).abs() < 0.2).mean() > 0.8)
+
+
 def _useless(table: pd.DataFrame, used: pd.Series, *, asked: bool) -> str | None:
     if used.isna().all():
         return "empty"
     if asked or len(used) < _FEWEST_ROWS_FOR_IDENTIFIER or kind_of(used) == "date":
         return None
     if kind_of(used) == "category":
-        return "an identifier" if used.dropna().is_unique and used.count() >= _FEWEST_ROWS_FOR_IDENTIFIER else None
+        lone = (used.value_counts() == 1).sum() / used.count()
+        if used.count() < _FEWEST_ROWS_FOR_IDENTIFIER or lone < _LONE_SHARE:
+            return None
+        return "an identifier" if lone == 1 else "nearly an identifier"
     if used.name == table.columns[0] and tables.numbers_rows(table):
         return "row numbers"
     if used.name == "column1" and (table["column1"].diff().iloc[1:] == 1).all() and table["column1"].iloc[0] in (0, 1):

@@ -9,13 +9,15 @@ import pandas as pd
 from torchmlpr import plots
 from torchmlpr.app import fitting, run_folder, sheets
 from torchmlpr.app.inputs import Inputs, Settings, read_rows
-from torchmlpr.app.pages import Picture, results_are_saved, write_page
+from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.core.text import counted
 from torchmlpr.models import GPLVM, PPCA
 from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.plots.picture import Picture
 
 RESULTS = ("latent.csv", "latent_std.csv", "imputed.csv", "imputed_std.csv")
 
@@ -26,7 +28,7 @@ def train(model: LatentModel, config: Settings, out: Path) -> None:
     inputs = read_rows(config["data"], config["split"], ranks=Ranks.world())
     sheets.spare_input(config["data"]["path"], out, RESULTS)
     print(*inputs.account, sep="\n", flush=True)
-    run_folder.write_reading(out, run_folder.Reading(inputs.spelling, config["data"]["header"]))
+    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
     with fitting.saving(lambda: model, out):
         model.fit(
             inputs.x.iloc[Ranks.world().share(len(inputs.x))],
@@ -53,7 +55,7 @@ def train(model: LatentModel, config: Settings, out: Path) -> None:
     rmse = {"model": ours, "column means": means}
     content = {"rows": table.height, "n_components": model.n_components, "reconstruction_rmse": rmse, **own}
     fitting.record(out, config, model, content, {"reconstruction/rmse": ours}, model.fit_result.notes)
-    write_results(out, model, inputs.whole, inputs.x, placed)
+    print(write_results(out, model, inputs.whole, inputs.x, placed))
     with results_are_saved():
         values = {"inputs": inputs, "model": model, "verdict": verdict}
         write_page(out, "latent.html", _pictures(model, inputs), credit=inputs.credit, **values)
@@ -62,8 +64,8 @@ def train(model: LatentModel, config: Settings, out: Path) -> None:
 
 def write_results(
     out: Path, model: LatentModel, whole: pd.DataFrame, y: pd.DataFrame, placed: Prediction, **further: Any
-) -> None:
-    """`y` has the model's columns under the names that they have in `whole`, which is the file."""
+) -> str:
+    """`y` has the model's columns under their names in `whole`, which is the file. Returns where to look."""
     others, names = whole.drop(columns=y.columns), [f"z{index + 1}" for index in range(model.n_components)]
     tables = {"latent.csv": pd.DataFrame(placed.mean.numpy(), columns=names).assign(**further)}
     if placed.variance.any():
@@ -78,6 +80,9 @@ def write_results(
         deviations = pd.DataFrame(filled.stddev.numpy(), y.index, y.columns)
         for name, table in (("imputed.csv", y.fillna(means)), ("imputed_std.csv", deviations)):
             sheets.write_csv(out / name, pd.concat([others, table], axis=1)[whole.columns])
+    gaps = int(y.isna().to_numpy().sum())
+    filled_in = f"\nFilled in {counted(gaps, 'empty cell')}: {out / 'imputed.csv'}, with imputed_std.csv"
+    return f"Embedded {counted(len(y), 'row')}: {out / 'latent.csv'}" + filled_in * bool(gaps)
 
 
 def _pictures(model: LatentModel, inputs: Inputs) -> Iterator[Picture]:

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from torchmlpr import plots
-from torchmlpr.app import choices, fitting, run_folder, validation
+from torchmlpr.app import choices, fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Inputs, Settings, read_inputs
-from torchmlpr.app.pages import Picture, results_are_saved, write_page
+from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.checks import whole_number
-from torchmlpr.core.errors import FitWarning, InputError
+from torchmlpr.core.errors import FitWarning
 from torchmlpr.data.cells import kind_of
 from torchmlpr.evidence import OccamEvidence
 from torchmlpr.models import BayesLogistic, GPRegressor
+from torchmlpr.plots.picture import Picture
 from torchmlpr.training import Callback, TrainingState
 
 _ROWS_WITH_A_GP, _ROWS = 300, 10_000  # each estimate takes some thousands of likelihoods
@@ -38,8 +39,6 @@ class _Announcer(Callback):
 
 def train(config: Settings, out: Path) -> None:
     settings = config["model"]
-    if config["split"]["test"]:
-        raise InputError("The evidence needs no held-out rows, so split.test cannot seal any. Leave it out.")
     models = None if settings["models"] is None else choices.rivals_from(settings["models"])
     inputs = read_inputs(config["data"], config["split"], target="either")
     if models is None:
@@ -47,18 +46,21 @@ def train(config: Settings, out: Path) -> None:
         labelled = kind_of(target) == "category" or (inputs.y.shape[1] == 1 and target.nunique() == 2)
     else:
         labelled = any(isinstance(each, BayesLogistic) for each in models.values())
-    inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number")
+    if any(kind_of(values) != ("category" if labelled else "number") for _, values in inputs.y.items()):
+        inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number")
     models = models or (_for_labels(inputs) if labelled else choices.rivals_from(_for_numbers(inputs)))
     occam = OccamEvidence(models, method=settings["method"], draws=settings["draws"])
     trainer = fitting.trainer_from(config, [TensorBoard(out), _Announcer(list(models))])
 
-    sample = validation.sample_of(inputs, {"name": "none"}, labelled=labelled)[0]
+    sample = validation.sample_of(inputs, config["split"], labelled=labelled)[0]
+    sample = sealing.set_aside(inputs, sample, config["split"])[0]
     usual = _ROWS_WITH_A_GP if any(isinstance(each, GPRegressor) for each in models.values()) else _ROWS
     most = usual if settings["max_rows"] is None else whole_number(settings["max_rows"], "model.max_rows", least=1)
     if len(sample) > most:
         inputs.account.append(f"The evidence is that of a random {most:,} of these rows. Set model.max_rows for more.")
         sample = sample.take(np.sort(np.random.default_rng(trainer.seed).permutation(len(sample))[:most]))
     print(*inputs.account, "", sep="\n", flush=True)
+    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the summary has them all
         y = sample.observed if labelled else sample.y
         occam.fit(sample.filled().x, y, y_variance=sample.y_variance, trainer=trainer)
@@ -74,17 +76,15 @@ def train(config: Settings, out: Path) -> None:
         if any(entry.running for entry in occam._found.values()):
             pictures.append(Picture("running", "The running estimates", _RUNNING, plots.running_estimates(occam)))
         write_page(out, "occam.html", pictures, credit=inputs.credit, inputs=inputs, occam=occam)
-    print(f"\nRun folder: {out}\nOpen report.html there.")
+    fitting.point_to(out)
 
 
 def _for_numbers(inputs: Inputs) -> dict[str, str]:
     """No signal, a plane, and a smooth and a rough function. A lone column may have a cycle too."""
     models = {"noise alone": "gp(kernel=constant(0))", "linear": "linear"}
-    models |= {
-        f"{name}: {kernel}": f"gp(kernel={kernel})" for name, kernel in (("smooth", "rbf"), ("rough", "matern12"))
-    }
+    models |= {"smooth (rbf)": "gp(kernel=rbf)", "rough (matern12)": "gp(kernel=matern12)"}
     lone = inputs.x.shape[1] == 1 and kind_of(inputs.x.iloc[:, 0]) != "category"
-    return models | ({"trend and cycle: matern + periodic": "gp(kernel=matern+periodic)"} if lone else {})
+    return models | ({"trend and cycle (matern + periodic)": "gp(kernel=matern+periodic)"} if lone else {})
 
 
 def _for_labels(inputs: Inputs) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,10 @@ from matplotlib.figure import Figure
 
 from torchmlpr import __version__
 from torchmlpr.core.files import write_atomically
+from torchmlpr.plots.picture import Picture
 
 _DPI = 130
 _SCREEN_DPI = 96
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str  # of its file
-    title: str
-    caption: str
-    figure: Figure
 
 
 def save_figure(out: Path, name: str, figure: Figure) -> tuple[Path, bytes]:
@@ -35,8 +27,10 @@ def save_figure(out: Path, name: str, figure: Figure) -> tuple[Path, bytes]:
     return path, png.getvalue()
 
 
-def write_page(out: Path, template: str, pictures: Iterable[Picture], **values: Any) -> None:
-    """Save each picture in `figures/`, and render a template that extends page.html as `report.html`."""
+def write_page(
+    out: Path, template: str, pictures: Iterable[Picture], *, page: str = "report.html", **values: Any
+) -> None:
+    """Save each picture in `figures/`, and render a template that extends page.html as `page`."""
     embedded = []
     with warnings.catch_warnings(action="ignore"):  # of notes that were already shown
         for picture in pictures:
@@ -44,8 +38,8 @@ def write_page(out: Path, template: str, pictures: Iterable[Picture], **values: 
             width = round(picture.figure.get_figwidth() * _SCREEN_DPI)
             embedded.append(vars(picture) | {"figure": None, "width": width, "png": base64.b64encode(png).decode()})
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = templates.get_template(template).render(pictures=embedded, version=__version__, **values)
-    write_atomically(out / "report.html", page.encode())
+    html = templates.get_template(template).render(pictures=embedded, version=__version__, **values)
+    write_atomically(out / page, html.encode())
 
 
 @contextmanager

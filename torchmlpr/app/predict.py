@@ -15,13 +15,14 @@ from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usa
 from torchmlpr.app.pages import results_are_saved, save_figure
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import FitWarning, InputError
-from torchmlpr.core.prediction import LogNormalPrediction, Prediction
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.text import counted
 from torchmlpr.data import tables
 from torchmlpr.data.cells import Spelling
 from torchmlpr.data.columns import Columns, Kind
 from torchmlpr.data.gaps import count_gaps, fill_gaps
 from torchmlpr.data.steps import following
+from torchmlpr.evidence import OccamEvidence
 from torchmlpr.loading import load
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
@@ -43,8 +44,9 @@ def predict(config: Settings, out: Path) -> None:
     one_of(config["latent"], "value of latent", (True, False))
     run = Path(config["run"])
     model = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
-    if not isinstance(model, LatentModel) and not hasattr(model, "predict"):
-        raise InputError(f"A saved {type(model).__name__} does not predict. Train the model that it favours.")
+    if isinstance(model, OccamEvidence):
+        name, model = model.best, model.models[model.best]
+        print(f"Predicting with the most probable model, {name}, as fitted to {counted(len(model._x), 'row')}.")
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
@@ -65,8 +67,8 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
     named = y.set_axis(model._require_data().names, axis=1)
     for message in extrapolation.suspect_units(model._require_data(), model.y, named):
         _warn(message)
-    latent.write_results(out, model, whole, y, model.transform(named), log_density=model.log_prob(named).numpy())
-    return f"Embedded {counted(len(y), 'row')}: {out / 'latent.csv'}"
+    log_density = model.log_prob(named).numpy()
+    return latent.write_results(out, model, whole, y, model.transform(named), log_density=log_density)
 
 
 def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Path) -> str:
@@ -80,7 +82,7 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Pat
     if isinstance(model, Regressor):
         _regress(model, config, whole, x, known, out, later=trained.series or columns[0].kind == "date")
     else:
-        sheets.write_csv(out / _PREDICTIONS, sheets.beside(whole, _classes(model.predict(x), model.targets[0])))
+        sheets.write_csv(out / _PREDICTIONS, sheets.beside(whole, model.predict(x).to_frame(model.targets)))
     return f"Predicted {counted(len(x), 'row')}: {out / _PREDICTIONS}"
 
 
@@ -131,7 +133,7 @@ def _regress(
     predict = model._predict_later if later and not noiseless else partial(model.predict, latent=noiseless)
     prediction = predict(x, y_variance=known)
     validation.print_notes([note for note in fitting.notes_of(model, "backtest") if later and not note.worrying])
-    table = sheets.beside(whole, _summaries(prediction, targets, config["level"]))
+    table = sheets.beside(whole, prediction.to_frame(targets, level=config["level"]))
     sheets.write_csv(out / _PREDICTIONS, table)
     (out / _FAR).unlink(missing_ok=True)
     if config["horizon"] is None:  # a forecast is meant to lie beyond the data
@@ -148,26 +150,6 @@ def _regress(
 
 def _warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=1)
-
-
-def _summaries(prediction: Prediction, targets: list[str], level: float) -> pd.DataFrame:
-    lower, upper = prediction.interval(level)
-    parts = {"mean": prediction.mean, "std": prediction.stddev, "lower": lower, "upper": upper}
-    parts |= {"median": prediction.median} if isinstance(prediction, LogNormalPrediction) else {}
-    return pd.DataFrame(
-        {
-            f"{target}_{suffix}": values.reshape(-1, len(targets))[:, output].numpy()
-            for output, target in enumerate(targets)
-            for suffix, values in parts.items()
-        }
-    )
-
-
-def _classes(prediction: Any, target: str) -> pd.DataFrame:
-    classes, probabilities = list(prediction.classes), prediction.probs.numpy()
-    table = pd.DataFrame(probabilities, columns=[f"{target}_probability_{name}" for name in classes])
-    table.insert(0, f"{target}_predicted", [classes[index] for index in probabilities.argmax(1)])
-    return table
 
 
 def _read(

@@ -38,10 +38,7 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
-    variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
-    run_folder.write_reading(
-        out, run_folder.Reading(inputs.spelling, config["data"]["header"], variance, inputs.is_series)
-    )
+    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
     if sealed is not None and ranks.rank == 0:
         sealing.write(out, sealed, sample, sealing.ledger_for(config))
 
@@ -93,7 +90,11 @@ def _advice(model: Regressor, sample: Sample, checks: list[Check]) -> Iterator[N
     if isinstance(model, GPRegressor) and model.projection is None:
         yield from advice.collinearity(sample.x)
     if isinstance(model, GPRegressor) and not model._is_log and len(checks) == 1:
-        yield from advice.logarithm(checks[0].prediction, checks[0].observed)
+        if sample.times is not None and sample.x.shape[1] == 1:  # a forecast's errors grow for other reasons
+            series = sample.targets[sample.times.argsort(kind="stable"), 0]
+            yield from advice.logarithm(series[:-1], series[1:])
+        else:
+            yield from advice.logarithm(checks[0].prediction.mean, checks[0].observed)
 
 
 def _fit(model: Regressor, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Regressor:

@@ -1,7 +1,8 @@
-"""The report of `train`: which figures it shows, and how to read them."""
+"""The reports of `train` and `test`: which figures they show, and how to read them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,18 @@ from matplotlib.figure import Figure
 
 from torchmlpr import plots
 from torchmlpr.app.inputs import Inputs
-from torchmlpr.app.pages import Picture, write_page
+from torchmlpr.app.pages import write_page
 from torchmlpr.app.validation import Check
 from torchmlpr.core.errors import Note
+from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.kernels import Sum
 from torchmlpr.models import GPRegressor
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.surfaces import has_map
 
 _MOST_TARGETS = 6  # that get figures
+CLASS_CALIBRATION = "Of the rows that were given some probability, about that share should have the label."
 
 # By figure: its heading, and how to read it.
 _TEXTS = {
@@ -49,15 +53,26 @@ class Run:
 
 
 def write(out: Path, run: Run) -> None:
-    several = len(run.checks) > 1
-    pictures = (
-        Picture(
-            name + f"_{output + 1}" * several, _TEXTS[name][0] + f": {each.target}" * several, _TEXTS[name][1], figure
-        )
-        for output, each in enumerate(run.checks[:_MOST_TARGETS])
-        for name, figure in _figures(run, each, output)
-    )
+    pictures = _pictures(run.checks, partial(_figures, run))
     write_page(out, "report.html", pictures, run=run, summary=run.model.summary(), credit=run.inputs.credit)
+
+
+def test_pictures(checks: list[Check]) -> Iterator[Picture]:
+    def figures(check: Check, output: int) -> Iterator[tuple[str, Figure]]:
+        if not isinstance(check.prediction, ClassPrediction):
+            yield "predicted", plots.predicted_against_observed(check.prediction, check.observed, name=check.target)
+        yield "calibration", plots.calibration(check.prediction, check.observed)
+
+    return (replace(each, name=f"test_{each.name}") for each in _pictures(checks, figures))
+
+
+def _pictures(checks: list[Check], figures: Callable[[Check, int], Iterator[tuple[str, Figure]]]) -> Iterator[Picture]:
+    several = len(checks) > 1
+    for output, check in enumerate(checks[:_MOST_TARGETS]):
+        for name, figure in figures(check, output):
+            title, caption = _TEXTS[name]
+            caption = CLASS_CALIBRATION if isinstance(check.prediction, ClassPrediction) else caption
+            yield Picture(name + f"_{output + 1}" * several, title + f": {check.target}" * several, caption, figure)
 
 
 def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:

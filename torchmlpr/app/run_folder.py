@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
 from torchmlpr.data.cells import Spelling
@@ -49,6 +50,11 @@ class Reading:
     header: bool | None = None
     y_variance: str | None = None  # the column of known variances
     series: bool = False  # whether the only input is a time
+
+    @classmethod
+    def of(cls, inputs: Inputs, data: Settings) -> "Reading":
+        variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
+        return cls(inputs.spelling, data["header"], variance, inputs.is_series)
 
 
 def write_reading(folder: Path, reading: Reading) -> None:

@@ -22,6 +22,9 @@ def spare_input(path: str | None, out: Path, names: Iterable[str]) -> None:
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     header = _inert(table.columns.astype(str).to_series()).tolist()
     cells = pd.DataFrame({position: _written(values) for position, (_, values) in enumerate(table.items())})
+    texts = [pd.Series(header), *(cells[j] for j, kind in enumerate(table.dtypes) if kind.kind != "f")]
+    if any(text.str.match(f"'{_FORMULA}").any() for text in texts):
+        print(f"Note: in {path.name}, text that a spreadsheet would run as a formula has an apostrophe before it.")
     write_atomically(path, cells.to_csv(index=False, header=header, lineterminator="\n").encode())
 
 

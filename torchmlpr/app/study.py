@@ -5,7 +5,7 @@ from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from torchmlpr.app.pages import Picture, write_page
+from torchmlpr.app.pages import write_page
 from torchmlpr.app.run_folder import write_json
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
@@ -51,8 +51,7 @@ def _run(name: str, arguments: dict[str, Any], out: Path) -> tuple[str, tuple[st
     print(*(f"  {text}" for text in (found.setup, *found.sentences)), "", sep="\n", flush=True)
     content = {"study": name, "settings": arguments, "sentences": found.sentences, "results": found.results}
     write_json(out / "results.json", _plain(content))
-    pictures = (Picture(**vars(plot)) for plot in found.figures)
-    write_page(out, "study.html", pictures, title=entry.title, setup=found.setup, **content)
+    write_page(out, "study.html", found.figures, title=entry.title, setup=found.setup, **content)
     return found.setup, found.sentences
 
 

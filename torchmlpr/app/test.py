@@ -4,13 +4,15 @@ import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from torchmlpr.app import run_folder, sealing, validation
+from torchmlpr.app import report, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings
+from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.text import counted
 from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.ledger import record_look
+from torchmlpr.evidence import OccamEvidence
 from torchmlpr.loading import load
 from torchmlpr.training.trainer import resolve_device
 
@@ -21,9 +23,11 @@ def test(config: Settings, out: Path) -> None:
     run = Path(config["run"])
     if not (run / run_folder.MODEL).is_file():
         raise InputError(f'"{run}" is not a folder that train wrote: it has no {run_folder.MODEL}.')
+    model = load(run / run_folder.MODEL).to(resolve_device(config["device"]))
+    if isinstance(model, OccamEvidence):
+        raise InputError(f'"{run}" only weighs models. Train the one that it favours with split.test, and test that.')
     if not (run / run_folder.SEALED).is_file():
         raise InputError(f'"{run}" sealed no test set, so its model has seen every row. Train with split.test=0.2.')
-    model = load(run / run_folder.MODEL).to(resolve_device(config["device"]))
     sealed, baselines, ledger = sealing.read(run, columns := model._require_data(), getattr(model, "classes", None))
     rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model._x)))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
@@ -48,6 +52,11 @@ def test(config: Settings, out: Path) -> None:
     scores = {each.target: validation.scores_as_json(each.scores) for each in checks}
     content = {"run": str(run), "rows": len(rows), "looks": look, "test": scores, "notes": list(map(asdict, notes))}
     run_folder.write_json(out / "test.json", content)
-    validation.print_checks(f"Test on {counted(len(rows), 'sealed row')}, ± one standard error:", checks)
+    heading = f"Test on {counted(len(rows), 'sealed row')}, ± one standard error:"
+    print(model.summary().partition("\n")[0])
+    validation.print_checks(heading, checks)
     validation.print_notes(notes[-1:])
-    print(f"\nWritten to {out / 'test.json'}")
+    with results_are_saved():
+        values = {"run": run, "model": model, "heading": heading, "checks": checks, "notes": notes}
+        write_page(out, "test.html", report.test_pictures(checks), page="test.html", **values)
+    print(f"\nWritten to {out / 'test.json'} and test.html")

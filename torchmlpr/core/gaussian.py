@@ -5,12 +5,19 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, MultivariateNormal, constraints
+from torch.distributions import Distribution, MultivariateNormal, constraints, kl_divergence, register_kl
 
 from torchmlpr.core import roots
 from torchmlpr.core.checks import as_matrix, as_tensor, one_of, require_finite, require_level, whole_number
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.prediction import as_shape, standard_normal, with_trailing_shape
+from torchmlpr.core.prediction import (
+    Interval,
+    NormalPrediction,
+    as_shape,
+    deviation_of,
+    standard_normal,
+    with_trailing_shape,
+)
 from torchmlpr.core.scale import is_constant
 from torchmlpr.core.text import counted
 
@@ -103,6 +110,14 @@ class Gaussian(Distribution):
     def variance(self) -> Tensor:
         diagonal = self.covariance_matrix.diagonal() if self._factor is None else self._factor.square().sum(1)
         return diagonal.clamp_min(0).reshape(self.event_shape)
+
+    @property
+    def stddev(self) -> Tensor:
+        return deviation_of(self.variance)
+
+    def interval(self, level: float = 0.95) -> Interval:
+        """The central interval of each entry by itself."""
+        return NormalPrediction(self.mean, self.variance).interval(level)
 
     @property
     def scale_tril(self) -> Tensor:
@@ -218,6 +233,11 @@ class Gaussian(Distribution):
 
     def __repr__(self) -> str:
         return f"Gaussian(loc={self.loc}, stddev={self.stddev})"
+
+
+@register_kl(Gaussian, Gaussian)
+def _divergence(p: Gaussian, q: Gaussian) -> Tensor:
+    return kl_divergence(p._regular(), q._regular())
 
 
 class ColumnGaussian(Gaussian):

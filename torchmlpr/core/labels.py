@@ -1,7 +1,8 @@
 """The two labels of a class target, and the prediction that is a choice between them."""
 
 import numbers
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,6 +13,9 @@ from torch.distributions import constraints
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, as_shape
 from torchmlpr.core.text import listing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Label = bool | int | float | str
 Classes = tuple[Label, Label]
@@ -119,6 +123,14 @@ class ClassPrediction(Prediction):
 
     def __getitem__(self, index: Any) -> "ClassPrediction":
         return ClassPrediction(self.classes, torch.stack([part[index] for part in self._log_probs.unbind(-1)], -1))
+
+    def to_frame(self, names: str | Sequence[str] | None = None, *, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each row: the `predicted` label and each class's `probability_`, after the target's name."""
+        import pandas as pd
+
+        stem, probs = f"{names if isinstance(names, str) else names[0]}_" if names else "", self.probs.detach().cpu()
+        chances = {f"{stem}probability_{name}": probs[:, place].numpy() for place, name in enumerate(self.classes)}
+        return pd.DataFrame({f"{stem}predicted": self.labels, **chances})
 
     def _is_second(self, value: Any) -> Tensor:
         signs = signs_of(value, self.classes, "value")

@@ -1,7 +1,8 @@
 """What `predict` returns: one distribution for each predicted cell."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +11,9 @@ from torch.special import ndtr, ndtri
 
 from torchmlpr.core.checks import as_tensor, require_level
 from torchmlpr.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Interval(NamedTuple):
@@ -28,6 +32,12 @@ def with_trailing_shape(values: Tensor, shape: torch.Size, name: str) -> Tensor:
     raise InputError(f"{name} has shape {tuple(values.shape)}, but the distribution's is {tuple(shape)}.")
 
 
+def deviation_of(variance: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 instead of NaN where the variance is 0."""
+    certain = variance == 0
+    return variance.masked_fill(certain, 1).sqrt().masked_fill(certain, 0)
+
+
 class Prediction(Distribution):
     """Marginal predictive distributions, of shape (n,) or (n, p). They are not promised to be normal.
 
@@ -37,6 +47,10 @@ class Prediction(Distribution):
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     has_rsample = True
+
+    @property
+    def stddev(self) -> Tensor:
+        return deviation_of(self.variance)
 
     @property
     def median(self) -> Tensor:
@@ -68,6 +82,21 @@ class Prediction(Distribution):
     def __getitem__(self, index: Any) -> "Prediction":
         """Some of the cells, indexed as a tensor of this shape would be."""
         raise NotImplementedError
+
+    def to_frame(self, names: str | Sequence[str] | None = None, *, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each row: `mean`, `std`, and the interval's `lower` and `upper` ends, after each output's name."""
+        import pandas as pd
+
+        outputs, parts = math.prod(self.batch_shape[1:]), self._summaries(level)
+        stems = [f"{name}_" for name in ([names] if isinstance(names, str) else () if names is None else names)]
+        stems = stems or ([f"y{output}_" for output in range(outputs)] if outputs > 1 else [""])
+        if len(stems) != outputs:
+            raise InputError(f"names must have one name for each of the {outputs} outputs, not {len(stems)}.")
+        tables = {kind: values.detach().cpu().reshape(-1, outputs).numpy() for kind, values in parts.items()}
+        return pd.DataFrame({stem + kind: tables[kind][:, j] for j, stem in enumerate(stems) for kind in tables})
+
+    def _summaries(self, level: float) -> dict[str, Tensor]:
+        return {"mean": self.mean, "std": self.stddev, **self.interval(level)._asdict()}
 
     def _observed(self, value: Any) -> Tensor:
         tensor = as_tensor(value, "value").to(self.mean)
@@ -166,6 +195,9 @@ class LogNormalPrediction(Prediction):
 
     def __getitem__(self, index: Any) -> "LogNormalPrediction":
         return LogNormalPrediction(self._logarithm[index])
+
+    def _summaries(self, level: float) -> dict[str, Tensor]:
+        return super()._summaries(level) | {"median": self.median}
 
     def _log(self, value: Any) -> Tensor:
         return self._observed(value).clamp_min(0).log()

@@ -1,12 +1,19 @@
 """Lists, counts and tables, as they read in messages and summaries."""
 
 from collections.abc import Iterable
+from typing import Any
 
 
 def listing(names: Iterable[object], *, most: int = 8) -> str:
     """Quote names for a message, cutting a long list short."""
     quoted = [f'"{name}"' for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def in_words(values: Iterable[Any], spec: str = "") -> str:
+    """`1, 2 and 5`, each in the given format."""
+    words = [format(value, spec) for value in values]
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
 
 
 def counted(count: int, noun: str) -> str:

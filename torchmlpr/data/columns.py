@@ -43,8 +43,12 @@ class Columns:
 
     @classmethod
     @functools.lru_cache(maxsize=8)
-    def numbered(cls, count: int) -> "Columns":
-        return cls(tuple(Column(f"x{position}") for position in range(count)))
+    def numbered(cls, count: int, stem: str = "x", first: int = 0) -> "Columns":
+        return cls(tuple(Column(f"{stem}{first + position}") for position in range(count)))
+
+    @classmethod
+    def latent(cls, count: int) -> "Columns":
+        return cls.numbered(count, "z", 1)
 
     @classmethod
     def of(cls, x: Any) -> "Columns":

@@ -12,9 +12,14 @@ def count_gaps(x: pd.DataFrame) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-def fill_gaps(x: pd.DataFrame, training: pd.DataFrame) -> pd.DataFrame:
-    """`x` with each empty number or date replaced by its column's median in `training`."""
-    for name in count_gaps(x):
-        if training[name].isna().all():
+def fill_gaps(x: pd.DataFrame, training: pd.DataFrame | None = None) -> pd.DataFrame:
+    """`x` with each empty number or date replaced by its column's median in `training`, by default in `x` itself."""
+    training = x if training is None else training
+    if not isinstance(x, pd.DataFrame) or not isinstance(training, pd.DataFrame):
+        raise InputError("fill_gaps takes DataFrames. Wrap an array in pandas.DataFrame first.")
+    counts = count_gaps(x)
+    gappy = [name for name in x.columns if str(name) in counts]
+    for name in gappy:
+        if name not in training or training[name].isna().all():
             raise InputError(f'Column "{name}" is empty in all training rows. Leave it out.')
-    return x.fillna({name: training[name].median() for name in count_gaps(x)})
+    return x.fillna({name: training[name].median() for name in gappy})

@@ -9,6 +9,7 @@ from torchmlpr.data.cells import kind_of
 _MONTH = 365.25 / 12
 _MONTH_SLACK = 3.0  # days by which a step of whole months can differ from their mean length
 _FEWEST_WEEKDAYS = 15
+_STEP_DIGITS = 4
 
 
 def following(times: pd.Series, count: int) -> pd.Series:
@@ -20,7 +21,8 @@ def following(times: pd.Series, count: int) -> pd.Series:
     usual = gaps.sort_values().iloc[(len(gaps) - 1) // 2]
     if kind_of(known) != "date":
         # The mean of the usual steps, since a twelfth of a year is written with few digits.
-        return pd.Series(last + numbers * gaps[(gaps / usual - 1).abs() < 0.2].mean(), name=times.name)
+        step = gaps[(gaps / usual - 1).abs() < 0.2].mean()
+        return pd.Series(last + numbers * step, name=times.name).round(_STEP_DIGITS - int(np.floor(np.log10(step))))
     days = usual / pd.Timedelta(days=1)
     months = round(days / _MONTH)
     weekly = known.iloc[-13:].dt.day_of_week.nunique() == 1  # four weeks are no month

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.prediction import Prediction
 from torchmlpr.data.cells import kind_of
 from torchmlpr.evaluation.estimates import mean_of
 
@@ -47,17 +46,17 @@ def collinearity(x: pd.DataFrame) -> Iterator[Note]:
             yield Note("collinear", message)
 
 
-def logarithm(prediction: Prediction, y: Tensor) -> Iterator[Note]:
-    """Whether errors in proportion to the predictions explain held-out rows better than errors of one size."""
+def logarithm(predicted: Tensor, y: Tensor) -> Iterator[Note]:
+    """Whether errors in proportion to the predictions explain y better than errors of one size."""
     if len(y) < 10 or not (y > 0).all():
         return
-    mean = prediction.mean.clamp_min(y.min())
-    ratios, errors = (y / mean).log(), y - prediction.mean
+    mean = predicted.clamp_min(y.min())
+    ratios, errors = (y / mean).log(), y - predicted
     gains = _normal_fit(ratios - ratios.mean()) - y.log() - _normal_fit(errors - errors.mean())
     gain = mean_of(gains.cpu().numpy())
     if gain.value > max(_WORTH_A_LOG, gain.standard_error):
         message = (
-            "The errors grow with the target, which is positive: on a log scale the scored rows are more probable by "
+            "The errors grow with the target, which is positive: on a log scale the rows are more probable by "
             f"{gain} nats each. Try model.target_transform=log."
         )
         yield Note("try_log", message)

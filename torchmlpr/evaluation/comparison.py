@@ -1,6 +1,7 @@
 """Which of several models predicts best, and whether the data can tell."""
 
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
-from torchmlpr.core.text import aligned
+from torchmlpr.core.text import aligned, in_words
 from torchmlpr.evaluation import cells, paired
 from torchmlpr.evaluation.estimates import Estimate
 from torchmlpr.evaluation.fitting import baselines_for, fit_and_predict, require_model, takes_labels
@@ -43,6 +44,11 @@ class Comparison:
     @property
     def splits(self) -> list[Split]:
         return self._plan.splits
+
+    @property
+    def best(self) -> str:
+        """The name of the model with the best score. `verdict` says whether its lead is beyond chance."""
+        return self.ranking()[0]
 
     def ranking(self, metric: str | None = None) -> list[str]:
         """The models that did not fail, best first."""
@@ -85,8 +91,8 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """One sentence on which model to believe."""
-        best, label = self.ranking()[0], ALL_LABELS[self.metric]
-        gaps = [gap for gap in self.against_best() if gap.difference or gap.first != "linear baseline"]
+        best, label = self.best, ALL_LABELS[self.metric]
+        gaps = [gap for gap in self.against_best() if gap.first in self._shown()]
         close = [gap.first for gap in gaps if not gap.better]
         if not gaps:
             return f"{best} is the only model with scores, so there is nothing to compare it with."
@@ -94,11 +100,10 @@ class Comparison:
             return gaps[0].verdict
         if not close:
             gap = Estimate(gaps[0].difference, gaps[0].standard_error)
-            return (
-                f"{best} predicts best: it is clearly ahead of every other, and of {gaps[0].first} by {gap} in {label}."
-            )
+            lead = f"the next, {gaps[0].first}, is {gap} behind in {label}"
+            return f"{best} predicts best: it is clearly ahead of every other, and {lead}."
         rest = f"; {best} is clearly ahead of the rest" * (len(close) < len(gaps))
-        rivals = f"{best} has the lowest {label}, with {' and '.join(close)} within chance of it"
+        rivals = f"{best} has the lowest {label}, with {in_words(close)} within chance of it"
         return f"{rivals}: these data cannot tell them apart{rest}."
 
     def __str__(self) -> str:
@@ -108,19 +113,19 @@ class Comparison:
     def cells(self) -> list[list[str]]:
         """The ranked table as text, with its header first."""
         gaps = {gap.first: gap for gap in self.against_best()}
-        rows = [
-            [
-                "model",
-                f"{ALL_LABELS[self.metric]} behind best",
-                "p",
-                *labels_of(self.scores(self.ranking()[0])).values(),
-            ]
-        ]
-        for name in self.ranking():
+        rows = [["model", f"{ALL_LABELS[self.metric]} behind best", "p", *labels_of(self.scores(self.best)).values()]]
+        for name in self._shown():
             gap = gaps.get(name)
             behind = [str(Estimate(gap.difference, gap.standard_error)), _chance(gap)] if gap else ["best", ""]
             rows.append([name, *behind, *map(str, self.scores(name).values())])
         return rows
+
+    def _shown(self) -> list[str]:
+        """The ranking, without a linear baseline that only repeats one of the user's models."""
+        columns = {name: losses[self.metric].to_numpy() for name, losses in self.losses.items()}
+        baseline = columns.pop("linear baseline", None)
+        repeats = baseline is not None and any(paired.same(baseline, each) for each in columns.values())
+        return [name for name in self.ranking() if name in columns or not repeats]
 
     def _metric(self, metric: str | None) -> str:
         return loss_metric(metric or self.metric, classes=self.metric in CLASS_LABELS)
@@ -226,7 +231,7 @@ def run(
     losses, failures, notes = {}, {}, list[Note]()
     for name, model in named.items():
         on_model(name)
-        parts, said = [], dict[str, list[int]]()
+        parts, said = [], dict[str, list[str]]()
         for number, (train, held_out) in enumerate(layout.splits, start=1):
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", FitWarning)
@@ -235,13 +240,14 @@ def run(
                 except Exception as error:
                     failures[name] = f"in split {number} of {len(layout.splits)}: {_one_line(error)}"
                     break
-            for message in dict.fromkeys(_one_line(warning.message) for warning in caught):
-                said.setdefault(message, []).append(number)
+            messages = (_one_line(warning.message) for warning in caught)
+            for gist, message in {re.sub(r"[\d.,]+", "", message): message for message in messages}.items():
+                said.setdefault(gist, []).append(message)  # the same warning has other figures in each split
         else:
             losses[name] = pd.concat(parts).groupby(level=0).mean().reindex(layout.scored, fill_value=0.0)
-        for message, numbers in list(said.items())[:3] if name in models else ():
-            where = f"in {len(numbers)} of {len(layout.splits)} splits"
-            notes.append(Note("fit_warning", f'"{name}", {where}: {message}', worrying=True))
+        for alike in list(said.values())[:3] if name in models else ():
+            where = f"in {len(alike)} of {len(layout.splits)} splits"
+            notes.append(Note("fit_warning", f'"{name}", {where}: {alike[0]}', worrying=True))
     if not losses:
         causes = {why: name for name, why in reversed(failures.items())}
         raise InputError("Every model failed. " + " ".join(f'"{name}" {why}' for why, name in causes.items()))

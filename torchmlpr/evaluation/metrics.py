@@ -43,6 +43,12 @@ def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
     if observed.shape != prediction.batch_shape or not len(observed):
         raise InputError(f"y has shape {tuple(observed.shape)}, where one value for each prediction is needed.")
     require_finite(as_matrix(observed, "y"), "y")
+    certain = prediction.variance == 0
+    if certain.ndim == 2 and (certain.any(1) & ~certain.all(1)).any() and (certain.any(0) & ~certain.all(0)).any():
+        raise InputError(
+            "Some cells are certain, as impute leaves those that it was given, and would flatter the scores. Score "
+            "only the hidden ones: score(prediction[hidden], y[hidden])."
+        )
     lower, upper = prediction.interval(0.95)
     losses = {
         "rmse": (observed - prediction.mean).square(),

@@ -15,7 +15,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.data import cells, frames
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import fill_gaps
-from torchmlpr.models.observations import read_variance
+from torchmlpr.models.observations import read_variance, require_same_order
 
 Rows = NDArray[np.intp]
 
@@ -45,6 +45,7 @@ class Sample:
 
         A column that `groups` names is no input. With `gaps`, x may have empty cells.
         """
+        require_same_order(x, y)
         if gaps or hasattr(x, "iloc") or Columns.of(x) != Columns.numbered(len(Columns.of(x))):
             x = frames.as_frame(_on_cpu(x))
             x = pd.DataFrame({name: cells.typed(values) for name, values in x.items()})
@@ -61,7 +62,7 @@ class Sample:
         labels = None if groups is None else pd.factorize(_per_row(groups, "groups", x))[0]
         times = None if time is None or time is False else _times(time, x)
         x = x.drop(columns=groups) if isinstance(groups, str) else x
-        complete = fill_gaps(x, x) if gaps else x
+        complete = fill_gaps(x) if gaps else x
         Columns.of(complete).encode(complete)
         known = None if y_variance is None else read_variance(y_variance, *targets.shape).cpu().numpy()
         return cls(
@@ -82,7 +83,7 @@ class Sample:
         if self.classes is None:
             return self.targets
         labels = pd.Categorical.from_codes(self.targets[:, 0].long().numpy(), pd.Index(self.classes, dtype=object))
-        return pd.Series(labels, name=getattr(self.y, "name", None))
+        return pd.Series(labels, self.x.index if hasattr(self.x, "iloc") else None, name=getattr(self.y, "name", None))
 
     def take(self, rows: Rows | slice) -> "Sample":
         def pick(values: Any) -> Any:

@@ -37,6 +37,7 @@ class Kernel(Parametrized):
     """
 
     _like: Tensor
+    _fits = 0  # how many have changed it, by which a model can tell that another has
 
     def __init__(self, *, dims: Dims = None, **hyperparameters: Any) -> None:
         super().__init__()

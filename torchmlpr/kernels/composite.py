@@ -142,7 +142,7 @@ class Deep(Kernel):
     def _embed(self, x: Tensor, columns: Columns) -> list[Tensor]:
         # The network's width is set, so it goes on reading the levels that it first met.
         features = self._features(*self._select(x, self._columns or columns))
-        return self.kernel._embed(features, Columns.numbered(features.shape[1]))
+        return self.kernel._embed(features, Columns.numbered(features.shape[1], "feature"))
 
     def _combine(self, tables: Iterator[Tensor]) -> Tensor:
         return self.kernel._combine(tables)
@@ -152,7 +152,7 @@ class Deep(Kernel):
             self._columns = start.columns
         with torch.no_grad():
             features = self._features(*self._select(start.x, self._columns))
-        columns = Columns.numbered(features.shape[1])
+        columns = Columns.numbered(features.shape[1], "feature")
         self.kernel._start(replace(start, x=features, columns=columns, shrink=None, periods=[]))
 
     def _arguments(self) -> dict[str, Any]:

@@ -103,6 +103,9 @@ class Model(Parametrized):
         lines += [f"{note._label}: {note.message}" for note in result.notes] if result else []
         return "\n".join(lines)
 
+    def __str__(self) -> str:
+        return self.summary()
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its data to one safetensors file, atomically. `torchmlpr.load` reads it."""
         from torchmlpr.models.saving import save

@@ -20,7 +20,7 @@ from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
 from torchmlpr.kernels import Kernel, Matern, parse
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
-from torchmlpr.models import diagnosis, pooling
+from torchmlpr.models import diagnosis, mishaps, pooling, stopping
 from torchmlpr.models.backtest import Backtest, backtest
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.kernel_search import KernelSearch
@@ -137,11 +137,11 @@ class GPRegressor(Process):
             self._near_optimum = warm_start and trained and getattr(self.inference, "trainable", False)
             self.fit_result, self._may_start_again = None, not warm_start
             try:
-                result = self.search._run(self, trainer) if self.search and not warm_start else trainer.fit(self)
+                result = trainer.fit(self) if warm_start else self._train_afresh(trainer)
             finally:
                 self._may_start_again = self._near_optimum = False
             notes = repeats.notes("dropped" if doubtful or self.repeats == "drop" else "kept")
-            if doubtful and not result.interrupted:
+            if doubtful and not result.interrupted and result.stop_reason != "early_stopping":
                 result, kept = self._try_with_copies(data, trainer, result)
                 notes = repeats.notes("kept" if kept else "collapsed")
             if self.search and warm_start:
@@ -153,7 +153,9 @@ class GPRegressor(Process):
                 crowded = diagnosis.crowding_notes(self, self._y.numel(), "a kernel with ard=False")
                 notes += (pooling.NOTE,) if self._pooled() else tuple(crowded)
                 notes += tuple(diagnosis.missed_structure_notes(posterior))
-        self.fit_result = replace(result, notes=result.notes + notes)
+        for leaf in self.kernel._leaves():
+            leaf._fits += 1
+        self.fit_result, self._known_fits = replace(result, notes=result.notes + notes), self._kernel_fits()
         warn_of(self.fit_result.notes)
         return self
 
@@ -192,6 +194,7 @@ class GPRegressor(Process):
         alone, unless `differentiable=True` lets them reach every parameter.
         """
         self._require_noise_for(y_variance, latent=latent)
+        warn_of(() if differentiable else mishaps.in_modes(self))
         moments = self._marginals(x, y_variance, latent=latent, differentiable=differentiable)
         if latent:
             return NormalPrediction(*(self._like_y(each, device_of(x)) for each in moments))
@@ -297,6 +300,11 @@ class GPRegressor(Process):
         return self._observations(
             solved.mean(self._projected(self._x[rows])) + scale * mean, scale.square() * variance, self._home
         )
+
+    def _train_afresh(self, trainer: Trainer) -> FitResult:
+        if self.search:
+            return self.search._run(self, trainer)
+        return stopping.fit(self, trainer, lambda rows: self._adopt(rows, self._home, reset=False))
 
     def _try_with_copies(self, data: Observations, trainer: Trainer, result: FitResult) -> tuple[FitResult, bool]:
         """Go on fitting with the repeated rows put back, and undo that if the noise collapses."""

@@ -24,6 +24,7 @@ class Observations:
 
     @classmethod
     def read(cls, columns: Columns, x: Any, y: Any, y_variance: Any, *, positive: bool) -> "Observations":
+        require_same_order(x, y)
         inputs, values = columns.encode(x).detach(), as_tensor(y, "y").detach()
         outputs = as_matrix(values, "y").to(inputs.device)
         if len(inputs) != len(outputs):
@@ -57,6 +58,17 @@ class Observations:
             x=torch.cat([self.x, more.x.to(self.x)]),
             y=torch.cat([self.y, more.y[:, order].to(self.y)]),
             y_variance=torch.cat([self.y_variance.expand(-1, width), further.to(self.y).expand(-1, width)]),
+        )
+
+
+def require_same_order(x: Any, y: Any) -> None:
+    """Rows pair up by position, which a pandas user who has sorted one of the two would not expect."""
+    if not hasattr(x, "iloc") or not hasattr(y, "iloc") or len(x) != len(y) or x.index.equals(y.index):
+        return
+    if x.index.is_unique and x.index.isin(y.index).all():
+        raise InputError(
+            "x and y have the same row labels in different orders. Pass y.loc[x.index] to pair them by label, or "
+            "y.to_numpy() to pair them by position."
         )
 
 

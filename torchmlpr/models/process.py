@@ -22,7 +22,7 @@ from torchmlpr.inference.interface import ALL, Part, Plan, Posterior, Problem
 from torchmlpr.inference.methods import Automatic, exact_suits
 from torchmlpr.kernels import Kernel, Stationary
 from torchmlpr.kernels.start import Start
-from torchmlpr.models import diagnosis, pooling
+from torchmlpr.models import diagnosis, mishaps, pooling
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.means import ZeroMean
 from torchmlpr.models.observations import Observations
@@ -56,6 +56,7 @@ class Process(Regressor):
     _too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
     _planned: tuple[Plan, slice] | None = None  # while the Trainer evaluates a round's loss
     _near_optimum = False
+    _known_fits = 0
 
     def __init__(self) -> None:
         super().__init__()
@@ -79,7 +80,12 @@ class Process(Regressor):
     def _projected(self, x: Tensor) -> Tensor:
         return x if self.projection is None else self.projection(x, self._require_data())
 
+    def _kernel_fits(self) -> int:
+        return sum(leaf._fits for leaf in self.kernel._leaves())
+
     def _encode(self, x: Any) -> Tensor:
+        if self.columns is not None and self._kernel_fits() > self._known_fits:
+            warn_of([mishaps.SHARED_KERNEL])
         return self._projected(super()._encode(x))
 
     def objective(self) -> Objective:
@@ -190,6 +196,7 @@ class Process(Regressor):
     def _start(self, *, reset: bool, shrink: Tensor | None = None) -> None:
         """Size every hyperparameter for the data, and start those without a value from the data's scale."""
         x, columns, (y, _) = self._inputs, self._input_columns, self._modelled()
+        self._known_fits = self._kernel_fits()
         self.mean._start(x, columns, y, reset=reset)
         residual = y - self.mean(x)
         size = without_outliers(residual).square().mean(0).sqrt()

@@ -5,10 +5,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import InputError
+from torchmlpr.core.errors import InputError, warn_of
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
+from torchmlpr.models import mishaps
 from torchmlpr.models.base import Model
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.shares import read_shares
@@ -47,6 +48,10 @@ class Regressor(Model):
         self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
     ) -> Prediction:
         raise NotImplementedError
+
+    def forward(self, x: Any, **options: Any) -> Prediction:
+        """`predict`."""
+        return self.predict(x, **options)
 
     def loo(self) -> Prediction:
         raise NotImplementedError
@@ -99,6 +104,7 @@ class Regressor(Model):
             data = Observations.read(columns, x, y, y_variance, positive=self._is_log)
             if not len(data.x):
                 raise InputError("x has no rows.")
+            warn_of(mishaps.in_data(x, data))
             return data
 
         return read(describe()) if ranks.size == 1 else read_shares(ranks, describe, read)

@@ -1,5 +1,6 @@
 """The model file: safetensors, with the structure as JSON in its metadata. See docs/files.md."""
 
+import copy
 import itertools
 import json
 import os
@@ -74,6 +75,14 @@ def _joined(path: str, name: object) -> str:
     return f"{path}.{name}".lstrip(".")
 
 
+def _layers(module: nn.Module) -> list[str]:
+    """The weights alone would fit a network with other activations, which would then predict nonsense.
+
+    Only PyTorch's own layers are listed, so that users may rename theirs.
+    """
+    return [type(layer).__name__ for layer in module.modules() if type(layer).__module__.startswith("torch.nn.")]
+
+
 def _describe(value: Any, path: str, seen: dict[int, str]) -> Any:
     if isinstance(value, list):
         return [_describe(item, _joined(path, index), seen) for index, item in enumerate(value)]
@@ -85,7 +94,7 @@ def _describe(value: Any, path: str, seen: dict[int, str]) -> Any:
         return {"same_as": seen[id(value)]}
     name = type(value).__name__
     if not isinstance(value, Parametrized) or CLASSES.get(name) is not type(value):
-        return {"own_class": name}
+        return {"own_class": name, "layers": _layers(value)}
     arguments = {key: _describe(item, _joined(path, key), seen) for key, item in value._arguments().items()}
     return {"class": name, "arguments": arguments}
 
@@ -140,12 +149,14 @@ def _build(node: Any, path: str, modules: Mapping[str, nn.Module], built: dict[s
         return built[node["same_as"]]
     if "own_class" in node:
         supplied = modules.get(path, modules.get(node["own_class"]))
-        if supplied is None or any(supplied is earlier for earlier in built.values()):
+        if supplied is None:
             raise InputError(
                 f"This model holds a {node['own_class']} of your own, whose code is not in the file. "
                 f'Pass an instance for it: load(path, modules={{"{path}": {node["own_class"]}(...)}}).'
             )
-        built[path] = supplied
+        if (layers := _layers(supplied)) != node["layers"]:
+            raise InputError(f'"{path}" had the layers {node["layers"]}, but the one in modules has {layers}.')
+        built[path] = copy.deepcopy(supplied) if any(supplied is earlier for earlier in built.values()) else supplied
     elif known := CLASSES.get(node["class"]):
         arguments = {key: _build(item, _joined(path, key), modules, built) for key, item in node["arguments"].items()}
         built[path] = known(**arguments)

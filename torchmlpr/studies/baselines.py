@@ -10,9 +10,10 @@ from torchmlpr import BayesLinear, GPRegressor, InputError, Prediction, Trainer
 from torchmlpr.evaluation import compare, mean_of, score, split
 from torchmlpr.kernels import Matern
 from torchmlpr.models import MeanBaseline, PolynomialBasis
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
-from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Positive, Repeats, Seed
 
 
@@ -74,20 +75,20 @@ def run(
         "with a split by time, and both are checked against the rows that follow it.",
         {"x": x, "y": y, "training_rows": train, "mse": errors, "best_order": best, "series_mse": forecasts},
         (
-            Plot(
+            Picture(
                 "orders",
                 "Error against polynomial order",
                 "Order 0 is the mean baseline, whose held-out error is dashed. The left panel trains on half the rows. "
                 "Folds train on more and hold every row out once, so their curve is usually steadier.",
                 _draw_orders(errors, noise_variance, folds),
             ),
-            Plot(
+            Picture(
                 "fits",
                 "Too stiff, chosen by validation, and most flexible",
                 "Each curve is fitted to the dark points alone.",
                 _draw_fits(x, y, train, held_out, {k: fits[k] for k in (0, best["validation"], highest_order)}),
             ),
-            Plot(
+            Picture(
                 "series",
                 "Splitting a series",
                 f"One of the {repeats} series, under the model that made it; each title has the mean over all. "

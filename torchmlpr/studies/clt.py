@@ -7,9 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian
+from torchmlpr.core.text import in_words
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import legend_above
-from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Rising, Seed
 
 _QUARTILE = NormalDist().inv_cdf(0.75)
@@ -61,20 +63,20 @@ def run(
             "cauchy": {"terms": cauchy_terms, "beyond_tail": beyond, "normal_beyond_tail": normal_beyond},
         },
         (
-            Plot(
+            Picture(
                 "sums",
                 "Sums of a few integers",
                 f"Each term is uniform from 0 to {largest:,}. The normal has the sum's mean and variance.",
                 _draw_sums(sums, exact, limits),
             ),
-            Plot(
+            Picture(
                 "tails",
                 "The tails come last",
                 "These are exact probabilities, and a normal sum would stay at 1. Each curve falls to 0 at the largest "
                 "value that its sum can take.",
                 _draw_tails(grid, {count: ratio(count, grid) for count in tail_terms}),
             ),
-            Plot(
+            Picture(
                 "cauchy",
                 "Sums of Cauchy variables",
                 "Each sum is scaled to have the normal's quartiles. The curves coincide, since a sum of Cauchy "

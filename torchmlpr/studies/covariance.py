@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian, InputError
+from torchmlpr.core.text import in_words
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import share_limits
-from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import NUMBER, Between, Exactly, Number, Positive, Rising, Seed
 
 Matrix = Annotated[list[list[float]], Exactly(2, Exactly(2, NUMBER))]
@@ -79,25 +81,25 @@ def run(
             "chain": {"derived": derived, "simulated": measured},
         },
         (
-            Plot(
+            Picture(
                 "clouds",
                 "A linear map of white noise",
                 f"With A = {_text(factor)}, x = Az has covariance Σ = AAᵀ. {_ELLIPSE}",
                 _draw_clouds({"x = z": (white, z), "x = Az": (target, z @ np.transpose(factor))}),
             ),
-            Plot(
+            Picture(
                 "roots",
                 "Four square roots of one covariance",
                 "The arrows are twice the columns of each root. They differ, and the distribution does not.",
                 _draw_roots(target, roots, clouds),
             ),
-            Plot(
+            Picture(
                 "collapse",
                 "Collapse onto a line",
                 "At a = 1 both covariances are singular: they can be sampled, but have no density.",
                 _draw_collapse(families, collapse, z),
             ),
-            Plot(
+            Picture(
                 "derived",
                 "Two Gaussians in disguise",
                 f"Completing the square gives the first, and a chain of two draws the second. {_ELLIPSE}",

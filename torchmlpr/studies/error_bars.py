@@ -10,9 +10,10 @@ from torch import nn
 from torchmlpr import BayesLinear, Trainer
 from torchmlpr.evaluation import Estimate, Paired, compare, mean_of, refit_spread
 from torchmlpr.models import PolynomialBasis
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, panels
 from torchmlpr.studies.axes import legend_above, plain_log_ticks
-from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Number, Seed
 
 _GROWTH = np.array([1, 10, 100])  # of the number of draws in a trial
@@ -70,25 +71,25 @@ def run(
             "refits": {"rmse": refitted, "stddev": spread.stddev["rmse"], "first_fit": one_fit},
         },
         (
-            Plot(
+            Picture(
                 "trials",
                 "The same experiment, many times",
                 f"Each bar is the mean of {draws} Bernoulli({probability:g}) draws, with one standard error.",
                 _draw_trials(means[0], errors[0], probability),
             ),
-            Plot(
+            Picture(
                 "scaling",
                 "More data, smaller errors",
                 "The error is inversely proportional to the square root of the number of draws.",
                 _draw_scaling(draws * _GROWTH, typical, probability),
             ),
-            Plot(
+            Picture(
                 "paired",
                 "Two models on the same rows",
                 "Both suffer from the same noisy rows. That widens each one's bar, but cancels in the difference.",
                 _draw_pair(scores, gap),
             ),
-            Plot(
+            Picture(
                 "refits",
                 "One model, fitted with different seeds",
                 f"The seed draws the model's {hidden_units} random features; the rows stay the same. A standard "

@@ -7,9 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchmlpr import BayesLinear, FitWarning, InputError, Trainer, fixed
+from torchmlpr.core.text import in_words
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
-from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed
 
 _STYLES = {"ml": ("ML", HELD_OUT, "s-"), "map": ("MAP", MODEL, "o-"), "type_ii": ("type-II ML", COLOURS[2], "^-")}
@@ -83,14 +85,14 @@ def run(
             "path": {"x": data[0], "y": data[1], "prior_variances": _PATH, **paths},
         },
         (
-            Plot(
+            Picture(
                 "growth",
                 "Three estimates as the data grow",
                 f"Root mean square over {repeats} data sets. MAP holds the prior variance at {prior_variance:g}. "
                 "Type-II ML learns it from the marginal likelihood, and then takes the posterior mean.",
                 _draw_growth(sizes, errors, gaps),
             ),
-            Plot(
+            Picture(
                 "paths",
                 "Gaussian against Laplace priors",
                 f"MAP weights from {path_rows} rows. As the prior tightens to the left, a Gaussian one shrinks every "

@@ -7,10 +7,11 @@ import torch
 from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian, GPRegressor
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import legend_above, share_limits
 from torchmlpr.studies.gp_prior import squared_exponential
-from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Curves, Positive, Seed
 
 _TITLES = {"with_noise": "With the noise term", "without_noise": "Without the noise term"}
@@ -47,14 +48,14 @@ def run(
         "to π. One fit allows for that noise, and the other takes the points to be exact. The kernel is held.",
         {"x": x, "y": y, "grid": grid, **results},
         (
-            Plot(
+            Picture(
                 "posterior",
                 "The posterior and its draws",
                 "The noise term adds the noise variance to the diagonal of K. Without it, every function must pass "
                 "through every point, noise and all.",
                 _draw_posteriors(x, y, grid, posteriors, draws),
             ),
-            Plot(
+            Picture(
                 "variance",
                 "The variance of f",
                 "It depends on where the data lie, and not on their targets.",

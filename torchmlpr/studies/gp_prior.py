@@ -7,10 +7,12 @@ import torch
 from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian, GPRegressor
+from torchmlpr.core.text import in_words
 from torchmlpr.kernels import RBF
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, array, panels
 from torchmlpr.studies.axes import share_limits
-from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import POSITIVE, Between, Positive, Rising, Seed
 
 
@@ -53,13 +55,13 @@ def run(
             "posterior_less_prior": gaps,
         },
         (
-            Plot(
+            Picture(
                 "draws",
                 "Functions from the prior",
                 "The lengthscale l sets how far x must move before f changes. The band holds 95% at each x.",
                 _draw_functions(x, lengthscales, samples, variance),
             ),
-            Plot(
+            Picture(
                 "covariances",
                 "The covariance matrices",
                 f"Above is the kernel's matrix K, and below the covariance of {draws:,} draws.",

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from torchmlpr import BayesLinear, Gaussian, fixed
+from torchmlpr.core.text import in_words
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import legend_above, plain_log_ticks
-from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Curves, Number, Positive, Rising, Seed
 
 _POINTS = 201  # x = −1, −0.99, ..., 1
@@ -65,19 +67,19 @@ def run(
             "coverage": coverage,
         },
         (
-            Plot(
+            Picture(
                 "weights",
                 "The belief about the weights",
                 "One point informs one combination of the weights, and leaves the other to the prior. Insets magnify.",
                 _draw_weights(shown, truth, level),
             ),
-            Plot(
+            Picture(
                 "lines",
                 "Lines drawn from each belief",
                 "Each line is one draw of the slope and the intercept.",
                 _draw_lines({n: each.sample((lines,), generator=generator) for n, each in shown.items()}, x, y, truth),
             ),
-            Plot(
+            Picture(
                 "narrowing",
                 "No point widens the posterior",
                 "With the variances held, the width depends on where the points lie, and not on their targets.",

@@ -7,9 +7,10 @@ import torch
 from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import legend_above
-from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Number, Positive, Seed
 
 _REACH = 4  # of a histogram, in standard deviations
@@ -32,13 +33,13 @@ def run(
         f"Draws of z ~ N(0, 1) are counted in {bins} bins, and so are those of {shift:g} + {scale:g}z.",
         {"standard": before, "moved": after},
         (
-            Plot(
+            Picture(
                 "histogram",
                 "Counts against the density",
                 "Of N draws, a bin of width δ at z holds about p(z)δN. Chance moves a count by about its square root.",
                 _draw_counts(before),
             ),
-            Plot(
+            Picture(
                 "moved",
                 "Shifting and scaling",
                 "Widening the density lowers it by the same factor, so that its area stays 1.",

@@ -7,10 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torchmlpr import FitWarning, OccamEvidence, Trainer, plots
+from torchmlpr.core.text import in_words
 from torchmlpr.evidence import Labelings, grid_inputs, grid_models
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, array, panels
 from torchmlpr.studies.axes import plain_log_ticks
-from torchmlpr.studies.outcome import Array, Plot, Study, in_words
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Rising, Seed
 
 _VARIANCE = Between(1e-2, 2e3)
@@ -48,33 +50,33 @@ def run(
             "largest_error": sampled | single,
         },
         (
-            Plot(
+            Picture(
                 "evidence",
                 "Each model's evidence for every data set",
                 "Each curve has an area of 1, so a model that favours some data sets must starve others. Data sets of "
                 "equal evidence stand together, ordered by the rule of Murray and Ghahramani (2005).",
                 plots.evidence_over_labelings(main),
             ),
-            Plot(
+            Picture(
                 "most_probable",
                 "The most probable data sets",
                 "Each row shows one model's favourites. M1 and M2 can only draw a boundary through the centre. M3 can "
                 "also move it off the grid, and so bets most on equal labels.",
                 plots.boards(main),
             ),
-            Plot(
+            Picture(
                 "least_probable",
                 "The least probable data sets",
                 "M0 gives every data set the same. For the others, no weights come close to separating these.",
                 plots.boards(main, least=True),
             ),
-            Plot(
+            Picture(
                 "priors",
                 "Other priors",
                 "The prior is part of the model. Each panel shows the first quarter of its own order.",
                 plots.evidence_over_labelings(others),
             ),
-            Plot(
+            Picture(
                 "errors",
                 "The estimators' errors",
                 "The worst error among M3's 512 evidences, against quadrature. Draws from the prior seldom land "

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 
 from torchmlpr import BayesLinear, fixed
 from torchmlpr.evaluation import mean_of, row_losses, score_stream
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, array, panels
 from torchmlpr.studies.axes import legend_above, plain_log_ticks
-from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Number, Positive, Seed
 
 _STYLES = {"frozen": (COLOURS[1], "-."), "updating": (COLOURS[2], "--"), "forgetting": (COLOURS[0], "-")}
@@ -72,7 +73,7 @@ def run(
             "gap_to_batch": gap,
         },
         (
-            Plot(
+            Picture(
                 "stream",
                 "Following a drifting slope",
                 "Each row is predicted and scored before the model learns from it, so every score is held out.",

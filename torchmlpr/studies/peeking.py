@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 
 from torchmlpr import BayesLinear
 from torchmlpr.evaluation import Estimate, mean_of
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
 from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
-from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed
 
 
@@ -52,13 +53,13 @@ def run(
         "is then scored on fresh ones. Its optimism is the fresh MSE less the test MSE.",
         {"looks": looks, "chosen_by": results},
         (
-            Plot(
+            Picture(
                 "scores",
                 "The winner's test score, and its score on fresh rows",
                 f"Means over {repeats:,} repeats, with one standard error. The gap between the curves is the optimism.",
                 _draw_scores(looks, results),
             ),
-            Plot(
+            Picture(
                 "optimism",
                 "Optimism against the number of looks",
                 "A test set stays honest only while it has no say in the choice.",

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
 from torchmlpr import GPLVM, PPCA, Trainer
+from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import MODEL, array, panels
-from torchmlpr.studies.outcome import Array, Plot, Study
+from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Seed
 
 
@@ -50,14 +51,14 @@ def run(
             "rank_correlation": ranks,
         },
         (
-            Plot(
+            Picture(
                 "ppca",
                 "PPCA from a random start",
                 "The latent points are the spiral up to a linear map. The prior on z gives them mean 0 and unit "
                 "variance, and the likelihood cannot tell one rotation or reflection from another.",
                 _draw_linear(t, spiral, design[:, :2], linear.fit_result.history),
             ),
-            Plot(
+            Picture(
                 "gplvm",
                 "The GPLVM, from two starts",
                 "Two dimensions keep the spiral, perhaps bent, since the mapping can bend it back. One must unroll it, "

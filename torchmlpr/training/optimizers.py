@@ -47,19 +47,26 @@ def by_name(name: str) -> Callable[..., Optimizer]:
     return known[name.lower()]
 
 
+def _points(model: nn.Module) -> set[int]:
+    """Inducing points are no hyperparameters, but unlike a network's weights they suit L-BFGS."""
+    return {id(point) for module in model.modules() for point in getattr(module, "_points_to_train", ())}
+
+
+def has_network(model: nn.Module) -> bool:
+    points = _points(model)
+    return sum(p.numel() for p in free_weights(model) if id(p) not in points) > _MOST_WEIGHTS_FOR_NEWTON
+
+
 def build(choice: OptimizerChoice, model: nn.Module, parameters: Sequence[Tensor], lr: float | None) -> Optimizer:
-    # Inducing points are no hyperparameters, but unlike a network's weights they suit L-BFGS.
-    points = {id(point) for module in model.modules() for point in getattr(module, "_points_to_train", ())}
-    has_network = sum(p.numel() for p in free_weights(model) if id(p) not in points) > _MOST_WEIGHTS_FOR_NEWTON
     if choice == "auto":
         few = hasattr(model, "objective") and sum(p.numel() for p in parameters) <= _MOST_FOR_NEWTON
-        few = few and not points & set(map(id, parameters))
-        choice = "adam" if has_network or lr is not None else "newton" if few else "lbfgs"
+        few = few and not _points(model) & set(map(id, parameters))
+        choice = "adam" if has_network(model) or lr is not None else "newton" if few else "lbfgs"
     factory = by_name(choice) if isinstance(choice, str) else choice
     if factory is Newton and lr is not None:
         raise InputError('The Newton optimiser has no learning rate. Leave lr out, or set optimizer="adam".')
     if factory is LBFGS:  # one iteration a step, so that the Trainer's own rule decides when to stop
         factory = partial(LBFGS, max_iter=1, max_eval=25, line_search_fn="strong_wolfe", tolerance_change=1e-12)
     elif lr is None and isinstance(factory, type) and factory is not Newton:
-        lr = _NETWORK_RATE if has_network else _HYPERPARAMETER_RATE
+        lr = _NETWORK_RATE if has_network(model) else _HYPERPARAMETER_RATE
     return factory(parameters) if lr is None else factory(parameters, lr=lr)

@@ -9,7 +9,7 @@ from torch import nn
 
 from torchmlpr.core.errors import Note
 
-StopReason = Literal["converged", "max_steps", "failed", "interrupted", "callback", "not_trained"]
+StopReason = Literal["converged", "early_stopping", "max_steps", "failed", "interrupted", "callback", "not_trained"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class FitResult:
 
     @property
     def converged(self) -> bool:
-        return self.stop_reason == "converged"
+        return self.stop_reason in ("converged", "early_stopping")
 
     @property
     def interrupted(self) -> bool:

@@ -28,6 +28,8 @@ class Trainer:
         tolerance, patience: a run has converged when `patience` steps gain less than `tolerance` together,
             in nats. `patience` is by default 1 or 2 for Newton, 10 for L-BFGS and 50 otherwise.
         restarts: further runs, from starting values moved at random.
+        validation: the share of rows by which a regressor's `fit` finds when to stop training a network, before it
+            overfits. The fit itself uses all rows. 0 trains to the end, as do warm starts and distributed fits.
         seed: for the restarts and for any randomness in the model. The global generator is left alone.
         device: "auto" is CUDA where there is one. The model stays on the device that it was trained on.
         callbacks: see `Callback`.
@@ -45,6 +47,7 @@ class Trainer:
         tolerance: float = 0.01,
         patience: int | None = None,
         restarts: int = 0,
+        validation: float = 0.2,
         seed: int = 0,
         device: str | torch.device = "auto",
         callbacks: Iterable[Callback] = (),
@@ -59,13 +62,20 @@ class Trainer:
             raise InputError(f"lr must be a positive number, not {lr!r}.")
         if not (isinstance(tolerance, int | float) and tolerance >= 0):
             raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}.")
-        self.optimizer, self.lr, self.tolerance = optimizer, lr, tolerance
+        if not (isinstance(validation, int | float) and 0 <= validation <= 0.5):
+            raise InputError(f"validation must be a share from 0 to 0.5, not {validation!r}.")
+        self.optimizer, self.lr, self.tolerance, self.validation = optimizer, lr, tolerance, validation
         self.max_steps = None if max_steps is None else whole_number(max_steps, "max_steps")
         self.patience = None if patience is None else whole_number(patience, "patience", least=1)
         self.restarts, self.seed = whole_number(restarts, "restarts"), whole_number(seed, "seed")
         self.device, self.callbacks, self.progress = device, list(callbacks), progress
         self.distributed = one_of(distributed, "value of distributed", (True, False))
         resolve_device(device)
+
+    def __repr__(self) -> str:
+        usual = vars(Trainer())
+        changed = (f"{key}={value!r}" for key, value in vars(self).items() if value != usual.get(key))
+        return f"Trainer({', '.join(changed)})"
 
     def _ranks(self) -> Ranks:
         return Ranks.world() if self.distributed else ALONE

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.scale import spread
+from torchmlpr.core.text import in_words
 from torchmlpr.data.columns import Column
 from torchmlpr.kernels import Kernel, Linear, Periodic, Stationary
 from torchmlpr.kernels.composite import terms_of
@@ -42,13 +43,13 @@ def _shape(leaf: Kernel, x: Tensor, columns: list[Column], part: Tensor) -> str:
     if isinstance(leaf, Linear):
         centred = (x - x.mean(0)) / scales
         slopes = torch.linalg.pinv(centred, rtol=1e-6) @ (part - part.mean())
-        return _joined([_slope(slopes[i] / scales[i], columns[i]) for i in _strongest(slopes.abs())])
+        return in_words([_slope(slopes[i] / scales[i], columns[i]) for i in _strongest(slopes.abs())])
     assert isinstance(leaf, Stationary)
     chosen = _strongest(scales / leaf.lengthscale)
     reaches = [_length(leaf.lengthscale[i], columns[i], 2) for i in chosen if not columns[i].levels]
     groups = [columns[i].name for i in chosen if columns[i].levels]
-    clauses = [f"varies {_TEXTURES[getattr(leaf, 'nu', None)]} over about {_joined(reaches)}"] if reaches else []
-    return ", and ".join(clauses + [f"differs by {_joined(groups)}"] * bool(groups))
+    clauses = [f"varies {_TEXTURES[getattr(leaf, 'nu', None)]} over about {in_words(reaches)}"] if reaches else []
+    return ", and ".join(clauses + [f"differs by {in_words(groups)}"] * bool(groups))
 
 
 def _modulation(leaf: Kernel, x: Tensor, column: Column) -> str:
@@ -89,7 +90,3 @@ def _length(length: Tensor, column: Column, digits: int = 3) -> str:
 def _number(value: Tensor | float, digits: int) -> str:
     rounded = float(f"{float(value):.{digits}g}")
     return f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e9 and math.isfinite(rounded) else f"{rounded:g}"
-
-
-def _joined(parts: list[str]) -> str:
-    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)

@@ -97,6 +97,10 @@ class LatentModel(Model):
         mean, variance = self._place(self._rows(y))
         return NormalPrediction(mean.to(device_of(y)), variance.to(device_of(y)))
 
+    def forward(self, y: Any) -> Prediction:
+        """`transform`."""
+        return self.transform(y)
+
     def inverse_transform(self, z: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
         """The distribution of a new row at each latent point, (m, p). `latent=True` leaves out the noise.
 

@@ -27,7 +27,7 @@ _WORTH_A_LEAP = 1.0  # nats
 def log_likelihood(kernel: Kernel, noise: Tensor, z: Tensor, rows: Tensor, *, complete: bool) -> Tensor:
     if not complete:
         return _Gaps(_factor(kernel, noise, z)[0], rows).log_density
-    problem = Problem(kernel, Columns.numbered(z.shape[1]), z, rows, z.new_ones(rows.shape[1]), noise.expand(len(z), 1))
+    problem = Problem(kernel, Columns.latent(z.shape[1]), z, rows, z.new_ones(rows.shape[1]), noise.expand(len(z), 1))
     return -Exact().objective(problem)[0].loss
 
 

@@ -34,7 +34,6 @@ from torchmlpr.training.quasi_newton import Preconditioner
 from torchmlpr.training.state import unless_interrupted
 
 _MOST_EXACT_ROWS = 2000
-_MOST_EXACT_WORK_WITH_GAPS = 3e9  # n³ + n · p · (a column's gaps)²: about half a second a step
 _TRIAL_STEPS = 40
 _CROWDED = 0.25  # latent dimensions for each column
 _FIRST_VARIANCE = 0.1  # of a variational latent point, beside the prior's 1
@@ -49,7 +48,8 @@ class GPLVM(LatentModel):
         init: "ppca"; "geodesic", which is Isomap on the PPCA scores; "best", which tries both briefly and goes on
             from the better objective; or an (n, q) array, which `fit` first centres and scales as a whole.
         inference: "exact" optimises a point for each row, in O(n³) a step. "variational" gives each row a normal
-            distribution, in O(n · inducing²), and switches unneeded dimensions off. "auto" goes by size.
+            distribution, in O(n · inducing²), and switches unneeded dimensions off. "auto" is exact for a
+            complete table of up to 2,000 rows. Exact points fit the cells that they see too well to fill in others.
         standardize: whether to divide each column by its standard deviation first. Results stay in the data's
             units, except that the kernel's and the noise's variances are then shares of each column's variance.
         noise_variance: where the learned noise starts; `fixed(value)` holds it.
@@ -188,7 +188,8 @@ class GPLVM(LatentModel):
     def _start(self, trainer: Trainer, *, reset: bool) -> None:
         self._require_size(self.n_components)
         if reset:
-            self._variational = self.inference == "variational" or (self.inference == "auto" and self._is_large())
+            suits_exact = self.table.height <= _MOST_EXACT_ROWS and self.table.complete
+            self._variational = self.inference == "variational" or (self.inference == "auto" and not suits_exact)
         if not self._variational:
             try:
                 Exact().require_room(self.table.height, 1 if self.table.complete else 10, self.table.rows)
@@ -200,12 +201,6 @@ class GPLVM(LatentModel):
         if reset:
             self._start_note, starts = "", Starts(self.table.rows, self.n_components, trainer.seed)
             self._start_at(self._first_points(starts), starts)
-
-    def _is_large(self) -> bool:
-        n, gaps = self.table.height, self.table.height - float(self.table.counts.min())
-        return n > _MOST_EXACT_ROWS or (
-            gaps > 0 and n**3 + n * len(self.table.counts) * gaps**2 > _MOST_EXACT_WORK_WITH_GAPS
-        )
 
     def _first_points(self, starts: Starts) -> Tensor:
         if self.init != "given":
@@ -232,7 +227,7 @@ class GPLVM(LatentModel):
         )
         GPLVM.latent._start_in_units(self, z, z.new_ones(()), reset=True)
         GPLVM.noise_variance._start(self, z.new_tensor(NOISE_SHARE * table.variance), reset=True)
-        columns = Columns.numbered(z.shape[1])
+        columns = Columns.latent(z.shape[1])
         self.kernel._start(Start(self.latent, columns, starts.rows[:, 0], table.variance, True, shrink=shrink))
 
     def _put(self, weights: Weights, values: Tensor) -> None:
@@ -287,7 +282,8 @@ class GPLVM(LatentModel):
         if self._start_note:
             yield Note("start", self._start_note)
         if self._variational:
-            why = "The table is too large for exact inference, so it is variational: the" * (self.inference == "auto")
+            cause = "is too large for exact inference" if self.table.complete else "has empty cells"
+            why = f"The table {cause}, so inference is variational: the" * (self.inference == "auto")
             what = "a lower bound" if self._likelihood_kind() == "bound" else "an estimate of a lower bound"
             message = (
                 f"{why or 'The'} likelihood is {what}, with {counted(len(self.inducing_points), 'inducing point')}."

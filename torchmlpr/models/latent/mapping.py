@@ -14,7 +14,7 @@ _CELLS_PER_BATCH = 2**19
 
 
 def embed(kernel: Kernel, z: Tensor) -> list[Tensor]:
-    return kernel._embed(z, Columns.numbered(z.shape[1]))
+    return kernel._embed(z, Columns.latent(z.shape[1]))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from torchmlpr.data.merging import merged_columns
 
 _GAP = math.inf  # in `rows`: unlike NaN it equals itself, so that caches can compare the rows
 _DOMINANT_SHARE, _DOMINANT_RATIO = 0.5, 10.0  # of the total variance, and to the median column's spread
+_SWAMPED, _SWAMPED_SHARE = 30.0, 0.25  # the root mean square spread to theirs, and their share of the columns
 
 
 class Table(Parametrized):
@@ -119,6 +120,7 @@ class Table(Parametrized):
             yield Note("constant", "No column varies, so there is nothing to embed. Check the table.", worrying=True)
         elif not standardize:
             share = float(varying.max().square() / varying.square().sum())
+            tiny = (self.spreads > 0) & (self.spreads < varying.square().mean().sqrt() / _SWAMPED)
             if share > _DOMINANT_SHARE and varying.max() > _DOMINANT_RATIO * varying.median():
                 name = self.columns[int(self.widened(self.spreads, 0).argmax())].name
                 message = (
@@ -126,6 +128,13 @@ class Table(Parametrized):
                     "If the columns have different units, set standardize=True."
                 )
                 yield Note("dominant_column", message, worrying=True)
+            elif tiny.sum() >= _SWAMPED_SHARE * len(varying):
+                names = listing((self.columns[j].name for j in self.widened(tiny, 0).nonzero()[:, 0].tolist()), most=4)
+                message = (
+                    f"Column {names} varies far less than others, so the model takes it for noise and gives it far too "
+                    "wide error bars. If the columns have different units, set standardize=True."
+                )
+                yield Note("swamped_columns", message, worrying=True)
 
     def _learned(self) -> dict[str, Any]:
         return {"columns": self.columns and self.columns.to_json(), "empty": self.empty, "height": self.height}

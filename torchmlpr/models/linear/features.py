@@ -48,6 +48,18 @@ class Features(Parametrized):
     def trainable(self) -> bool:
         return any(parameter.requires_grad for parameter in self.basis.parameters())
 
+    @property
+    def effects(self) -> int:
+        """The number of slopes, with all the levels of a category as one."""
+        spare = int(self.is_level.sum())
+        return len(self._shift) - (spare and spare - len(self._positions()[1]))
+
+    @property
+    def is_level(self) -> Tensor:
+        """Which slopes belong to a category's levels."""
+        levels = sum(self.columns.levels) if self.columns and isinstance(self.basis, Basis) else 0
+        return torch.arange(len(self._shift), device=self._shift.device) >= len(self._shift) - levels
+
     def forward(self, x: Tensor) -> Tensor:
         features = self._unshifted(x)
         if features.shape[1] != len(self._shift):

@@ -86,12 +86,13 @@ def moments(triangle: Tensor, shift: Tensor, level: int | None) -> Tensor:
 def unit_free(mean: Tensor, weight_variance: Tensor, measured: Tensor, features: Features) -> Affine:
     """The default prior, on the working weights: a slope times its feature's spread has `weight_variance`.
 
+    So has each level of a category: they are alike beforehand, rare or not, and together count as one column.
     The value at the features' mean has a wide prior, centred on the targets' mean.
     `weight_variance` is (p, slopes), and `measured` comes from `moments`.
     """
     slopes, count = len(features._shift), features.count
     (centres, spreads), (levels, sizes) = measured[:2, :slopes], measured[:2, count:]
-    deviations = weight_variance.sqrt() / spreads
+    deviations = weight_variance.sqrt() / torch.where(features.is_level, 1.0, spreads)
     if not features.intercept:
         return Affine(mean, deviations.diag_embed())
     level_row = torch.cat([-deviations * centres, _INTERCEPT_SPREADS * sizes[:, None]], dim=1)

@@ -18,6 +18,7 @@ from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import listing
+from torchmlpr.models import mishaps, stopping
 from torchmlpr.models.linear import account, priors, solvers
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features
@@ -145,7 +146,8 @@ class BayesLinear(Summarising):
             self.to(resolve_device(trainer.device, self))
             self._adopt(data, device_of(x), reset=not warm_start, ranks=ranks)
             self.fit_result, self._provisional = None, False
-            result = trainer.fit(self)
+            adopt = partial(self._adopt, home=self._home, reset=False)
+            result = trainer.fit(self) if warm_start else stopping.fit(self, trainer, adopt)
         self.fit_result = replace(result, notes=(*result.notes, *account.notes(self, fitted=True)))
         warn_of(self.fit_result.notes)
         return self
@@ -195,6 +197,7 @@ class BayesLinear(Summarising):
     ) -> Prediction:
         """The distribution of a new observation at each row of x; see `GPRegressor.predict`."""
         self._require_noise_for(y_variance, latent=latent)
+        warn_of(() if differentiable else mishaps.in_modes(self))
         inputs = self._encode(x)
         with torch.set_grad_enabled(differentiable):
             solution, working, raw = self._solve()
@@ -331,7 +334,9 @@ class BayesLinear(Summarising):
         stale = torch.ones_like(measured[2]).bool() if reset or remeasure else measured[2] > self._measured[2]
         self._measured = measured if stale.all() else torch.where(stale, measured, self._measured)
         slopes, total = len(self.features._shift), self._measured[1, count:].square()
-        typical = (total[:, None] / slopes).expand(-1, slopes if self.weight_prior == "ard" else 1).squeeze()
+        typical = (
+            (total[:, None] / self.features.effects).expand(-1, slopes if self.weight_prior == "ard" else 1).squeeze()
+        )
         resized = remeasure and typical.shape != self.weight_variance.shape
         BayesLinear.weight_variance._start(self, typical, reset=reset or resized, hold=not self._learns_prior)
         if reset or remeasure:

@@ -26,7 +26,7 @@ from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_mean, checked_variance
 from torchmlpr.models.linear.triangle import TILE_ROWS
 from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
-from torchmlpr.models.observations import Observations
+from torchmlpr.models.observations import Observations, require_same_order
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, resolve_device
 
@@ -160,6 +160,10 @@ class BayesLogistic(Model):
         assert self.classes is not None
         return NormalPrediction(*both.T) if latent else ClassPrediction(self.classes, both.log_softmax(1))
 
+    def forward(self, x: Any, **options: Any) -> Prediction:
+        """`predict`."""
+        return self.predict(x, **options)
+
     def log_marginal_likelihood(self) -> Tensor:
         solved = self._solved()
         # At settled sites the evidence's gradient is that of the prior alone, under the posterior.
@@ -190,6 +194,7 @@ class BayesLogistic(Model):
     def _adopt(self, x: Any, y: Any, *, reset: bool) -> None:
         known = None if reset else self.columns
         columns = known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
+        require_same_order(x, y)
         classes = classes_of(y, None if reset else self.classes)
         data = Observations.read(columns, x, signs_of(y, classes), None, positive=False)
         name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
