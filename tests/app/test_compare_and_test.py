@@ -94,3 +94,12 @@ def test_bad_input_ends_in_one_plain_line(command, arguments, cause):
     outcome = command(*arguments)
     assert (outcome.status, len(outcome.err.splitlines())) == (1, 1)
     assert cause in outcome.err
+
+
+def test_the_test_has_a_page_of_its_own(command, no_figures):
+    command("train", "data.path=table.csv", "model=linear", "split.test=0.2", "out=run")
+    report = Path("run/report.html").read_bytes()
+    assert "BayesLinear" in command("test", "run=run", "out=run").out
+    assert "first look" in Path("run/test.html").read_text(encoding="utf-8")
+    assert Path("run/figures/test_calibration.png").is_file()
+    assert Path("run/report.html").read_bytes() == report

@@ -111,3 +111,20 @@ def test_what_cannot_be_done_is_explained(arguments, cause, command, no_figures)
         command("train", "data.path=table.csv", "model=linear", "out=run")
     outcome = command(*arguments.split())
     assert (outcome.status, cause in outcome.err) == (1, True)
+
+
+def test_fractional_years_are_a_time_and_growing_swings_suggest_a_log(command, rng, no_figures):
+    years = 1990 + np.arange(72) / 12
+    sales = np.exp((years - 1990) / 2 + 0.3 * np.sin(2 * np.pi * years) + 0.03 * rng.standard_normal(72))
+    pd.DataFrame({"time": years, "sales": sales}).to_csv("s.csv", index=False)
+    assert "the latest by time" in command("train", "data.path=s.csv", "model.kernel=matern", "out=run").out
+    assert "try_log" in notes()
+    command("predict", "run=run", "horizon=2", "out=next")
+    assert pd.read_csv("next/predictions.csv").time.tolist() == [1996, 1996.083333]
+
+
+def test_names_that_hardly_repeat_are_no_input_and_formulas_are_said_to_be_disarmed(command, table, no_figures):
+    table.insert(0, "name", [f"=plant {min(row, 110)}" for row in range(120)])
+    table.to_csv("named.csv", index=False)
+    assert "name (nearly an identifier)" in command("train", "data.path=named.csv", "model=linear", "out=run").out
+    assert "has an apostrophe before it" in command("predict", "run=run", "data.path=named.csv").out

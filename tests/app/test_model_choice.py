@@ -72,17 +72,23 @@ def test_occam_weighs_the_columns_of_a_class_target(command, labelled):
     assert len(running) > 1
     assert running[-1].value == pytest.approx(found["evidence"]["all columns"]["log_evidence"])
     assert "evidence" in board.Tags()["images"]
-    assert "does not predict" in command("predict", "run=run", "data.path=labelled.csv").err
+    assert "most probable model, all columns" in command("predict", "run=run", "data.path=labelled.csv", "out=new").out
+    assert pd.read_csv("new/predictions.csv").filter(like="_probability_").sum(axis=1).tolist() == pytest.approx(
+        [1] * 120
+    )
+    assert "only weighs models" in command("test", "run=run").err
 
 
 def test_occam_weighs_a_sample_of_a_numeric_target(command, monkeypatch):
     monkeypatch.setattr("torchmlpr.callbacks.tensorboard._image", lambda _: np.zeros((1, 1, 3)))
     x = np.linspace(0, 10, 90)
     pd.DataFrame({"x": x, "y": np.sin(x) + 0.1 * np.random.default_rng(0).normal(size=90)}).to_csv("w.csv", index=False)
-    outcome = command("train", "model=occam", "data.path=w.csv", "model.max_rows=40", "model.method=laplace", "out=run")
+    settings = "model.max_rows=40", "model.method=laplace", "split.test=0.2"
+    outcome = command("train", "model=occam", "data.path=w.csv", *settings, "out=run")
+    assert "Sealed 18 rows" in outcome.out
     assert "a random 40 of these rows" in outcome.out
     table = metrics("run")["evidence"]
-    assert table["smooth: rbf"]["log_evidence"] > table["rough: matern12"]["log_evidence"] + 3
+    assert table["smooth (rbf)"]["log_evidence"] > table["rough (matern12)"]["log_evidence"] + 3
     assert table["linear"]["probability"] < 1e-6
 
 
@@ -104,7 +110,6 @@ def test_the_report_has_the_kernel_search_and_the_seasonal_baseline(command, no_
         ("train model=occam data.path=table.csv data.target=site", "3 different labels"),
         ("train model=logistic data.path=labelled.csv model.prior_variance=[[1,2],[2,1]]", "not positive definite"),
         ("train model=occam data.path=labelled.csv model.method=smk", 'Did you mean "smc"?'),
-        ("train model=occam data.path=labelled.csv split.test=0.2", "cannot seal"),
         ("compare data.path=labelled.csv models=[logistic,gp]", "compare them apart"),
         ("compare data.path=labelled.csv models=[logistic] metric=rmse", "metric for classes"),
     ],

@@ -171,3 +171,12 @@ def test_only_a_fit_with_chance_in_it_spreads_across_seeds(surface):
     forest, again = (refit_spread(RandomForestRegressor(3), *surface, refits=3) for _ in range(2))
     assert forest.scores.rmse.nunique() == 3
     assert forest.scores.equals(again.scores)
+
+
+def test_a_baseline_that_repeats_a_model_is_shown_once_and_like_warnings_are_one(surface, rng):
+    result = compare({"line": BayesLinear()}, *surface)
+    assert (result.best, [row[0] for row in result.cells()[1:]]) == ("line", ["line", "mean baseline"])
+    rows = np.repeat(np.c_[surface], rng.integers(2, 5, 90), axis=0)
+    with pytest.warns(FitWarning):
+        notes = compare({"gp": GPRegressor()}, rows[:, :3], rows[:, 3], cv=3).notes
+    assert [note.message[:21] for note in notes if "repeated" in note.message] == ['"gp", in 3 of 3 split']

@@ -1,13 +1,10 @@
 """The approximations against their textbook formulas, and the choice among them."""
 
-import json
 import math
 
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 from torch.distributions import MultivariateNormal, Normal
 from torch.testing import assert_close
 
@@ -192,16 +189,6 @@ class TestAuto:
         methods._MOST_EXACT_ROWS["cpu"] = 5000
         monkeypatch.setattr(methods, "free_memory", lambda device: 2e8)
         assert [methods.exact_suits(torch.zeros(rows, 1), 1, like) for rows in (2200, 4000)] == [True, False]
-
-    def test_a_file_from_before_the_approximations_stays_exact(self, rng, tmp_path):
-        x, file = rng.uniform(0, 9, 150), tmp_path / "model"
-        (model := GPRegressor(inference="exact").condition(x, np.sin(x))).save(file)
-        with safe_open(file, "pt") as opened:
-            description = json.loads(opened.metadata()["torchmlpr"])
-        description["structure"]["arguments"]["inference"] = "auto"
-        del description["state"][""]["too_large"]
-        save_file({k: v.clone() for k, v in load_file(file).items()}, file, {"torchmlpr": json.dumps(description)})
-        assert torch.equal(load(file).predict(x).variance, model.predict(x).variance)
 
     def test_a_long_series_keeps_its_season(self, rng):
         t = np.arange(3300.0)

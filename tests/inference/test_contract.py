@@ -18,7 +18,7 @@ SMALL = {"exact": "exact", "sparse": "sparse(inducing=40)", "vecchia": "vecchia(
 
 
 def test_every_public_method_is_under_contract():
-    assert {name.lower() for name in inference.__all__} == set(WHOLE) == {name.lower() for name in methods.SAVED}
+    assert {name.lower() for name in inference.__all__} == set(WHOLE) == {name.lower() for name in methods.NAMED}
 
 
 @pytest.fixture(params=SMALL)

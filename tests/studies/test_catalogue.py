@@ -19,11 +19,14 @@ def test_every_study_has_its_settings_and_its_picture_in_the_manual():
         assert (docs / "figures" / f"{name}.png").is_file()
 
 
+PRESENTATION = ("torchmlpr.studies", "torchmlpr.plots.style", "torchmlpr.plots.picture", "torchmlpr.core.text")
+
+
 @pytest.mark.parametrize("path", sorted(Path(studies.__file__).parent.glob("*.py")), ids=lambda path: path.stem)
 def test_a_study_uses_only_the_public_library(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         module = node.module if isinstance(node, ast.ImportFrom) else ""
-        if module.startswith("torchmlpr") and not module.startswith(("torchmlpr.studies", "torchmlpr.plots.style")):
+        if module.startswith("torchmlpr") and not module.startswith(PRESENTATION):
             assert {each.name for each in node.names} <= set(importlib.import_module(module).__all__)
 
 

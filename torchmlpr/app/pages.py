@@ -28,9 +28,9 @@ def save_figure(out: Path, name: str, figure: Figure) -> tuple[Path, bytes]:
 
 
 def write_page(
-    out: Path, template: str, pictures: Iterable[Picture], *, page: str = "report.html", **values: Any
+    out: Path, template: str, pictures: Iterable[Picture], file: str = "report.html", /, **values: Any
 ) -> None:
-    """Save each picture in `figures/`, and render a template that extends page.html as `page`."""
+    """Save each picture in `figures/`, and render a template that extends page.html as `file`."""
     embedded = []
     with warnings.catch_warnings(action="ignore"):  # of notes that were already shown
         for picture in pictures:
@@ -39,7 +39,7 @@ def write_page(
             embedded.append(vars(picture) | {"figure": None, "width": width, "png": base64.b64encode(png).decode()})
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     html = templates.get_template(template).render(pictures=embedded, version=__version__, **values)
-    write_atomically(out / page, html.encode())
+    write_atomically(out / file, html.encode())
 
 
 @contextmanager

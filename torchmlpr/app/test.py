@@ -58,5 +58,5 @@ def test(config: Settings, out: Path) -> None:
     validation.print_notes(notes[-1:])
     with results_are_saved():
         values = {"run": run, "model": model, "heading": heading, "checks": checks, "notes": notes}
-        write_page(out, "test.html", report.test_pictures(checks), page="test.html", **values)
+        write_page(out, "test.html", report.test_pictures(checks), "test.html", **values)
     print(f"\nWritten to {out / 'test.json'} and test.html")

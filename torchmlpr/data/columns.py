@@ -72,7 +72,7 @@ class Columns:
     def names(self) -> list[str]:
         return [column.name for column in self]
 
-    @property
+    @functools.cached_property
     def levels(self) -> list[int]:
         """How many levels each column has; 0 for numbers and dates."""
         return [len(column.levels) for column in self]

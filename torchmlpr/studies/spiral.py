@@ -1,6 +1,7 @@
 """A spiral hidden in ten columns: PPCA finds its plane, and a GPLVM can find the one number behind it."""
 
 import math
+import warnings
 from typing import Annotated
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
-from torchmlpr import GPLVM, PPCA, Trainer
+from torchmlpr import GPLVM, PPCA, FitWarning, Trainer
 from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import MODEL, array, panels
 from torchmlpr.studies.outcome import Array, Study
@@ -34,7 +35,9 @@ def run(
     misfit = float(np.abs(recovered - spiral).max())
     gradient_gap = _gradient_gap(y, seed)
 
-    fits = {(q, init): GPLVM(q, init=init).fit(y, trainer=trainer) for q in (2, 1) for init in ("ppca", "best")}
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # a torn curve may creep on for ever
+        fits = {(q, init): GPLVM(q, init=init).fit(y, trainer=trainer) for q in (2, 1) for init in ("ppca", "best")}
+    unsettled = [key for key, model in fits.items() if model.fit_result and not model.fit_result.converged]
     latents = {key: array(model.latent) for key, model in fits.items()}
     losses = {key: model.loss().item() for key, model in fits.items()}
     ranks = {init: abs(float(spearmanr(latents[1, init][:, 0], t).statistic)) for init in ("ppca", "best")}
@@ -75,6 +78,7 @@ def run(
             f"In one dimension, the GPLVM's rank correlation with t is {ranks['ppca']:.2f} from the PPCA start and "
             f"{ranks['best']:.3f} from the best start. Their losses are {losses[1, 'ppca']:,.0f} and "
             f"{losses[1, 'best']:,.0f}, so the objective can choose without knowing t.",
+            *(f'With q = {q} and init="{init}", the loss was still falling at the last step.' for q, init in unsettled),
         ),
     )
 

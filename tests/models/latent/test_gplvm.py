@@ -27,7 +27,7 @@ def dense(model, y):
 @pytest.mark.parametrize("share", [0, 0.2])
 def test_exact_inference_is_regression_on_the_latent_points(kernel, share, flat, punctured):
     y = punctured(flat, share)
-    model = GPLVM(kernel=kernel).condition(y)
+    model = GPLVM(kernel=kernel, inference="exact").condition(y)
     total, mean, variance = dense(model, y)
     prediction = model.inverse_transform(model.latent + 0.1)
     assert_close([model.log_marginal_likelihood(), prediction.mean, prediction.variance], [total, mean, variance])
@@ -136,7 +136,13 @@ def test_a_given_start_is_used_as_it_is_and_checked(curve):
 
 def test_a_large_table_goes_variational_and_says_so(flat, monkeypatch):
     monkeypatch.setattr(gplvm, "_MOST_EXACT_ROWS", 50)
-    assert "so it is variational: the likelihood is a lower bound" in GPLVM().condition(flat).summary()
+    assert "so inference is variational: the likelihood is a lower bound" in GPLVM().condition(flat).summary()
+
+
+def test_a_table_with_gaps_goes_variational_and_says_so(flat, punctured):
+    summary = GPLVM().condition(punctured(flat, 0.1)).summary()
+    assert "has empty cells, so inference is variational" in summary
+    assert "kernel.lengthscale[z2]" in summary
 
 
 @pytest.mark.parametrize("inference", ["exact", "variational"])
