@@ -131,7 +131,7 @@ def test_rare_levels_are_shrunk_like_common_ones(rng):
     x, y = pd.DataFrame({"site": levels.astype(str)}), 2 * rng.normal(size=31)[levels] + rng.normal(size=160)
     model = BayesLinear().fit(x, y)
     design = pd.get_dummies(x).to_numpy(float)
-    design -= design.mean(0)
+    design = design - design.mean(0)
     ridge = (model.noise_variance / model.weight_variance).item() * np.eye(31)
     expected = y.mean() + design @ np.linalg.solve(design.T @ design + ridge, design.T @ (y - y.mean()))
     assert_close(model.predict(x).mean.numpy(), expected)

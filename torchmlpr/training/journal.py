@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _KEY = "torchmlpr_checkpoint"
-_TRAINER_SETTINGS = ("lr", "max_steps", "tolerance", "patience", "restarts", "seed")
+_TRAINER_SETTINGS = ("lr", "max_steps", "tolerance", "patience", "restarts", "validation", "seed")
 _DATA = {"_x": "x", "_y": "y", "_y_variance": "y_variance"}
 
 

@@ -1,0 +1,92 @@
+"""Programs written against a release keep working, and its files keep opening. Never rewrite those files."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import signatures
+import stored
+
+from torchmlpr import load
+from torchmlpr.app import cli
+from torchmlpr.callbacks import Callback, Checkpoint
+from torchmlpr.models import saving
+
+HERE = Path(__file__).parent
+MODELS, FOLDERS = sorted(HERE.glob("format-*/*.safetensors")), sorted(HERE.glob("format-*"))
+
+
+def test_no_released_name_argument_default_or_config_key_has_changed():
+    assert signatures.broken(signatures.pinned(), signatures.current()) == []
+
+
+def test_all_that_is_public_is_pinned():
+    assert signatures.current() == signatures.pinned(), "Run python tests/released/record.py"
+
+
+@pytest.mark.parametrize(
+    ("now", "breaks"),
+    [
+        ("(x, y=None, *, level=0.95, more=1)", False),
+        ("(x, y=None, level=0.95)", False),
+        ("(y, x=None, *, level=0.95)", True),
+        ("(x, *, y=None, level=0.95)", True),
+        ("(x, y=None, *, level=0.9)", True),
+        ("(x, y=None, *, level=0.95, more)", True),
+        ("(x, y=None)", True),
+        ("", True),
+    ],
+)
+def test_what_counts_as_a_break(now, breaks):
+    assert signatures.broken({"f": "(x, y=None, *, level=0.95)"}, {"f": now}) == ["f"] * breaks
+
+
+def test_the_manual_lists_every_public_name():
+    page = (HERE.parents[1] / "docs/api.md").read_text(encoding="utf-8")
+    names = {name.split(".")[-1] for name in signatures.current() if name.startswith("torchmlpr")}
+    assert {name for name in names if not any(f"{before}{name}" in page for before in "`.")} == set()
+
+
+@pytest.mark.parametrize("file", MODELS, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_stored_model_says_what_it_said(file, tmp_path):
+    expected = json.loads(file.with_suffix(".json").read_bytes())
+    (model := load(file, modules=stored.own_modules())).save(tmp_path / "again")
+    for each in (model, load(tmp_path / "again", modules=stored.own_modules())):
+        found = stored.answers(each)
+        assert {key: found[key] for key in expected} == {k: pytest.approx(v, rel=1e-6) for k, v in expected.items()}
+        assert each.summary().startswith(type(each).__name__)
+
+
+def test_every_class_that_can_be_saved_is_stored_in_the_current_format():
+    files = HERE.glob(f"format-{saving.FORMAT_VERSION}/*.safetensors")
+    held = {type(module) for file in files for module in load(file, modules=stored.own_modules()).modules()}
+    assert set(saving.CLASSES.values()) - held == set()
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_run_predicts_and_its_ledger_counts_on(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
+    for command in ("predict run=run data.path=table.csv out=new", "test run=run out=new"):
+        monkeypatch.setattr(sys, "argv", ["torchmlpr", *command.split()])
+        cli.main()
+    pd.testing.assert_frame_equal(pd.read_csv("new/predictions.csv"), pd.read_csv("run/predictions.csv"))
+    then, now = (json.loads(Path(name, "test.json").read_bytes()) for name in ("run", "new"))
+    assert (then["looks"], now["looks"]) == (1, 2)
+    for name, scores in then["test"]["growth"].items():
+        assert now["test"]["growth"][name]["nlpd"] == pytest.approx(scores["nlpd"])
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_checkpoint_is_gone_on_from(folder, tmp_path):
+    steps = []
+
+    class Count(Callback):
+        def on_step(self, state):
+            steps.append(state.step)
+
+    model = stored.checkpointed_fit([Checkpoint(shutil.copytree(folder / "checkpoint", tmp_path / "copy")), Count()])
+    assert steps[0] == 6
+    assert model.fit_result.loss == pytest.approx(stored.checkpointed_fit([]).fit_result.loss, abs=0.01)
