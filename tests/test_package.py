@@ -41,3 +41,16 @@ def test_the_examples_in_the_manual_run_without_warnings(page, tmp_path, monkeyp
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), flags=re.DOTALL):
         exec(block, names)
     assert len(names) > 2
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            text = target.read_text(encoding="utf-8") if anchor and target.exists() else ""
+            headings = [re.sub(r"[^\w -]", "", each).lower() for each in re.findall(r"^#+ (.*)", text, re.MULTILINE)]
+            if not target.exists() or (anchor and anchor not in [each.replace(" ", "-") for each in headings]):
+                broken.append((page.name, path, anchor))
+    assert broken == []

@@ -50,6 +50,16 @@ def test_the_manual_lists_every_public_name():
     assert {name for name in names if not any(f"{before}{name}" in page for before in "`.")} == set()
 
 
+def test_the_manual_lists_every_config_key_of_the_commands():
+    page, keys = (HERE.parents[1] / "docs/configuration.md").read_text(encoding="utf-8"), set()
+    for file, _, key in (name.partition(":") for name in signatures.current()):
+        group = Path(file).parent.name
+        if key and group not in ("study", "experiment"):
+            keys.add(key if group == "conf" else f"{group}.{key}")
+    assert len(keys) > 50
+    assert {key for key in keys if f"| `{key}` |" not in page} == set()
+
+
 @pytest.mark.parametrize("file", MODELS, ids=lambda file: f"{file.parent.name}/{file.stem}")
 def test_a_stored_model_says_what_it_said(file, tmp_path):
     expected = json.loads(file.with_suffix(".json").read_bytes())

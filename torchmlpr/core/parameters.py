@@ -44,7 +44,7 @@ class Hyperparameter:
     name: str
     stored: str
     typical: str
-    learned = True
+    _trained = True
     _prefix = ""
     _default = 0.0
 
@@ -70,13 +70,13 @@ class Hyperparameter:
             self._check(tensor)
         self._store(module, self._shaped(tensor, parameter.shape) if record.sized else tensor)
         record.given = None if value is None else tensor.tolist()
-        if held and self.learned:
+        if held and self._trained:
             module.fix(self.name)
         self._hold_by_default(module, not parameter.isfinite().all())
 
     def _register(self, module: "Parametrized") -> None:
         zero = torch.zeros((), dtype=torch.float64)
-        if self.learned:
+        if self._trained:
             module.register_parameter(self.stored, nn.Parameter(zero))
         else:
             module.register_buffer(self.stored, zero)
@@ -85,7 +85,7 @@ class Hyperparameter:
     def _start(self, module: "Parametrized", typical: Tensor, *, reset: bool, hold: bool = False) -> None:
         """Size it like `typical` on meeting data; with `reset`, go back to the given value or to `typical`."""
         parameter, record = getattr(module, self.stored), module._records[self.name]
-        held_by_user = self.learned and not parameter.requires_grad and not record.held_by_default
+        held_by_user = self._trained and not parameter.requires_grad and not record.held_by_default
         if record.sized and (held_by_user or not reset):
             value = self.__get__(module, type(module)).detach()
             if not reset and value.shape == typical.shape:
@@ -181,7 +181,7 @@ class Real(Hyperparameter):
     _prefix = "raw_"
 
     def __init__(self, *, learned: bool = True) -> None:
-        self.learned = learned
+        self._trained = learned
 
     def _register(self, module: "Parametrized") -> None:
         super()._register(module)
@@ -246,7 +246,7 @@ class Parametrized(nn.Module):
             if name not in known:
                 raise unknown("hyperparameter", name, known)
         for slot in map(known.__getitem__, names or known):
-            if slot.declared.learned and slot.parameter.isfinite().all():
+            if slot.declared._trained and slot.parameter.isfinite().all():
                 if slot.record.held_by_default and not held:  # or the next fit would hold it again
                     slot.record.given = slot.value.tolist()
                 slot.parameter.requires_grad_(not held)

@@ -79,7 +79,7 @@ def _argument(value: Any, precision: str | None) -> str:
 
 def _hyperparameter(kernel: Kernel, declared: Hyperparameter, precision: str) -> str | None:
     record = kernel._records[declared.name]
-    held = declared.learned and not getattr(kernel, declared.stored).requires_grad
+    held = declared._trained and not getattr(kernel, declared.stored).requires_grad
     if record.given is None and not record.sized:
         return "fixed(None)" if held else None
     numbers = [format(number, precision) for number in getattr(kernel, declared.name).reshape(-1).tolist()]

@@ -77,7 +77,7 @@ def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[
         levels = (share * (weights @ squares) / weights.sum() + known for share in torch.logspace(-6, 0, 25).tolist())
         misfits = [weights @ (squares / level + (2 * math.pi * level).log()) for level in levels]
         noise_alone = -0.5 * torch.stack(misfits).amin(0).sum()
-        free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared.learned)
+        free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared._trained)
         for leaf in pooling.pooled(problem.kernel, y.numel(), held=True):  # these are nearly one, but for what it cost
             free += round(pooling.cost(leaf)[0].item()) + 1 - leaf.log_lengthscale.numel()
         if not posterior.log_density - noise_alone > (free + 1) * weights.max():
