@@ -94,6 +94,12 @@ def plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
         unclear = head.str.fullmatch(r"[^.]*|-?[1-9]\d{0,2}\.\d{3}").all() and (spelling.doubted or _look_grouped(head))
         if unclear or head.str.fullmatch(dates.DOTTED_MONTH).all():
             return None
+    if len(values) > _SAMPLE and _cast(values.iloc[:_SAMPLE], spelling) is None:  # Arrow is slow to give up
+        return None
+    return _cast(values, spelling)
+
+
+def _cast(values: pd.Series, spelling: Spelling) -> pd.Series | None:
     marks = [*COMMON_MARKS, *spelling.missing]
     for masked in (True,) if spelling.missing else (False, True):
         with contextlib.suppress(ValueError):

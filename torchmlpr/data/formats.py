@@ -4,11 +4,13 @@ import csv
 import gzip
 import io
 import re
+import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -149,17 +151,24 @@ def _large_and_plain(file: Path, options: Options) -> pd.DataFrame | None:
         if trial.notes or trial.sep == " ":
             return None
         numbers = [name for name, values in head.items() if cells.plain_numbers(values, cells.Spelling()) is not None]
-        table = pd.read_csv(
+        read: Callable[..., Any] = partial(
+            pd.read_csv,
             file,
             sep=trial.sep,
             skiprows=int(head.index[0]) - 1,
             header=None,
-            dtype={place: float if name in numbers else str for place, name in enumerate(head.columns)},
-            na_values={place: cells.COMMON_MARKS for place, name in enumerate(head.columns) if name in numbers},  # type: ignore[misc]
+            na_values={place: cells.COMMON_MARKS for place, name in enumerate(head.columns) if name in numbers},
             keep_default_na=False,
             skip_blank_lines=False,
         )
-    except (OSError, ValueError):  # the thorough way will say what is wrong
+        # Text that pandas finds for itself goes straight to Arrow; asked for, each cell is first a Python string.
+        found = read(nrows=len(head)).select_dtypes("str").columns
+        wanted = {place: float if name in numbers else str for place, name in enumerate(head.columns)}
+        with warnings.catch_warnings(action="error", category=pd.errors.DtypeWarning):  # a stretch of digits in text
+            table: pd.DataFrame = read(
+                dtype={at: kind for at, kind in wanted.items() if kind is float or at not in found}
+            )
+    except (OSError, ValueError, pd.errors.DtypeWarning):  # the thorough way will read it, or say what is wrong
         return None
     if table.shape[1] != head.shape[1] or not numbers or _TOTAL.fullmatch(str(table.iloc[-1, 0]).strip()):
         return None
