@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError, unknown
+
+_LARGE = 2**20  # cells
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -25,12 +28,19 @@ def as_tensor(values: Any, name: str) -> Tensor:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
-        array = np.array(array, dtype=np.float64, order="C")
+        array = _copied(array)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
     if np.ma.isMaskedArray(values):
         array[np.ma.getmaskarray(values)] = np.nan
     return torch.from_numpy(array)
+
+
+def _copied(array: NDArray[Any]) -> NDArray[np.float64]:
+    """For a large array NumPy's memory is the quicker to touch, and torch's threads the quicker to fill it."""
+    if array.size < _LARGE or array.dtype != np.float64 or not array.flags.carray:
+        return np.array(array, dtype=np.float64, order="C")
+    return torch.from_numpy(np.empty_like(array)).copy_(torch.from_numpy(array)).numpy()
 
 
 def as_matrix(values: Any, name: str) -> Tensor:

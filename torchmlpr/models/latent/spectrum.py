@@ -8,16 +8,17 @@ from torch import Tensor
 
 from torchmlpr.core.ranks import ALONE, Ranks
 
-_FEWEST_CELLS_FOR_NUMPY = 250_000  # its threads then linger, in the way of torch's
+_NARROWEST_TO_HALVE = 128  # columns; below that, reading the rows twice costs more than it saves
 _NULL = 100  # in units of rounding of the largest eigenvalue
 
 
 def gram(rows: Tensor) -> Tensor:
-    """rowsᵀ rows. NumPy knows that it is symmetric, and does half the work."""
-    if rows.is_cuda or rows.numel() < _FEWEST_CELLS_FOR_NUMPY:
+    """rowsᵀ rows, with one quarter mirrored. NumPy would mirror half, but its threads linger in the way of torch's."""
+    if rows.shape[1] < _NARROWEST_TO_HALVE:
         return rows.T @ rows
-    cells = rows.numpy()
-    return torch.from_numpy(cells.T @ cells)
+    first, second = rows.tensor_split(2, dim=1)
+    left = rows.T @ first
+    return torch.cat([left, torch.cat([left[first.shape[1] :].T, second.T @ second])], dim=1)
 
 
 @dataclass(frozen=True)
