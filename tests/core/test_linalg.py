@@ -28,6 +28,9 @@ def test_a_singular_matrix_gets_a_small_jitter_at_any_scale():
     assert [factorise(scale * torch.ones(4, 4, dtype=torch.float64))[1] for scale in (1e-20, 1e20)] == [1e-12, 1e-12]
 
 
-def test_an_indefinite_matrix_is_refused():
+@pytest.mark.parametrize(("n", "row"), [(2, 0), (1601, 0), (1601, 1599)])
+def test_an_indefinite_matrix_is_refused(n, row):
+    matrix = torch.eye(n, dtype=torch.float64)
+    matrix[row, row + 1] = matrix[row + 1, row] = 2
     with pytest.raises(NumericalError, match="not positive definite"):
-        factorise(torch.tensor([[1.0, 2.0], [2.0, 1.0]], dtype=torch.float64))
+        factorise(matrix)

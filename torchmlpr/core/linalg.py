@@ -10,13 +10,14 @@ from torch import Tensor
 from torchmlpr.core.errors import Note, NumericalError
 
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4)  # as shares of the mean diagonal, tried in turn
-_MOST_ROWS_IN_ONE_PANEL = 1500
+_MOST_ROWS_AT_ONCE = 1500
+_LEAF = 256  # rows, below which halving saves less than its calls cost
 _SMALLEST_PIVOT = 50  # in units of rounding: a smaller pivot is noise that happened to be positive
 
 
 def _panel_width(matrix: Tensor) -> int:
     """Wide enough for matrix products to run at full rate, narrow enough to waste few flops on corners."""
-    return 1024 if matrix.is_cuda else min(max(len(matrix) // 512 * 32, 96), 384)
+    return 1024 if matrix.is_cuda else min(max(len(matrix) // 512 * 32, 96), _LEAF)
 
 
 def _square_buffer(like: Tensor) -> Tensor:
@@ -28,27 +29,53 @@ def _square_buffer(like: Tensor) -> Tensor:
 def _cholesky_in_place(matrix: Tensor) -> bool:
     """Overwrite the upper triangle of a row-major matrix A with U, where A = UᵀU. False if it fails.
 
-    On a large matrix, panels of matrix products beat the processor library's own routine.
+    On a large matrix, halves joined by matrix products beat some processors' own routine, and match the others'.
     """
-    n = len(matrix)
-    if matrix.is_cuda or n <= _MOST_ROWS_IN_ONE_PANEL:
-        failed = torch.empty((), dtype=torch.int32, device=matrix.device)
-        torch.linalg.cholesky_ex(matrix.T, out=(matrix.T, failed))
+    if not matrix.is_cuda and len(matrix) > _MOST_ROWS_AT_ONCE:
+        return _cholesky_by_halves(matrix)
+    failed = torch.empty((), dtype=torch.int32, device=matrix.device)
+    torch.linalg.cholesky_ex(matrix.T, out=(matrix.T, failed))
+    return not failed
+
+
+def _half(matrix: Tensor) -> int:
+    return len(matrix) // 128 * 64  # a multiple of the processor's own blocks
+
+
+def _cholesky_by_halves(matrix: Tensor) -> bool:
+    if len(matrix) <= 2 * _LEAF:
+        corner, failed = torch.linalg.cholesky_ex(matrix.T)
+        matrix.copy_(corner.T)
         return not failed
-    for start in range(0, n, width := _panel_width(matrix)):
-        stop = min(start + width, n)
-        matrix[start:stop, start:].addmm_(matrix[:start, start:stop].T, matrix[:start, start:], alpha=-1)
-        corner, failed = torch.linalg.cholesky_ex(matrix[start:stop, start:stop].T)
-        if failed:
-            return False
-        matrix[start:stop, start:stop] = corner.T
-        matrix[start:stop, stop:] = _solve_rows(corner, matrix[start:stop, stop:], upper=False)
-    return True
+    half = _half(matrix)
+    first, border, second = matrix[:half, :half], matrix[:half, half:], matrix[half:, half:]
+    if not _cholesky_by_halves(first):
+        return False
+    _whiten_in_place(first, border)
+    _subtract_gram(second, border)
+    return _cholesky_by_halves(second)
 
 
-def _solve_rows(triangle: Tensor, values: Tensor, *, upper: bool) -> Tensor:
-    """triangle⁻¹ values for row-major values, posed so that they need not be transposed in memory."""
-    return torch.linalg.solve_triangular(triangle.T, values.T, upper=not upper, left=False).T
+def _whiten_in_place(upper: Tensor, values: Tensor) -> None:
+    """values ← U⁻ᵀ values, posed so that row-major values need not be transposed in memory."""
+    if len(upper) <= _LEAF:
+        values.copy_(torch.linalg.solve_triangular(upper, values.T, upper=True, left=False).T)
+        return
+    half = _half(upper)
+    _whiten_in_place(upper[:half, :half], values[:half])
+    values[half:].addmm_(upper[:half, half:].T, values[:half], alpha=-1)
+    _whiten_in_place(upper[half:, half:], values[half:])
+
+
+def _subtract_gram(matrix: Tensor, rows: Tensor) -> None:
+    """Take rowsᵀ rows from the upper triangle."""
+    if len(matrix) <= _LEAF:
+        matrix.addmm_(rows.T, rows, alpha=-1)
+        return
+    half = _half(matrix)
+    _subtract_gram(matrix[:half, :half], rows[:, :half])
+    matrix[:half, half:].addmm_(rows[:, :half].T, rows[:, half:], alpha=-1)
+    _subtract_gram(matrix[half:, half:], rows[:, half:])
 
 
 def has_sound_pivots(factor: Tensor, diagonal: Tensor) -> Tensor:
