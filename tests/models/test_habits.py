@@ -128,7 +128,7 @@ def test_a_network_with_other_activations_is_not_loaded_into(noisy, tmp_path):
 def test_rare_levels_are_shrunk_like_common_ones(rng):
     """Against the textbook prior with one variance for all levels, and a wide one for the intercept."""
     levels = np.r_[np.zeros(100, int), np.arange(1, 31).repeat(2)]
-    x, y = pd.DataFrame({"site": levels.astype(str)}), 2 * rng.normal(size=31)[levels] + rng.normal(size=160)
+    x, y = pd.DataFrame({"site": [f"s{n}" for n in levels]}), 2 * rng.normal(size=31)[levels] + rng.normal(size=160)
     model = BayesLinear().fit(x, y)
     design = pd.get_dummies(x).to_numpy(float)
     design = design - design.mean(0)

@@ -175,7 +175,9 @@ def test_an_ill_conditioned_polynomial_keeps_its_digits():
     x, coefficients = np.arange(100, 160) / 8, [1, -2, 3, -1, 2, 1]
     y = [float(sum(c * Fraction(value) ** k for k, c in enumerate(coefficients))) for value in x]
     found = BayesLinear("polynomial(5)", estimate="ml").fit(x, y).weights.mean
-    np.testing.assert_allclose(found.roll(1), coefficients, rtol=1e-6)
+    # One rounding of y moves each coefficient by up to this, whatever the method or the processor.
+    sensitivity = np.linalg.norm(np.linalg.pinv(np.vander(x, 6, increasing=True), rtol=0), axis=1)
+    assert (np.abs(found.roll(1).numpy() - coefficients) < np.finfo(float).eps * np.linalg.norm(y) * sensitivity).all()
 
 
 @pytest.mark.parametrize("gap", [1.0, 1e-7])
