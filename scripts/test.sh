@@ -5,5 +5,4 @@ cd "$(dirname "$0")/.."
 scripts/setup.sh test
 # Workers with a thread for every core would wait on each other. A file stays with one worker, and so do its fixtures.
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
-unset PYTHONDONTWRITEBYTECODE # or each process that a test starts would compile the package anew
 exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile "$@"

@@ -1,13 +1,6 @@
-import gc
-
 import numpy as np
 import pandas as pd
 import pytest
-
-
-def pytest_collection_finish():
-    """Or every full garbage collection would go through all that torch, pandas and matplotlib hold."""
-    gc.freeze()
 
 
 @pytest.fixture

@@ -317,7 +317,7 @@ def test_the_quick_way_for_large_files_reads_what_the_thorough_one_does(
 
 def test_text_in_a_large_file_keeps_its_spelling_through_a_long_stretch_of_digits(tmp_path):
     path = tmp_path / "codes.csv"
-    path.write_text("code,flag,y\n" + "A7,TRUE,0.25\n" * 300 + "007,FALSE,0.5\n" * 600_000)
+    path.write_text("code,flag,y\n" + "A7,TRUE,0.25\n" * 1_200_000 + "007,FALSE,0.5\n" * 600_000)
     table = read_table(path)
-    assert table.code.value_counts().to_dict() == {"A7": 300, "007": 600_000}
+    assert table.code.value_counts().to_dict() == {"A7": 1_200_000, "007": 600_000}
     assert set(table.flag) == {"TRUE", "FALSE"}
