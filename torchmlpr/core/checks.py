@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError, unknown
+from torchmlpr.core.text import shortened
 
 _LARGE = 2**20  # cells
+_LARGEST_WHOLE = 2**64 - 1  # the largest seed that PyTorch takes
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -76,10 +78,12 @@ def one_of(value: Any, name: str, options: Iterable[Any]) -> Any:
     return value
 
 
-def whole_number(value: Any, name: str, *, least: int = 0) -> int:
-    """Return `value` as an int, if it is a whole number of at least `least`."""
+def whole_number(value: Any, name: str, *, least: int = 0, most: int = _LARGEST_WHOLE) -> int:
+    """Return `value` as an int, if it is a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {shortened(repr(value))}.")
+    if value > most:  # type: ignore[operator]
+        raise InputError(f"{name} can be at most {most:,}, not {shortened(repr(value))}.")
     return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
 
 

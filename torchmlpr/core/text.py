@@ -3,10 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
+_LONGEST_QUOTE = 80  # characters
+
+
+def shortened(value: object) -> str:
+    """A value as text for a message, with the middle left out if it is long."""
+    text, half = str(value), _LONGEST_QUOTE // 2
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:half]}...{text[3 - half :]}"
+
 
 def listing(names: Iterable[object], *, most: int = 8) -> str:
     """Quote names for a message, cutting a long list short."""
-    quoted = [f'"{name}"' for name in names]
+    quoted = [f'"{shortened(name)}"' for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
