@@ -1,6 +1,50 @@
+import io
+import os
+import sys
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
+
+# On a slow machine any fit may last long enough to report its progress. Child processes inherit this too.
+os.environ["TQDM_DISABLE"] = "1"
+
+
+@pytest.fixture
+def progress_shown(monkeypatch):
+    """Work reports its progress as it does for a user, but without the delays."""
+    monkeypatch.delenv("TQDM_DISABLE")
+    monkeypatch.setattr("torchmlpr.core.progress._BAR_TIMES", (0, 0.002))
+    monkeypatch.setattr("torchmlpr.core.progress._LINE_TIMES", (0, 0.002))
+
+
+@pytest.fixture
+def stderr(progress_shown, monkeypatch):
+    """Call it to replace standard error with a stream whose `wait_for(text)` gives the first line with that text."""
+
+    class Stream(io.StringIO):
+        def __init__(self):
+            super().__init__()
+            self.written = threading.Condition()
+
+        def write(self, text):
+            with self.written:
+                super().write(text)
+                self.written.notify_all()
+
+        def wait_for(self, text):
+            with self.written:
+                assert self.written.wait_for(lambda: text in self.getvalue(), timeout=60), self.getvalue()[-500:]
+                return next(line for line in self.getvalue().splitlines() if text in line)
+
+    def replace(terminal=False):
+        stream = Stream()
+        stream.isatty = lambda: terminal
+        monkeypatch.setattr(sys, "stderr", stream)
+        return stream
+
+    return replace
 
 
 @pytest.fixture

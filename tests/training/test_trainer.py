@@ -1,5 +1,4 @@
-import io
-import sys
+import re
 
 import pytest
 import torch
@@ -124,13 +123,24 @@ def test_running_out_of_steps_is_a_warning(wave):
         assert GPRegressor().fit(*wave, trainer=Trainer("adam", max_steps=3)).fit_result.steps == 3
 
 
-@pytest.mark.parametrize("terminal", [True, False])
-def test_the_progress_bar_shows_on_a_terminal_only(terminal, monkeypatch):
-    stream = io.StringIO()
-    stream.isatty = lambda: terminal
-    monkeypatch.setattr(sys, "stderr", stream)
-    Trainer().fit(Bowl())
-    assert ("Fitting" in stream.getvalue()) == terminal
+def test_a_fit_reports_its_steps_and_the_most_time_that_is_left(stderr):
+    stream, lines = stderr(), []
+
+    class Slow:
+        def on_step(self, state):
+            if state.step == 3:
+                lines.append(stream.wait_for("2 of at most 7 steps"))
+
+    Trainer("adam", max_steps=7, restarts=1, callbacks=[Slow()]).fit(Bowl())
+    assert re.search(r"Fitting: 0 of 2 starts > run 1: 2 of at most 7 steps, at most [\d:]+ left, loss", lines[0])
+
+
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_a_quick_fit_is_reported_only_on_request(progress, stderr, monkeypatch):
+    stream = stderr()
+    monkeypatch.setattr("torchmlpr.core.progress._LINE_TIMES", (0 if progress is False else 3600, 3600))
+    Trainer(progress=progress).fit(Bowl())
+    assert ("Fitting" in stream.getvalue()) == bool(progress)
 
 
 @pytest.mark.parametrize(

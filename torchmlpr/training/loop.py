@@ -1,7 +1,6 @@
 """The one optimisation loop: runs from several starts, each a descent on each of the model's rounds."""
 
 import math
-import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,12 +14,12 @@ from torch.optim import LBFGS, Optimizer
 from torchmlpr.core.errors import Note, NumericalError
 from torchmlpr.core.objective import Objective, Round
 from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.training import optimizers
 from torchmlpr.training.descent import Descent, Rule, Snapshot
 from torchmlpr.training.journal import Journal
 from torchmlpr.training.newton import Newton
-from torchmlpr.training.progress import Progress
 from torchmlpr.training.state import FitResult, StopReason, TrainingState, call_hook
 
 if TYPE_CHECKING:
@@ -45,12 +44,14 @@ class Fit:
         self.history: list[float] = []  # one loss for each step
         self.failures: list[str] = []
         self.state = TrainingState(model, max_steps=0)
-        on_terminal = sys.stderr is not None and sys.stderr.isatty() and self.ranks.rank == 0
-        self.callbacks = trainer.callbacks + [Progress()] * (
-            on_terminal if trainer.progress is None else trainer.progress
-        )
+        self.callbacks = list(trainer.callbacks)
 
     def run(self) -> FitResult:
+        starts = self.trainer.restarts and self.trainer.restarts + 1
+        with working("Fitting", starts, unit="start", show=self.trainer.progress) as self.work:
+            return self._run()
+
+    def _run(self) -> FitResult:
         if not self.parameters:
             return FitResult(self.model.loss().item(), "converged", device=str(self.device), evaluations=1)
         stores = [callback._store() for callback in self.callbacks if hasattr(callback, "_store")]
@@ -120,6 +121,7 @@ class Fit:
             id(s.parameter): s.declared.restart_spread for s in slots(self.model) if isinstance(s.declared, Positive)
         }
         for _ in range(self.trainer.restarts):
+            self.work.advance()
             self.first.restore()
             for parameter in self.parameters:
                 move = torch.randn(parameter.shape, generator=generator, dtype=torch.float64).to(parameter)
@@ -156,10 +158,14 @@ class Fit:
             self.journal.restore_surroundings(memory)
             self.history += descent.tally.history
             self.state.step = len(self.history)
-        while descent.tally.ending is None:
-            if descent.step():
-                self._report_step(descent)
-                self.journal.write(time.perf_counter() - self.began, descent)
+        label = f"{'warm-up for ' * this.rough}run {self.state.run + 1}"
+        with working(label, rule.max_steps - len(descent.tally.history), at_most=True) as work:
+            while descent.tally.ending is None:
+                if descent.step():
+                    self._report_step(descent)
+                    work.detail = f"loss {self.state.loss:.3f}"
+                    work.advance()
+                    self.journal.write(time.perf_counter() - self.began, descent)
         self.journal.ended(descent)
         descent.best.restore()
         self._account(rough_too=descent.tally.ending == "callback")
