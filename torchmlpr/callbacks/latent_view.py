@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from torch.utils.tensorboard import SummaryWriter
 
+from torchmlpr.callbacks.event_log import EventLog
 from torchmlpr.data.cells import as_text, tidy
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.plots.latent import checked_labels, positions, scatter
@@ -39,9 +39,9 @@ class LatentView:
             self._axes.draw_artist(artist)
         return np.array(self._canvas.buffer_rgba())[..., :3]
 
-    def project(self, writer: SummaryWriter, tag: str, step: int) -> None:
+    def project(self, log: EventLog, tag: str, step: int) -> None:
         """The projector reads a label from each line of a file, so none may be blank or hold a line break or tab."""
         labels = None if self._labels is None else [tidy(text) or "(empty)" for text in as_text(self._labels)]
         z = self._model.latent.cpu().numpy()
         z = np.pad(z, [(0, 0), (0, max(3 - z.shape[1], 0))])  # it opens in three dimensions, and is blank with fewer
-        writer.add_embedding(z, metadata=labels, global_step=step, tag=tag)
+        log.add_points(z, labels, tag, step)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard import summary
 
 from torchmlpr import plots
+from torchmlpr.callbacks.event_log import EventLog
 from torchmlpr.callbacks.latent_view import LatentView
-from torchmlpr.core.errors import FitWarning
+from torchmlpr.core.errors import WriteWarning
 from torchmlpr.core.prediction import of_output
 from torchmlpr.evidence import OccamEvidence
 from torchmlpr.models import Model
@@ -38,7 +39,7 @@ class TensorBoard(Callback):
         self, log_dir: str | os.PathLike[str], *, pictures: bool = True, prefix: str = "", labels: Any = None
     ) -> None:
         self.log_dir, self.pictures, self.prefix = os.fspath(log_dir), pictures, prefix
-        self._writer: SummaryWriter | None = None
+        self._writer: EventLog | None = None
         self._broken, self.labels = False, labels
         self._view: LatentView | None = None
 
@@ -76,7 +77,9 @@ class TensorBoard(Callback):
         """Give the run a row in the HParams tab, where runs can be compared."""
         flat = {key: value if isinstance(value, int | float | str) else str(value) for key, value in settings.items()}
         with self._logging():
-            self._open().add_hparams(flat, dict(metrics), run_name=".")
+            scores = (summary.scalar(name, value) for name, value in metrics.items())
+            for each in (*summary.hparams(flat, dict(metrics)), *scores):
+                self._open().add(each)
         self._close()
 
     def _log_model(self, state: TrainingState, *, picture: bool, step: int | None = None) -> None:
@@ -87,9 +90,9 @@ class TensorBoard(Callback):
             return
         with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
             if self._view is not None:
-                self._open().add_image(f"{self.prefix}fit/latent", self._view.picture(), step, dataformats="HWC")
+                self._log_image("fit/latent", self._view.picture(), step)
             elif isinstance(model, Regressor) and len(model._x):
-                self._open().add_image(f"{self.prefix}fit/picture", _picture(model), step, dataformats="HWC")
+                self._log_image("fit/picture", _picture(model), step)
 
     def _log_evidence(self, occam: OccamEvidence) -> None:
         """The latest model's running estimate, against its draws, and the plot of all so far."""
@@ -99,14 +102,17 @@ class TensorBoard(Callback):
         if self.pictures:
             with warnings.catch_warnings(action="ignore"):
                 image = _image(plots.evidence(occam))
-            self._open().add_image(f"{self.prefix}evidence", image, len(occam._found), dataformats="HWC")
+            self._log_image("evidence", image, len(occam._found))
 
     def _log_scalars(self, values: Mapping[str, float], step: int) -> None:
         for tag, value in values.items():
-            self._open().add_scalar(self.prefix + tag, value, step)
+            self._open().add(summary.scalar(self.prefix + tag, value), step)
 
-    def _open(self) -> SummaryWriter:
-        self._writer = self._writer or SummaryWriter(self.log_dir, flush_secs=5)
+    def _log_image(self, tag: str, pixels: Any, step: int) -> None:
+        self._open().add(summary.image(self.prefix + tag, pixels, dataformats="HWC"), step)
+
+    def _open(self) -> EventLog:
+        self._writer = self._writer or EventLog(self.log_dir)
         return self._writer
 
     def _close(self) -> None:
@@ -122,7 +128,7 @@ class TensorBoard(Callback):
         except Exception as error:
             if not self._broken:
                 warnings.warn(
-                    f"Logging to {self.log_dir} failed, and the fit goes on: {error}", FitWarning, stacklevel=1
+                    f"Logging to {self.log_dir} failed, and the fit goes on: {error}", WriteWarning, stacklevel=1
                 )
             self._broken = True
 

@@ -16,12 +16,20 @@ class InputError(ValueError):
     """Data or an argument that cannot be used. The message names the column, row or argument."""
 
 
+class WriteError(InputError):
+    """A file that cannot be written, as on a full disk. The same command may work once that is mended."""
+
+
 class NumericalError(ArithmeticError):
     """A computation that failed at the current hyperparameters, such as a factorisation."""
 
 
 class FitWarning(UserWarning):
     """A fit that went through but may not be what was wanted. The message says what to try."""
+
+
+class WriteWarning(FitWarning):
+    """A log or a checkpoint that cannot be written. The fit goes on without it."""
 
 
 @dataclass(frozen=True)
