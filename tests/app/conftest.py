@@ -13,6 +13,12 @@ class Outcome:
     out: str
     err: str
 
+    @property
+    def said(self):
+        """The output of a command that must have succeeded, for a test of what is not in it."""
+        assert self.status == 0, self.err
+        return self.out
+
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys, table):

@@ -252,6 +252,6 @@ def test_predict_trusts_trainings_decimal_comma_only_in_a_like_file_and_knows_it
     assert "column1 (row numbers)" in command("train", "data.path=de.csv", "model=linear", "out=run").out
     Path("new.csv").write_text("dose,site\n1.125,NA\n")
     assert "data.decimal" in command("predict", "run=run", "data.path=new.csv").err
-    assert "Warning" not in command("predict", "run=run", "data.path=new.csv", "data.decimal=point", "out=new").out
+    assert "Warning" not in command("predict", "run=run", "data.path=new.csv", "data.decimal=point", "out=new").said
     expected = load("run/model.safetensors").predict(pd.DataFrame({"dose": [1.125], "site": pd.Categorical(["NA"])}))
     assert pd.read_csv("new/predictions.csv").growth_mean[0] == pytest.approx(expected.mean.item())

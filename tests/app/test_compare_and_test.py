@@ -43,7 +43,7 @@ def test_a_linear_run_has_its_weights_and_figures(command):
 class TestQuickly:
     def test_train_warns_when_a_baseline_wins(self, command):
         assert "loses to the linear baseline" in command("train", TABLE, "model.kernel=rbf(dims=[dose])").out
-        assert "loses to" not in command("train", TABLE).out
+        assert "loses to" not in command("train", TABLE).said
 
     @pytest.mark.parametrize("split", [["split=random"], ["split=time"], ["split=group", "split.column=day"]])
     def test_the_sealed_rows_are_unseen_and_scored_by_test(self, command, table, split):

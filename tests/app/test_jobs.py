@@ -66,14 +66,16 @@ def test_a_map_flags_the_hole_inside_its_range(command, rng):
     )
     assert np.hypot(far.east - 5, far.north - 5).min() < 0.3
     assert len(far) < 0.3 * len(grid)
-    assert "far" not in command("predict", "run=run", "data.path=soil.csv").out
+    inside = command("predict", "run=run", "data.path=soil.csv", "out=inside")
+    assert (inside.status, "far" in inside.out) == (0, False)
+    assert len(pd.read_csv("inside/predictions.csv")) == len(x)
 
 
 def test_a_log_is_suggested_and_then_gives_a_median(command, rng, no_figures):
     x = rng.uniform(0, 4, 300)
     pd.DataFrame({"x": x, "cost": np.exp(x + 0.3 * rng.standard_normal(300))}).to_csv("cost.csv", index=False)
     assert "model.target_transform=log" in command("train", "data.path=cost.csv").out
-    assert "Try" not in command("train", "data.path=cost.csv", "model.target_transform=log", "out=run").out
+    assert "Try" not in command("train", "data.path=cost.csv", "model.target_transform=log", "out=run").said
     command("predict", "run=run", "grid=5", "out=new")
     found = pd.read_csv("new/predictions.csv")
     assert found.cost_median.to_numpy() == pytest.approx(np.sqrt(found.cost_lower * found.cost_upper))

@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 
 from torchmlpr import GPLVM, BayesLinear, FitWarning, GPRegressor, InputError, Trainer
 from torchmlpr.callbacks import Callback, Checkpoint
+from torchmlpr.core import checksums
 from torchmlpr.kernels import Deep
-from torchmlpr.training import journal
 
 pytestmark = pytest.mark.filterwarnings("ignore::torchmlpr.FitWarning")
 
@@ -148,10 +148,10 @@ def test_a_checkpoint_of_another_fit_is_refused_by_name_and_kept(model, change, 
 def test_a_damaged_foreign_or_newer_file_is_named(tmp_path, monkeypatch):
     file = tmp_path / "fit-0001.safetensors"
     with monkeypatch.context() as future:
-        future.setattr(journal, "FORMAT_VERSION", 2)
+        future.setattr(checksums, "FORMAT_VERSION", 99)
         gp()([Checkpoint(tmp_path)])
     for spoil, cause in [
-        (lambda: None, "format version 2"),
+        (lambda: None, "format version 99"),
         (lambda: file.write_bytes(file.read_bytes()[:-9]), "damaged"),
         (lambda: file.write_bytes(b""), "damaged"),
         (lambda: save_file({"weight": torch.ones(1)}, file), "no checkpoint"),

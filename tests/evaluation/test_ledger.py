@@ -25,3 +25,19 @@ def test_an_unreadable_entry_is_named_rather_than_forgotten(content, cause, tmp_
     (tmp_path / "000001.json").write_text(content)
     with pytest.raises(InputError, match=f"000001.json.*{cause}"):
         record_look(tmp_path, ROWS, "run")
+
+
+def test_a_ledger_needs_no_hard_links(tmp_path, monkeypatch):
+    def unsupported(*_, **__):
+        raise OSError(95, "Operation not supported")
+
+    monkeypatch.setattr("os.link", unsupported)
+    assert [record_look(tmp_path, ROWS, "run") for _ in range(2)] == [1, 2]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["000001.json", "000002.json"]
+
+
+def test_an_edited_entry_is_named(tmp_path):
+    record_look(tmp_path, ROWS, "run")
+    (entry := tmp_path / "000001.json").write_text(entry.read_text().replace("row 1", "row 91"))
+    with pytest.raises(InputError, match="000001.json.*checksum"):
+        record_look(tmp_path, ROWS, "run")

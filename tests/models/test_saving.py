@@ -87,6 +87,24 @@ def rewrite(file, change):
     file.write_bytes(safetensors.torch.save(tensors, {"torchmlpr": json.dumps(description | change)}))
 
 
+def rewrite_as_version_1(file, change):
+    """That version has no checksum."""
+    with safetensors.safe_open(file, "pt") as opened:
+        description = json.loads(opened.metadata()["torchmlpr"]) | {"format_version": 1}
+    del description["sha256"]
+    tensors = safetensors.torch.load(file.read_bytes())
+    change(description, tensors)
+    file.write_bytes(safetensors.torch.save(tensors, {"torchmlpr": json.dumps(description)}))
+
+
+def shorten(name):
+    return lambda file: rewrite_as_version_1(file, lambda _, tensors: tensors.update({name: tensors[name][:-1]}))
+
+
+def name_a_function(description, _):
+    description["structure"] = {"class": "os.system", "arguments": {}}
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -94,7 +112,12 @@ def rewrite(file, change):
         (lambda file: torch.save({}, file), "not a safetensors file"),
         (lambda file: file.write_bytes(safetensors.torch.save({"w": torch.ones(1)})), "another program"),
         (lambda file: rewrite(file, {"format_version": 99}), "format version 99"),
-        (lambda file: rewrite(file, {"structure": {"class": "os.system", "arguments": {}}}), "does not know"),
+        (lambda file: rewrite_as_version_1(file, name_a_function), "does not know"),
+        (lambda file: file.write_bytes(file.read_bytes()[:-600] + bytes(600)), "damaged.*checksum"),
+        (lambda file: rewrite(file, {"format_version": 1}), "damaged.*checksum"),
+        (lambda file: rewrite(file, {"sha256": None}), "damaged.*checksum"),
+        (shorten("_y"), "damaged: its training data differ"),
+        (shorten("kernel.terms.0.log_lengthscale"), "damaged: .*lengthscale has the shape"),
         (lambda file: rewrite(file, {"state": {}}), "is damaged"),
         (lambda file: file.unlink(), "no file"),
     ],
@@ -103,6 +126,17 @@ def test_a_bad_file_is_explained(damage, cause, file):
     damage(file)
     with pytest.raises(InputError, match=cause):
         load(file)
+
+
+def test_no_changed_byte_gives_other_numbers(file, rng):
+    whole = file.read_bytes()
+    header = 8 + int.from_bytes(whole[:8], "little")
+    for place in [*rng.integers(0, header, 100), *rng.integers(header, len(whole), 100)]:
+        changed = bytearray(whole)
+        changed[place] = (changed[place] + rng.integers(1, 256)) % 256
+        file.write_bytes(changed)
+        with pytest.raises(InputError, match=file.name):
+            load(file)
 
 
 def test_a_failed_save_leaves_the_old_file(model, file, monkeypatch):

@@ -2,11 +2,11 @@
 
 import copy
 import warnings
-from pathlib import Path
 
 from torchmlpr import plots
 from torchmlpr.app import fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings, read_inputs
+from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.app.report import CLASS_CALIBRATION, Run
 from torchmlpr.callbacks import TensorBoard
@@ -22,21 +22,21 @@ _SEPARATION = (
 _EFFECTS = "With the other columns held. This is what the model uses, not what causes the label."
 
 
-def train(model: BayesLogistic, config: Settings, out: Path) -> None:
-    trainer = fitting.trainer_from(config, [TensorBoard(out)])
+def train(model: BayesLogistic, config: Settings, out: Output) -> None:
+    trainer = fitting.trainer_from(config, [TensorBoard(out.path)])
     inputs = read_inputs(config["data"], config["split"], target="class")
     sample, how = validation.sample_of(inputs, config["split"], labelled=True)
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
-    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
+    run_folder.write_reading(out, inputs, config["data"])
     if sealed is not None:
         sealing.write(out, sealed, sample, sealing.ledger_for(config))
 
     with fitting.saving(lambda: model, out):
         validated = copy.deepcopy(model.fit(training.filled().x, training.observed, trainer=trainer))
         if held_out is not None and model.fit_result and not model.fit_result.interrupted:
-            again = fitting.trainer_from(config, [TensorBoard(out, prefix="refit_")])
+            again = fitting.trainer_from(config, [TensorBoard(out.path, prefix="refit_")])
             model.fit(sample.filled().x, sample.observed, trainer=again)
     assert model.fit_result is not None
     scored, section = (training, "training") if held_out is None else (held_out, "validation")
@@ -69,6 +69,4 @@ def train(model: BayesLogistic, config: Settings, out: Path) -> None:
         ]
         run = Run(inputs, model, validated, held_out, checks, heading, notes)
         write_page(out, "report.html", pictures, run=run, summary=model.summary(), credit=inputs.credit)
-    fitting.point_to(out)
-    if sealed is not None:
-        print(f"Once you have settled on a model, open the test set: torchmlpr test run={out}")
+    fitting.point_to(out, sealed=sealed is not None)

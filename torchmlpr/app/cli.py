@@ -10,7 +10,8 @@ from pathlib import Path
 
 from torchmlpr import __version__
 from torchmlpr.app import usage
-from torchmlpr.app.complaints import fail, failure, nearest
+from torchmlpr.app.complaints import fail, nearest
+from torchmlpr.app.usage import config_folder
 
 INTERRUPTED = 130  # the status with which shells report Ctrl-C
 _HELP = ("-h", "--help")
@@ -24,12 +25,6 @@ def main() -> None:
         run(command, arguments)
     else:
         fail(f'There is no command "{command}".{nearest(command, list(usage.COMMANDS))}')
-
-
-def config_folder() -> Path:
-    """`conf` is inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parent.parent
-    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
@@ -75,14 +70,7 @@ def _among_ranks(command: str, is_sweep: bool) -> AbstractContextManager[Path | 
 
 
 def _resume(arguments: Sequence[str], scratch: Path | None) -> bool:
-    from torchmlpr.app import overrides, resuming
+    from torchmlpr.app import jobs, overrides
 
     given = {key: overrides.plain(key, value) for key, _, value in (argument.partition("=") for argument in arguments)}
-    run = Path(given.pop("resume")).absolute()
-
-    def go_on() -> None:
-        settings = resuming.settings_to_resume(run, given)
-        print(f"Resuming {run}")
-        resuming.train_with_checkpoints(settings, scratch or run)
-
-    return failure(go_on) is None
+    return jobs.resume(Path(given.pop("resume")).absolute(), given, scratch)

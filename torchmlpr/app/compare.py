@@ -1,14 +1,16 @@
 """The `compare` command: several models on the same folds, a ranking and a verdict."""
 
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 
 from torchmlpr import plots
 from torchmlpr.app import choices, fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings, read_inputs, read_rows
-from torchmlpr.app.pages import results_are_saved, write_page
+from torchmlpr.app.keys import as_keys, with_keys
+from torchmlpr.app.output import Output
+from torchmlpr.app.pages import reserve_page, results_are_saved, write_page
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.progress import say
 from torchmlpr.core.text import counted
 from torchmlpr.evaluation.comparison import run
 from torchmlpr.evaluation.fitting import takes_labels
@@ -23,7 +25,8 @@ _CAPTION = (
 )
 
 
-def compare(config: Settings, out: Path) -> None:
+def compare(config: Settings, out: Output) -> None:
+    reserve_page(out, run_folder.METRICS)
     settings = config["split"]
     if settings["name"] == "none":
         raise InputError("compare scores held-out rows, so split=none cannot be used. Choose another.")
@@ -45,9 +48,9 @@ def compare(config: Settings, out: Path) -> None:
     layout = plan(sample, checked_share(settings["validation"]) if folds == 1 else folds, trainer.seed)
     print(*inputs.account, "", sep="\n", flush=True)
 
-    comparison = run(
-        models, sample, layout, metric, trainer, on_model=lambda name: print(f"Scoring {name}", flush=True)
-    )
+    comparison = run(models, sample, layout, metric, trainer, on_model=lambda name: say(f"Scoring {name}"))
+    failures = {name: as_keys(why, "compare") for name, why in comparison.failures.items()}
+    comparison = replace(comparison, failures=failures, notes=with_keys(comparison.notes, "compare"))
     scored = f"{counted(len(layout.scored), 'held-out row')} in {counted(len(layout.splits), 'split')}"
     heading = f"Scores on {'the cells of ' * bool(latent)}{scored}, {how}, ± one standard error:"
     print(f"\n{heading}\n{comparison}")
@@ -65,9 +68,9 @@ def compare(config: Settings, out: Path) -> None:
         "failures": dict(comparison.failures),
         "notes": list(map(asdict, notes)),
     }
-    run_folder.write_json(out / run_folder.METRICS, content)
+    run_folder.write_results(out, run_folder.METRICS, content)
     with results_are_saved():
         picture = Picture("paired_differences", "Paired differences", _CAPTION, plots.paired_differences(comparison))
         values = {"inputs": inputs, "comparison": comparison, "heading": heading, "notes": notes}
         write_page(out, "compare.html", [picture], credit=inputs.credit, **values)
-    print(f"\nReport: {out / 'report.html'}")
+        print(f"\nReport: {out.path / run_folder.REPORT}")

@@ -16,18 +16,28 @@ _MISPLACED = {
 }
 
 
-def failure(job: Callable[[], object]) -> str | None:
+def failure(job: Callable[[], object], command: str) -> str | None:
     """Do the job, and print and return what went wrong, if that was no fault of the program's."""
+    import torch
+
+    from torchmlpr.app.keys import as_keys
     from torchmlpr.app.sharing import ShareDone
     from torchmlpr.core.errors import InputError, NumericalError
 
     try:
         with suppress(ShareDone):
             job()
+        return None
     except (InputError, NumericalError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return str(error)
-    return None
+        problem = as_keys(str(error), command)
+    except torch.OutOfMemoryError:
+        problem = "The GPU has too little free memory for this. Run it with device=cpu."
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "DefaultCPUAllocator" not in str(error):
+            raise
+        problem = "There is too little memory for this. Use fewer rows or columns, or a smaller model."
+    print(f"Error: {problem}", file=sys.stderr)
+    return problem
 
 
 def explain(error: Exception) -> str:

@@ -1,20 +1,24 @@
 """What every run of `train` does around its fit: the trainer, the saved model, and the record."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Any
 
 from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Settings
+from torchmlpr.app.keys import with_keys
+from torchmlpr.app.output import Output
 from torchmlpr.app.sharing import ShareDone
 from torchmlpr.callbacks import TensorBoard
-from torchmlpr.core.errors import FitWarning, InputError, Note
+from torchmlpr.core.errors import FitWarning, InputError, Note, WriteWarning
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.core.text import as_argument
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models import BayesLinear, BayesLogistic, Model
+from torchmlpr.models.saving import as_bytes
 from torchmlpr.training import Callback, Trainer
 from torchmlpr.training.state import unless_interrupted
 
@@ -31,28 +35,33 @@ def trainer_from(config: Settings, callbacks: Iterable[Callback] = (), **changes
 
 
 @contextmanager
-def saving(latest: Callable[[], Any], out: Path) -> Iterator[None]:
+def saving(latest: Callable[[], Any], out: Output) -> Iterator[None]:
     """Save the `latest()` model and print its summary when the block ends. After Ctrl-C, save the best so far.
 
     On every rank but the first, the end of the block is the end of the job.
     """
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the summary has them all
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore", FitWarning)  # the summary has them all
+        warnings.simplefilter("always", WriteWarning)
         try:
             yield
             unless_interrupted(latest().fit_result)
         except KeyboardInterrupt:  # in a fit, which has kept its best, or between two
-            if latest().columns is not None and Ranks.world().rank == 0:
-                latest().save(out / run_folder.MODEL)
-                print(f"\nSaved the best model so far as {out / run_folder.MODEL}")
+            if getattr(latest(), "columns", None) is not None and Ranks.world().rank == 0:
+                print(f"\nSaved the best model so far as {out.write(run_folder.MODEL, as_bytes(latest()))}")
             raise
         if Ranks.world().rank:
             raise ShareDone
-        latest().save(out / run_folder.MODEL)
-        print(f"\n{latest().summary()}", flush=True)
+        model = latest()
+        out.write(run_folder.MODEL, as_bytes(model))
+        model.fit_result = replace(model.fit_result, notes=with_keys(model.fit_result.notes))
+        print(f"\n{model.summary()}", flush=True)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"Warning: {message}", file=sys.stderr)
 
 
 def record(
-    out: Path,
+    out: Output,
     config: Settings,
     model: Model,
     content: Mapping[str, Any],
@@ -70,14 +79,14 @@ def record(
         "fit": {key: value for key, value in asdict(result).items() if key not in ("history", "notes")},
         "notes": [asdict(note) for note in notes],
     }
-    run_folder.write_json(out / run_folder.METRICS, {**content, **rest})
+    run_folder.write_results(out, run_folder.METRICS, {**content, **rest})
     groups = ("model", "trainer", "split")
     settings = {f"{group}.{key}": value for group in groups for key, value in config[group].items()}
     settings |= {"data": config["data"]["path"] or config["data"]["name"], "seed": config["seed"]}
     settings |= {"target": ", ".join(getattr(model, "targets", ()))}
     if hasattr(model, "kernel"):  # the setting may be null or auto
         settings["model.kernel"] = write(model.kernel, None)  # type: ignore[arg-type]
-    TensorBoard(out).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
+    TensorBoard(out.path).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
 
 
 def notes_of(model: Model, kind: str) -> list[Note]:
@@ -90,5 +99,11 @@ def weights_as_json(model: BayesLinear | BayesLogistic) -> list[dict[str, Any]]:
     return [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in rows]
 
 
-def point_to(out: Path, rows: str = "data.path=NEW.csv") -> None:
-    print(f"\nRun folder: {out}\nOpen report.html there, or run: torchmlpr predict run={out} {rows}")
+def point_to(out: Output, rows: str = "data.path=NEW.csv", *, sealed: bool = False) -> None:
+    run, first = (
+        as_argument("run", out.path),
+        "Open report.html there, or run" if out.owns(run_folder.REPORT) else "Run",
+    )
+    print(f"\nRun folder: {out.path}\n{first}: torchmlpr predict {run} {rows}")
+    if sealed:
+        print(f"Once you have settled on a model, open the test set: torchmlpr test {run}")

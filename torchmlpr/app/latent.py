@@ -1,7 +1,6 @@
 """`train` and `predict` for PPCA and the GPLVM: every row embedded, and its empty cells filled in."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 from torchmlpr import plots
 from torchmlpr.app import fitting, run_folder, sheets
 from torchmlpr.app.inputs import Inputs, Settings, read_rows
+from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import InputError
@@ -22,17 +22,17 @@ from torchmlpr.plots.picture import Picture
 RESULTS = ("latent.csv", "latent_std.csv", "imputed.csv", "imputed_std.csv")
 
 
-def train(model: LatentModel, config: Settings, out: Path) -> None:
+def train(model: LatentModel, config: Settings, out: Output) -> None:
     if config["split"]["test"]:
         raise InputError("A latent model fits all rows, so split.test cannot seal any. Use compare to score it.")
+    out.reserve(*RESULTS)
     inputs = read_rows(config["data"], config["split"], ranks=Ranks.world())
-    sheets.spare_input(config["data"]["path"], out, RESULTS)
     print(*inputs.account, sep="\n", flush=True)
-    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
+    run_folder.write_reading(out, inputs, config["data"])
     with fitting.saving(lambda: model, out):
         model.fit(
             inputs.x.iloc[Ranks.world().share(len(inputs.x))],
-            trainer=fitting.trainer_from(config, [TensorBoard(out, labels=inputs.label)]),
+            trainer=fitting.trainer_from(config, [TensorBoard(out.path, labels=inputs.label)]),
         )
     assert model.fit_result is not None
 
@@ -63,7 +63,7 @@ def train(model: LatentModel, config: Settings, out: Path) -> None:
 
 
 def write_results(
-    out: Path, model: LatentModel, whole: pd.DataFrame, y: pd.DataFrame, placed: Prediction, **further: Any
+    out: Output, model: LatentModel, whole: pd.DataFrame, y: pd.DataFrame, placed: Prediction, **further: Any
 ) -> str:
     """`y` has the model's columns under their names in `whole`, which is the file. Returns where to look."""
     others, names = whole.drop(columns=y.columns), [f"z{index + 1}" for index in range(model.n_components)]
@@ -72,17 +72,17 @@ def write_results(
         tables["latent_std.csv"] = pd.DataFrame(placed.stddev.numpy(), columns=names)
     for name, table in tables.items():
         joined = sheets.beside(others, table)
-        sheets.write_csv(out / name, joined[[*table.columns, *joined.columns[: others.shape[1]]]])
+        sheets.write_csv(out, name, joined[[*table.columns, *joined.columns[: others.shape[1]]]])
     if y.isna().to_numpy().any():
         columns = model._require_data()
         filled = model.impute(y.set_axis(columns.names, axis=1))
         means = columns.decode(filled.mean).set_axis(y.columns, axis=1).set_axis(y.index)
         deviations = pd.DataFrame(filled.stddev.numpy(), y.index, y.columns)
         for name, table in (("imputed.csv", y.fillna(means)), ("imputed_std.csv", deviations)):
-            sheets.write_csv(out / name, pd.concat([others, table], axis=1)[whole.columns])
+            sheets.write_csv(out, name, pd.concat([others, table], axis=1)[whole.columns])
     gaps = int(y.isna().to_numpy().sum())
-    filled_in = f"\nFilled in {counted(gaps, 'empty cell')}: {out / 'imputed.csv'}, with imputed_std.csv"
-    return f"Embedded {counted(len(y), 'row')}: {out / 'latent.csv'}" + filled_in * bool(gaps)
+    filled_in = f"\nFilled in {counted(gaps, 'empty cell')}: {out.path / 'imputed.csv'}, with imputed_std.csv"
+    return f"Embedded {counted(len(y), 'row')}: {out.path / 'latent.csv'}" + filled_in * bool(gaps)
 
 
 def _pictures(model: LatentModel, inputs: Inputs) -> Iterator[Picture]:

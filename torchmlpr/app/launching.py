@@ -1,14 +1,12 @@
 """Running a command as a Hydra application over a plain function."""
 
 import argparse
-import importlib
 import os
 import secrets
-import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +16,21 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from torchmlpr.app import overrides, sweep
-from torchmlpr.app.complaints import explain, fail, failure
+from torchmlpr.app import overrides
+from torchmlpr.app.complaints import explain, fail
+
+_NO_FOLDER = "out= names no folder. Give one, as in out=runs/first, or leave it out for a new one."
 
 
 def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch: Path | None) -> bool:
     """Run the command that a config file is named for, and say whether all its jobs succeeded."""
     command, (given, options) = config_file.stem, overrides.settings_and_options(arguments)
-    settings = [overrides.protect(setting, sweep=is_sweep) for setting in given]
-    outs = [Path(overrides.plain("out", a.partition("=")[2])) for a in given if a.lstrip("+").startswith("out=")]
-    new_outs = [out.resolve() for out in outs if not out.exists()]
-    for out in outs:
-        settings = _spare_earlier_run(command, out, is_sweep) + settings
+    outs, subfolder = _values_of("out", given), [".hydra", *_values_of("hydra.output_subdir", given)][-1]
+    if any(out.strip() in ("", "null") for out in outs):
+        fail(_NO_FOLDER)
+    new_outs = [Path(out).resolve() for out in outs if not Path(out).exists()]
+    # Hydra would write its settings before the job starts, over whatever is there. The job writes them instead.
+    settings = [*(overrides.protect(setting, sweep=is_sweep) for setting in given), "hydra.output_subdir=null"]
     if scratch is not None:
         settings = [a for a in settings if not a.startswith("hydra.run.dir=")]
         settings.insert(0, f"hydra.run.dir={overrides.quoted(str(scratch))}")
@@ -41,15 +42,35 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
 
     @hydra.main(version_base="1.3", config_path=str(config_file.parent), config_name=command)
     def application(config: Any) -> None:
-        out = Path(HydraConfig.get().runtime.output_dir)
-        if not _job(command, config, out, is_sweep):
+        from torchmlpr.app import jobs
+
+        own, values = HydraConfig.get(), OmegaConf.to_container(config, resolve=True)
+        if not str(config.out or "").strip() and config.out != 0:
+            fail(_NO_FOLDER)
+        parts = {"config.yaml": config, "hydra.yaml": HydraConfig.instance().cfg, "overrides.yaml": own.overrides.task}
+        out, files = Path(own.runtime.output_dir), {name: OmegaConf.to_yaml(part) for name, part in parts.items()}
+        run = jobs.run_in_sweep if is_sweep else jobs.run
+        if not run(command, values, out, files, None if subfolder == "null" else subfolder):  # type: ignore[arg-type]
             failures.append(1)  # the rest of a sweep still runs
-            is_new = out.name == stamp.format(command) or out.resolve() in new_outs
-            if is_new and [entry.name for entry in out.iterdir()] == [".hydra"]:  # Hydra made it before the job began
-                shutil.rmtree(out)
+            if out.name == stamp.format(command) or out.resolve() in new_outs:
+                with suppress(OSError):  # Hydra made it before the job began, and it stays unless it is empty
+                    out.rmdir()
 
     sys.argv = [f"torchmlpr {command}", *settings, *options]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them at length
+    if not is_sweep:
+        _start(application)
+        return not failures
+    from torchmlpr.app import sweep
+
+    return sweep.run(lambda: _start(application), command)
+
+
+def _values_of(key: str, settings: Sequence[str]) -> list[str]:
+    return [overrides.plain(key, each.partition("=")[2]) for each in settings if each.lstrip("+").startswith(f"{key}=")]
+
+
+def _start(application: Callable[[], None]) -> None:
     try:
         with _help_as_text():
             application()
@@ -61,12 +82,6 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
         if "Config group override" not in str(error):
             raise
         fail("A group takes the name of a choice, as in split=time; its settings go as split.validation=0.2.")
-    if not sweep.Started.folders:
-        return not failures
-    folder = sweep.Started.folders.pop()
-    if command == "train":
-        sweep.tabulate(folder)
-    return not any((job / sweep.ERROR).exists() for job in sweep.jobs_in(folder))
 
 
 @contextmanager
@@ -84,26 +99,3 @@ def _help_as_text() -> Iterator[None]:
         yield
     finally:
         del argparse.ArgumentParser.add_argument
-
-
-def _spare_earlier_run(command: str, out: Path, is_sweep: bool) -> list[str]:
-    """Hydra writes into `out` before the job starts, so an earlier run there must be noticed before Hydra."""
-    if command == "train" and not is_sweep and any(out.glob("checkpoints/fit-*")):
-        fail(f'"{out}" holds an unfinished run. Go on with resume={out}, or choose another out=.')
-    if not any(out.glob("*/model.safetensors" if is_sweep else "model.safetensors")):
-        return []
-    if command not in ("predict", "test"):  # these add a file of their own, and replace none
-        fail(f'"{out}" already holds a fitted model. Choose another out=, or leave it out for a new folder.')
-    return [f"hydra.output_subdir=.hydra/{command}"]
-
-
-def _job(command: str, config: Any, out: Path, is_sweep: bool) -> bool:
-    """A launcher may run this in another process, so in a sweep a failure is left in the job's folder."""
-    module, name = ("resuming", "train_with_checkpoints") if command == "train" else (command, command)
-    function = getattr(importlib.import_module(f"torchmlpr.app.{module}"), name)
-    problem = failure(lambda: function(OmegaConf.to_container(config, resolve=True), out))
-    if is_sweep:
-        (out / sweep.ERROR).unlink(missing_ok=True)
-        if problem:
-            (out / sweep.ERROR).write_text(f"{problem}\n", encoding="utf-8")
-    return problem is None

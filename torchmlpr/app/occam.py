@@ -1,8 +1,6 @@
 """`train model=occam`: how probable each of several models of the target is."""
 
-import warnings
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +8,11 @@ import numpy as np
 from torchmlpr import plots
 from torchmlpr.app import choices, fitting, run_folder, sealing, validation
 from torchmlpr.app.inputs import Inputs, Settings, read_inputs
+from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.checks import whole_number
-from torchmlpr.core.errors import FitWarning
+from torchmlpr.core.progress import say
 from torchmlpr.data.cells import kind_of
 from torchmlpr.evidence import OccamEvidence
 from torchmlpr.models import BayesLogistic, GPRegressor
@@ -34,10 +33,10 @@ class _Announcer(Callback):
     names: list[str]
 
     def on_step(self, state: TrainingState) -> None:
-        print(f"Weighed {self.names[state.step - 1]}", flush=True)
+        say(f"Weighed {self.names[state.step - 1]}")
 
 
-def train(config: Settings, out: Path) -> None:
+def train(config: Settings, out: Output) -> None:
     settings = config["model"]
     models = None if settings["models"] is None else choices.rivals_from(settings["models"])
     inputs = read_inputs(config["data"], config["split"], target="either")
@@ -50,7 +49,7 @@ def train(config: Settings, out: Path) -> None:
         inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number")
     models = models or (_for_labels(inputs) if labelled else choices.rivals_from(_for_numbers(inputs)))
     occam = OccamEvidence(models, method=settings["method"], draws=settings["draws"])
-    trainer = fitting.trainer_from(config, [TensorBoard(out), _Announcer(list(models))])
+    trainer = fitting.trainer_from(config, [TensorBoard(out.path), _Announcer(list(models))])
 
     sample = validation.sample_of(inputs, config["split"], labelled=labelled)[0]
     sample = sealing.set_aside(inputs, sample, config["split"])[0]
@@ -60,12 +59,10 @@ def train(config: Settings, out: Path) -> None:
         inputs.account.append(f"The evidence is that of a random {most:,} of these rows. Set model.max_rows for more.")
         sample = sample.take(np.sort(np.random.default_rng(trainer.seed).permutation(len(sample))[:most]))
     print(*inputs.account, "", sep="\n", flush=True)
-    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
-    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the summary has them all
+    run_folder.write_reading(out, inputs, config["data"])
+    with fitting.saving(lambda: occam, out):
         y = sample.observed if labelled else sample.y
         occam.fit(sample.filled().x, y, y_variance=sample.y_variance, trainer=trainer)
-    occam.save(out / run_folder.MODEL)
-    print(f"\n{occam.summary()}")
 
     assert occam.fit_result is not None
     table = occam.table()

@@ -13,23 +13,26 @@ import jinja2
 from matplotlib.figure import Figure
 
 from torchmlpr import __version__
-from torchmlpr.core.files import write_atomically
+from torchmlpr.app.output import Output
+from torchmlpr.app.run_folder import REPORT
+from torchmlpr.core.errors import WriteError
+from torchmlpr.core.progress import working
 from torchmlpr.plots.picture import Picture
+
+FIGURES = "figures"
 
 _DPI = 130
 _SCREEN_DPI = 96
 
 
-def save_figure(out: Path, name: str, figure: Figure) -> tuple[Path, bytes]:
+def save_figure(out: Output, name: str, figure: Figure) -> tuple[Path, bytes]:
+    """If the user has a figure of this name, ours gets a number after it."""
     with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
         figure.savefig(png := io.BytesIO(), format="png", dpi=_DPI)
-    write_atomically(path := out / "figures" / f"{name}.png", png.getvalue())
-    return path, png.getvalue()
+    return out.write(f"{FIGURES}/{out.free_name(name, f'{FIGURES}/*.png')}.png", png.getvalue()), png.getvalue()
 
 
-def write_page(
-    out: Path, template: str, pictures: Iterable[Picture], file: str = "report.html", /, **values: Any
-) -> None:
+def write_page(out: Output, template: str, pictures: Iterable[Picture], file: str = REPORT, /, **values: Any) -> None:
     """Save each picture in `figures/`, and render a template that extends page.html as `file`."""
     embedded = []
     with warnings.catch_warnings(action="ignore"):  # of notes that were already shown
@@ -39,13 +42,22 @@ def write_page(
             embedded.append(vars(picture) | {"figure": None, "width": width, "png": base64.b64encode(png).decode()})
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     html = templates.get_template(template).render(pictures=embedded, version=__version__, **values)
-    write_atomically(out / file, html.encode())
+    out.write(file, html.encode())
+
+
+def reserve_page(out: Output, *results: str, file: str = REPORT) -> None:
+    """`Output.reserve` for these results, a page and its figures."""
+    out.reserve(*results, file)
+    out.require_folder(FIGURES)
 
 
 @contextmanager
 def results_are_saved() -> Iterator[None]:
-    """Once the results are on disk, a failure to draw them is only a warning."""
+    """Once the results are on disk, a failure to draw them is only a warning. A failure to write is an error."""
     try:
-        yield
+        with working("Drawing the figures"):
+            yield
+    except WriteError:
+        raise
     except Exception as error:
         print(f"Warning: the results are saved, but the report could not be made: {error}", file=sys.stderr)

@@ -12,10 +12,13 @@ import pandas as pd
 from torchmlpr import plots
 from torchmlpr.app import extrapolation, fitting, latent, run_folder, sheets, validation
 from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usable
-from torchmlpr.app.pages import results_are_saved, save_figure
+from torchmlpr.app.keys import as_keys
+from torchmlpr.app.output import Output
+from torchmlpr.app.pages import FIGURES, results_are_saved, save_figure
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import FitWarning, InputError
 from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data import tables
 from torchmlpr.data.cells import Spelling
@@ -33,7 +36,7 @@ _PREDICTIONS, _FAR = "predictions.csv", "extrapolated.csv"
 _MOST_MADE_ROWS = 1_000_000
 
 
-def predict(config: Settings, out: Path) -> None:
+def predict(config: Settings, out: Output) -> None:
     sources = [config["data"]["path"], config["horizon"], config["grid"]]
     if config["run"] is None or sources.count(None) != 2:
         raise InputError(
@@ -48,21 +51,21 @@ def predict(config: Settings, out: Path) -> None:
         name, model = model.best, model.models[model.best]
         print(f"Predicting with the most probable model, {name}, as fitted to {counted(len(model._x), 'row')}.")
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, working("Predicting"):
         warnings.simplefilter("always", FitWarning)
         if config["data"]["path"] is None:
             done = _without_file(model, config, out)
         else:
             done = (_embed if isinstance(model, LatentModel) else _predict)(model, config, trained, out)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        print(f"Warning: {message}")
+        print(f"Warning: {as_keys(message)}")
     print(done)
 
 
-def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, out: Path) -> str:
-    sheets.spare_input(config["data"]["path"], out, latent.RESULTS)
-    if (out / run_folder.MODEL).exists():
-        raise InputError(f'"{out}" holds the latent.csv of its own training rows. Choose another out=.')
+def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, out: Output) -> str:
+    if out.recorded(run_folder.MODEL):
+        raise InputError(f'"{out.path}" holds a fitted model and its own results. Choose another out=.')
+    out.reserve(*latent.RESULTS)
     whole, y, _ = _read(config["data"], model._require_data(), trained)
     named = y.set_axis(model._require_data().names, axis=1)
     for message in extrapolation.suspect_units(model._require_data(), model.y, named):
@@ -71,8 +74,8 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
     return latent.write_results(out, model, whole, y, model.transform(named), log_density=log_density)
 
 
-def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Path) -> str:
-    sheets.spare_input(config["data"]["path"], out, [_PREDICTIONS, _FAR])
+def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Output) -> str:
+    out.reserve(_PREDICTIONS, _FAR)
     columns, noiseless = model._require_data(), config["latent"]
     whole, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if noiseless else trained)
     x = x.set_axis(columns.names, axis=1)
@@ -82,11 +85,11 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Pat
     if isinstance(model, Regressor):
         _regress(model, config, whole, x, known, out, later=trained.series or columns[0].kind == "date")
     else:
-        sheets.write_csv(out / _PREDICTIONS, sheets.beside(whole, model.predict(x).to_frame(model.targets)))
-    return f"Predicted {counted(len(x), 'row')}: {out / _PREDICTIONS}"
+        sheets.write_csv(out, _PREDICTIONS, sheets.beside(whole, model.predict(x).to_frame(model.targets)))
+    return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
 
 
-def _without_file(model: Any, config: Settings, out: Path) -> str:
+def _without_file(model: Any, config: Settings, out: Output) -> str:
     """Steps beyond the end of a series, or a grid over the training rows, with a figure."""
     setting = "grid" if config["horizon"] is None else "horizon"
     count, widths = whole_number(config[setting], setting, least=1 + (setting == "grid")), (1, 1 + (setting == "grid"))
@@ -99,6 +102,8 @@ def _without_file(model: Any, config: Settings, out: Path) -> str:
         raise InputError(
             f"{setting}={count} makes {count ** len(columns):,} rows, and the most is {_MOST_MADE_ROWS:,}."
         )
+    out.reserve(_PREDICTIONS, _FAR)
+    out.require_folder(FIGURES)
     if setting == "horizon":
         x = following(columns.decode(model._x).iloc[:, 0], count).to_frame()
     else:
@@ -113,7 +118,7 @@ def _without_file(model: Any, config: Settings, out: Path) -> str:
             else:
                 name, figure = "grid", plots.fit(model, output=output)
             print(f"Figure: {save_figure(out, name + f'_{output + 1}' * (len(model.targets) > 1), figure)[0]}")
-    return f"Predicted {counted(len(x), 'row')}: {out / _PREDICTIONS}"
+    return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
 
 
 def _regress(
@@ -122,7 +127,7 @@ def _regress(
     whole: pd.DataFrame,
     x: pd.DataFrame,
     known: pd.Series | None,
-    out: Path,
+    out: Output,
     *,
     later: bool,
 ) -> Prediction:
@@ -134,16 +139,15 @@ def _regress(
     prediction = predict(x, y_variance=known)
     validation.print_notes([note for note in fitting.notes_of(model, "backtest") if later and not note.worrying])
     table = sheets.beside(whole, prediction.to_frame(targets, level=config["level"]))
-    sheets.write_csv(out / _PREDICTIONS, table)
-    (out / _FAR).unlink(missing_ok=True)
+    sheets.write_csv(out, _PREDICTIONS, table)
     if config["horizon"] is None:  # a forecast is meant to lie beyond the data
         far = extrapolation.far_rows(model, x, None if noiseless or known is not None else prediction).numpy()
         if far.any():
-            sheets.write_csv(out / _FAR, table[far])
+            sheets.write_csv(out, _FAR, table[far])
             first = f", first row {x.index[far][0]}" * (config["grid"] is None)
             _warn(
                 f"{far.sum():,} of {counted(len(x), 'row')} {'is' if far.sum() == 1 else 'are'} far from all training "
-                f"rows, going by the variance{first}. Such predictions are extrapolations; see {out / _FAR}"
+                f"rows, going by the variance{first}. Such predictions are extrapolations; see {out.path / _FAR}"
             )
     return prediction
 

@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,13 @@ import pandas as pd
 
 from torchmlpr.app import fitting, report, run_folder, sealing, validation
 from torchmlpr.app.inputs import Inputs, Settings, read_inputs
+from torchmlpr.app.keys import with_keys
+from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved
 from torchmlpr.app.validation import Check
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.evaluation import advice
 from torchmlpr.evaluation.fitting import predict_rows
@@ -27,8 +29,8 @@ from torchmlpr.training import Trainer
 _MOST_SCORED = 10_000  # by Vecchia's predictions, which take milliseconds each; the scores are precise by then
 
 
-def train(model: Regressor, config: Settings, out: Path) -> None:
-    trainer = fitting.trainer_from(config, [TensorBoard(out)])
+def train(model: Regressor, config: Settings, out: Output) -> None:
+    trainer = fitting.trainer_from(config, [TensorBoard(out.path)])
     inputs = read_inputs(config["data"], config["split"], ranks=(ranks := trainer._ranks()))
     _require_positive_targets(inputs, model)
     if inputs.is_series and isinstance(model, GPRegressor) and config["model"]["kernel"] is None:
@@ -38,17 +40,17 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     print(*inputs.account, sep="\n", flush=True)
-    run_folder.write_reading(out, run_folder.Reading.of(inputs, config["data"]))
+    run_folder.write_reading(out, inputs, config["data"])
     if sealed is not None and ranks.rank == 0:
         sealing.write(out, sealed, sample, sealing.ledger_for(config))
 
     with fitting.saving(lambda: model, out):
         validated = _fit(model, training, trainer)
         if held_out is not None:
-            board = TensorBoard(out, pictures=False, prefix="refit_")
+            board = TensorBoard(out.path, pictures=False, prefix="refit_")
             model = _refit(copy.deepcopy(validated), sample, fitting.trainer_from(config, [board], restarts=0))
     assert model.fit_result is not None
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
+    with warnings.catch_warnings(action="ignore", category=FitWarning), working("Scoring"):
         name = config["model"]["name"]
         if held_out is None:
             checks = _leave_one_out(name, model)
@@ -65,15 +67,13 @@ def train(model: Regressor, config: Settings, out: Path) -> None:
             held_out = held_out.filled(training)
 
     validation.print_checks(heading, checks)
-    advised = [*fitting.notes_of(validated, "backtest"), *_advice(model, sample, checks)]
+    advised = [*with_keys(fitting.notes_of(validated, "backtest")), *_advice(model, sample, checks)]
     validation.print_notes(advised)
     notes = (*model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
     with results_are_saved():
         report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes))
-    fitting.point_to(out, "horizon=STEPS" if inputs.is_series else "data.path=NEW.csv")
-    if sealed is not None:
-        print(f"Once you have settled on a model, open the test set: torchmlpr test run={out}")
+    fitting.point_to(out, "horizon=STEPS" if inputs.is_series else "data.path=NEW.csv", sealed=sealed is not None)
 
 
 def _require_positive_targets(inputs: Inputs, model: Regressor) -> None:
@@ -136,7 +136,7 @@ def _leave_one_out(name: str, model: Regressor) -> list[Check]:
 
 
 def _write_metrics(
-    out: Path, config: Settings, model: Regressor, checks: list[Check], notes: tuple[Note, ...], section: str
+    out: Output, config: Settings, model: Regressor, checks: list[Check], notes: tuple[Note, ...], section: str
 ) -> None:
     content = {
         "rows": len(model.y),

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from torchmlpr import plots
 from torchmlpr.app.inputs import Inputs
+from torchmlpr.app.output import Output
 from torchmlpr.app.pages import write_page
 from torchmlpr.app.validation import Check
 from torchmlpr.core.errors import Note
@@ -52,7 +52,7 @@ class Run:
     notes: tuple[Note, ...]
 
 
-def write(out: Path, run: Run) -> None:
+def write(out: Output, run: Run) -> None:
     pictures = _pictures(run.checks, partial(_figures, run))
     write_page(out, "report.html", pictures, run=run, summary=run.model.summary(), credit=run.inputs.credit)
 

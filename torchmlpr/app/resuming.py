@@ -1,24 +1,43 @@
 """The checkpoints of a run of `train`, and going on with one that was cut off. See docs/large-data.md."""
 
-import shutil
+import math
 from pathlib import Path
 from typing import Any
 
 from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Settings
+from torchmlpr.app.output import Output
 from torchmlpr.app.train import train
 from torchmlpr.callbacks import Checkpoint
-from torchmlpr.core.errors import InputError
+from torchmlpr.core import checksums
+from torchmlpr.core.errors import InputError, WriteError
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.core.text import as_argument
 
-_FOLDER, _SETTINGS = "checkpoints", "settings.json"
+_FOLDER = "checkpoints"
+_FITS, _SETTINGS = f"{_FOLDER}/fit-*.safetensors", f"{_FOLDER}/settings.json"
+_INTERRUPTED = f"{_FOLDER}/interrupted.safetensors"
 _SPLIT = ("gp", "linear", "ppca")
 _MAY_CHANGE = ("device", "checkpoint_every")
 
 
-def train_with_checkpoints(config: Settings, out: Path) -> None:
+class _RunCheckpoint(Checkpoint):
+    def __init__(self, out: Output, every: float) -> None:
+        super().__init__(out.path / _FOLDER, every=every)
+        self._out = out
+
+    def _write(self, path: Path, content: bytes) -> None:
+        self._out.write_aside(f"{_FOLDER}/{path.name}", content)
+
+
+def is_unfinished(out: Output) -> bool:
+    """Whether the folder has the work of a run that was cut off."""
+    return bool(out.recorded(_FITS) or out.recorded(_INTERRUPTED))
+
+
+def train_with_checkpoints(config: Settings, out: Output, *, resuming: bool = False) -> None:
     """`train`, with checkpoints until it has finished. The same settings in the same folder go on from them."""
-    folder, every = out / _FOLDER, config["checkpoint_every"]
+    every = config["checkpoint_every"]
     if isinstance(every, bool) or not (every is None or (isinstance(every, int | float) and every >= 0)):
         raise InputError(f"checkpoint_every must be a number of seconds, or null for no checkpoints, not {every!r}.")
     if config["resume"] is not None:
@@ -27,22 +46,38 @@ def train_with_checkpoints(config: Settings, out: Path) -> None:
         raise InputError(
             f"model={name} cannot be split among ranks, as {', '.join(_SPLIT)} can. Run it without torchrun."
         )
-    settings, earlier = _anchored(config), any(folder.glob("fit-*"))
-    if earlier:  # as when a cluster's scheduler starts a job again
-        if _essential(_stored(out)) != _essential(settings):
-            raise InputError(f'"{out}" holds an unfinished run with other settings. Choose another out=.')
-        if (out / run_folder.MODEL).exists():  # the best so far, from Ctrl-C
-            (out / run_folder.MODEL).replace(folder / "interrupted.safetensors")
-    if every is not None and not (out / run_folder.MODEL).exists():
-        run_folder.write_json(folder / _SETTINGS, {"settings": settings})
-    checkpoint = Checkpoint(folder, every=float("inf") if every is None else every)
+    settings, earlier = _anchored(config), resuming or is_unfinished(out)
+    if earlier:  # also when a cluster's scheduler starts a job again
+        _take_over(out, settings)
+    callbacks = []
+    if earlier or every is not None:
+        there = {f"{_FOLDER}/{file.name}" for file in out.path.glob(_FITS)}
+        out.reserve(_SETTINGS, *sorted(there - set(out.recorded(_FITS))))
+        out.write_later(_SETTINGS, run_folder.stored({"settings": settings}))
+        callbacks.append(_RunCheckpoint(out, math.inf if every is None else every))
     try:
-        train({**config, "callbacks": [checkpoint] * (earlier or every is not None)}, out)
+        train({**config, "callbacks": callbacks}, out)
+    except WriteError as error:
+        resume = f" The run's checkpoints are kept. Finish it with: torchmlpr train {as_argument('resume', out.path)}"
+        raise WriteError(f"{error}{resume * bool(out.recorded(_SETTINGS))}") from None
     except InputError:
         if not earlier:  # the same settings would only fail again
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove_checkpoints(out)
         raise
-    shutil.rmtree(folder, ignore_errors=True)
+    _remove_checkpoints(out)
+
+
+def _take_over(out: Output, settings: Settings) -> None:
+    if _essential(_stored(out.path)) != _essential(settings):
+        raise InputError(f'"{out.path}" holds an unfinished run with other settings. Choose another out=.')
+    out.carry_on()
+    if out.owns(run_folder.MODEL):  # the best so far, from Ctrl-C, which must not be paired with other sealed rows
+        out.write_aside(_INTERRUPTED, (out.path / run_folder.MODEL).read_bytes())
+        out.remove(run_folder.MODEL)
+
+
+def _remove_checkpoints(out: Output) -> None:
+    out.remove(*out.recorded(_FITS), _INTERRUPTED, _SETTINGS)  # until the last is gone, the run can be resumed
 
 
 def settings_to_resume(run: Path, changes: dict[str, str]) -> Settings:
@@ -62,8 +97,8 @@ def settings_to_resume(run: Path, changes: dict[str, str]) -> Settings:
 
 def _stored(run: Path) -> dict[str, Any]:
     """They are read as JSON, so nothing in a run folder is ever interpolated or instantiated."""
-    if not (run / _FOLDER / _SETTINGS).is_file():
-        if (run / run_folder.METRICS).is_file():
+    if not (run / _SETTINGS).is_file():
+        if (run / run_folder.METRICS).is_file() and (run / run_folder.READING).is_file():
             raise InputError(f'The run "{run}" has finished, so there is nothing to resume.')
         raise InputError(f'"{run}" has no checkpoints to resume from.' if run.is_dir() else f'There is no run "{run}".')
 
@@ -71,7 +106,7 @@ def _stored(run: Path) -> dict[str, Any]:
         groups = {name: dict(stored["settings"][name]) for name in ("data", "model", "split", "trainer")}
         return {name: stored["settings"][name] for name in ("out", "ledger", "seed", "resume", *_MAY_CHANGE)} | groups
 
-    return run_folder.read_json(run / _FOLDER / _SETTINGS, parse)
+    return checksums.read_json(run / _SETTINGS, parse, run_folder.RESTORE)
 
 
 def _anchored(config: Settings) -> Settings:
@@ -85,4 +120,6 @@ def _anchored(config: Settings) -> Settings:
 
 
 def _essential(config: Settings) -> list[Any]:
-    return [config[name] for name in ("data", "model", "split", "trainer", "seed")]
+    """Keys that are not set are left out, since an earlier release may not have had them."""
+    groups = (config[name].items() for name in ("data", "model", "split", "trainer"))
+    return [config["seed"], *({key: value for key, value in group if value not in (None, [])} for group in groups)]

@@ -2,25 +2,33 @@
 
 import json
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from torchmlpr.app.inputs import Inputs, Settings
-from torchmlpr.core.errors import InputError
-from torchmlpr.core.files import write_atomically
+from torchmlpr.app.output import Output
+from torchmlpr.core import checksums
 from torchmlpr.data.cells import Spelling
 
-FORMAT_VERSION = 1
 MODEL, METRICS, READING, SEALED = "model.safetensors", "metrics.json", "reading.json", "sealed.json"
+REPORT = "report.html"
+RESTORE = "Restore it from a copy, or train again."
 
-Parsed = TypeVar("Parsed")
+_RESULTS_VERSION = 1  # of the files that are for users to read, which no command reads back
 
 
-def write_json(path: Path, content: dict[str, Any], *, indent: int | None = 2) -> None:
-    text = json.dumps(_finite({"format_version": FORMAT_VERSION} | content), indent=indent, ensure_ascii=False)
-    write_atomically(path, f"{text}\n".encode())
+def write_results(out: Output, name: str, content: dict[str, Any]) -> None:
+    out.write(name, _encoded(_finite({"format_version": _RESULTS_VERSION} | content), indent=2))
+
+
+def stored(content: dict[str, Any], *, indent: int | None = 2) -> bytes:
+    """A file that a later command reads with `checksums.read_json`."""
+    return _encoded(checksums.stamped(_finite(content)), indent=indent)
+
+
+def _encoded(content: dict[str, Any], *, indent: int | None) -> bytes:
+    return f"{json.dumps(content, indent=indent, ensure_ascii=False)}\n".encode()
 
 
 def _finite(value: Any) -> Any:
@@ -32,16 +40,6 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def read_json(path: Path, parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format_version"] <= FORMAT_VERSION:
-            return parse(stored)
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f'"{path}" is damaged.') from None
-    raise InputError(f'"{path}" was written by a newer torchmlpr. Upgrade it.')
-
-
 @dataclass(frozen=True)
 class Reading:
     """How `train` read its file."""
@@ -51,18 +49,12 @@ class Reading:
     y_variance: str | None = None  # the column of known variances
     series: bool = False  # whether the only input is a time
 
-    @classmethod
-    def of(cls, inputs: Inputs, data: Settings) -> "Reading":
-        variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
-        return cls(inputs.spelling, data["header"], variance, inputs.is_series)
 
-
-def write_reading(folder: Path, reading: Reading) -> None:
-    write_json(
-        folder / READING,
-        {name: getattr(reading.spelling, name) for name in ("decimal", "dayfirst", "missing")}
-        | {"header": reading.header, "y_variance": reading.y_variance, "series": reading.series},
-    )
+def write_reading(out: Output, inputs: Inputs, data: Settings) -> None:
+    content = {name: getattr(inputs.spelling, name) for name in ("decimal", "dayfirst", "missing")}
+    variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
+    content |= {"header": data["header"], "y_variance": variance, "series": inputs.is_series}
+    out.write_aside(READING, stored(content))
 
 
 def read_reading(folder: Path) -> Reading:
@@ -72,4 +64,5 @@ def read_reading(folder: Path) -> Reading:
         spelling = Spelling(stored["decimal"], stored["dayfirst"], tuple(stored["missing"]))
         return Reading(spelling, stored["header"], stored["y_variance"], stored["series"])
 
-    return read_json(folder / READING, parse) if (folder / READING).is_file() else Reading(Spelling())
+    file = folder / READING
+    return checksums.read_json(file, parse, RESTORE) if file.is_file() else Reading(Spelling())

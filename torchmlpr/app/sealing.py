@@ -12,7 +12,9 @@ import torch
 
 from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Inputs, Settings
+from torchmlpr.app.output import Output
 from torchmlpr.app.validation import baseline_forecasts
+from torchmlpr.core import checksums
 from torchmlpr.core.checks import as_matrix, whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import Classes, ClassPrediction
@@ -74,12 +76,12 @@ def ledger_for(config: Settings) -> Path:
     return Path(config["ledger"] or Path(config["out"]).resolve().parent / "test-ledger")
 
 
-def write(out: Path, sealed: Sealed, training: Sample, ledger: Path) -> None:
+def write(out: Output, sealed: Sealed, training: Sample, ledger: Path) -> None:
     """The baselines predict now, from the training rows, so that `test` needs nothing but this folder."""
     sample = sealed.sample
     optional = {name: getattr(sample, name) for name in ("y_variance", "groups", "times")}
     content = {
-        "ledger": Path(os.path.relpath(ledger.resolve(), out.resolve())).as_posix(),
+        "ledger": _path_from(out.path, ledger).as_posix(),
         "fingerprints": sealed.fingerprints,
         "x": {name: cells.as_text(values).tolist() for name, values in sample.x.items()},
         "y": sample.targets.tolist(),
@@ -89,7 +91,15 @@ def write(out: Path, sealed: Sealed, training: Sample, ledger: Path) -> None:
             for name, each in baseline_forecasts(training, sample).items()
         },
     }
-    run_folder.write_json(out / run_folder.SEALED, content, indent=None)
+    out.write_aside(run_folder.SEALED, run_folder.stored(content, indent=None))
+
+
+def _path_from(run: Path, ledger: Path) -> Path:
+    """A relative path lets the two be moved together. On Windows there is none from one drive to another."""
+    try:
+        return Path(os.path.relpath(ledger.resolve(), run.resolve()))
+    except ValueError:
+        return ledger.resolve()
 
 
 def read(run: Path, columns: Columns, classes: Classes | None = None) -> tuple[Sealed, dict[str, Prediction], Path]:
@@ -108,6 +118,9 @@ def read(run: Path, columns: Columns, classes: Classes | None = None) -> tuple[S
             chance = as_matrix(each["mean"], "mean")
             baselines[name] = ClassPrediction(classes, torch.cat([1 - chance, chance], dim=1).log())
         sealed = Sealed(replace(Sample(x, np.array(stored["y"]), *optional), classes=classes), stored["fingerprints"])
+        parts = x, stored["y"], stored["fingerprints"], *(each.mean for each in baselines.values()), *optional
+        if len({len(part) for part in parts if part is not None}) > 1:
+            raise InputError("its lists differ in length.")
         return sealed, baselines, (run / stored["ledger"]).resolve()
 
-    return run_folder.read_json(run / run_folder.SEALED, parse)
+    return checksums.read_json(run / run_folder.SEALED, parse, run_folder.RESTORE)

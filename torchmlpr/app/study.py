@@ -1,19 +1,23 @@
 """The `study` command: run one worked study or all of them, and write figures, results and a report."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, is_dataclass
-from pathlib import Path
 from typing import Any
 
-from torchmlpr.app.pages import write_page
-from torchmlpr.app.run_folder import write_json
+from torchmlpr.app.output import Output
+from torchmlpr.app.pages import reserve_page, write_page
+from torchmlpr.app.run_folder import write_results
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.progress import working
 from torchmlpr.studies.catalogue import STUDIES
 from torchmlpr.training.trainer import resolve_device
 
+_RESULTS = "results.json"
 
-def study(config: dict[str, Any], out: Path) -> None:
+
+def study(config: dict[str, Any], out: Output) -> None:
     chosen = config.get("study")
     if not isinstance(chosen, dict):
         raise InputError(f"Name a study with study=NAME. Choose from all, {', '.join(STUDIES)}.")
@@ -22,11 +26,12 @@ def study(config: dict[str, Any], out: Path) -> None:
         _run_all({name: settings for name, settings in chosen.items() if name != "name"}, config, out)
     else:
         name = one_of(chosen.get("name"), "study", STUDIES)
+        reserve_page(out, _RESULTS)
         _run(name, _arguments(name, chosen, config), out)
-    print(f"Run folder: {out}\nOpen report.html there.")
+    print(f"Run folder: {out.path}\nOpen report.html there.")
 
 
-def _run_all(chosen: dict[str, Any], config: dict[str, Any], out: Path) -> None:
+def _run_all(chosen: dict[str, Any], config: dict[str, Any], out: Output) -> None:
     planned = {}
     for name, settings in chosen.items():  # so that a bad setting is found before any study has taken its time
         one_of(name, "study", STUDIES)
@@ -34,7 +39,12 @@ def _run_all(chosen: dict[str, Any], config: dict[str, Any], out: Path) -> None:
             planned[name] = _arguments(name, settings, config)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-    index = [(name, STUDIES[name].title, *_run(name, arguments, out / name)) for name, arguments in planned.items()]
+    reserve_page(out)
+    with ExitStack() as held:
+        folders = {name: held.enter_context(Output.open(out.path / name, "study")) for name in planned}
+        for folder in folders.values():
+            reserve_page(folder, _RESULTS)
+        index = [(name, STUDIES[name].title, *_run(name, planned[name], folder)) for name, folder in folders.items()]
     write_page(out, "study.html", [], title="Worked studies", index=index)
 
 
@@ -44,13 +54,14 @@ def _arguments(name: str, settings: Any, config: dict[str, Any]) -> dict[str, An
     return STUDIES[name].arguments(settings, seed=config["seed"], device=config["device"])
 
 
-def _run(name: str, arguments: dict[str, Any], out: Path) -> tuple[str, tuple[str, ...]]:
+def _run(name: str, arguments: dict[str, Any], out: Output) -> tuple[str, tuple[str, ...]]:
     entry = STUDIES[name]
     print(entry.title, flush=True)
-    found = entry.run(**arguments)
+    with working(f"Study {name}"):
+        found = entry.run(**arguments)
     print(*(f"  {text}" for text in (found.setup, *found.sentences)), "", sep="\n", flush=True)
     content = {"study": name, "settings": arguments, "sentences": found.sentences, "results": found.results}
-    write_json(out / "results.json", _plain(content))
+    write_results(out, _RESULTS, _plain(content))
     write_page(out, "study.html", found.figures, title=entry.title, setup=found.setup, **content)
     return found.setup, found.sentences
 

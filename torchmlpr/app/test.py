@@ -6,7 +6,8 @@ from pathlib import Path
 
 from torchmlpr.app import report, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings
-from torchmlpr.app.pages import results_are_saved, write_page
+from torchmlpr.app.output import Output, is_unchanged, read_record
+from torchmlpr.app.pages import reserve_page, results_are_saved, write_page
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.text import counted
 from torchmlpr.data.gaps import fill_gaps
@@ -17,9 +18,10 @@ from torchmlpr.loading import load
 from torchmlpr.training.trainer import resolve_device
 
 
-def test(config: Settings, out: Path) -> None:
+def test(config: Settings, out: Output) -> None:
     if config["run"] is None:
         raise InputError("Name the run to test: run=FOLDER.")
+    reserve_page(out, "test.json", file="test.html")
     run = Path(config["run"])
     if not (run / run_folder.MODEL).is_file():
         raise InputError(f'"{run}" is not a folder that train wrote: it has no {run_folder.MODEL}.')
@@ -41,6 +43,9 @@ def test(config: Settings, out: Path) -> None:
     # The look is on record before anything of it can be seen.
     look = record_look(Path(config["ledger"] or ledger), sealed.fingerprints, str(run.resolve()))
     first = Note("first_look", "This is the first look at this test set, so the score is an honest one.")
+    if (entry := read_record(run).get(run_folder.MODEL)) and not is_unchanged(run / run_folder.MODEL, entry):
+        message = f"{run_folder.MODEL} is not the file that train wrote, so this model may have seen the test rows."
+        first = Note("other_model", message, worrying=True)
     again = Note(
         "repeated_look",
         f"This test set has now been looked at {look} times. Any choice made after an earlier look is fitted to these "
@@ -48,15 +53,16 @@ def test(config: Settings, out: Path) -> None:
         "scores, and report how many looks there were.",
         worrying=True,
     )
-    notes = [*(note for each in checks for note in each.notes), first if look == 1 else again]
+    verdicts = [first] * (look == 1 or first.worrying) + [again] * (look > 1)
+    notes = [*(note for each in checks for note in each.notes), *verdicts]
     scores = {each.target: validation.scores_as_json(each.scores) for each in checks}
     content = {"run": str(run), "rows": len(rows), "looks": look, "test": scores, "notes": list(map(asdict, notes))}
-    run_folder.write_json(out / "test.json", content)
+    run_folder.write_results(out, "test.json", content)
     heading = f"Test on {counted(len(rows), 'sealed row')}, ± one standard error:"
     print(model.summary().partition("\n")[0])
     validation.print_checks(heading, checks)
-    validation.print_notes(notes[-1:])
+    validation.print_notes(verdicts)
     with results_are_saved():
         values = {"run": run, "model": model, "heading": heading, "checks": checks, "notes": notes}
         write_page(out, "test.html", report.test_pictures(checks), "test.html", **values)
-    print(f"\nWritten to {out / 'test.json'} and test.html")
+    print(f"\nWritten to {out.path / 'test.json'}" + " and test.html" * out.owns("test.html"))

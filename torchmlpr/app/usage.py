@@ -47,6 +47,12 @@ _PRESETS = "experiment"  # its choices change the other groups, so only Hydra ca
 _WIDEST_NAME = 30
 
 
+def config_folder() -> Path:
+    """`conf` is inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+
+
 def overview() -> str:
     return "\n\n".join(
         [
@@ -85,7 +91,7 @@ def of_command(config_file: Path, arguments: Sequence[str]) -> str | None:
 
 def _rows(file: Path, group: str = "") -> list[tuple[str, str]]:
     """Each setting as `key=default`, with its comment. A choice's `name` only repeats the choice, and is left out."""
-    settings = _settings(file, f"{group}." * bool(group))
+    settings = settings_in(file, f"{group}." * bool(group))
     return [
         (f"{key}={value}", note)
         for key, (value, note) in settings.items()
@@ -93,14 +99,14 @@ def _rows(file: Path, group: str = "") -> list[tuple[str, str]]:
     ]
 
 
-def _settings(file: Path, prefix: str) -> dict[str, tuple[str, str]]:
+def settings_in(file: Path, prefix: str) -> dict[str, tuple[str, str]]:
     """The default and the comment of each key in a file, and in those that it builds on."""
     found: dict[str, tuple[str, str]] = {}
     parent, above = "", ""
     for line in file.read_text(encoding="utf-8").partition("\nhydra:")[0].splitlines():
         if base := re.fullmatch(r"  - ([a-z][\w-]*)(?:@(.+))?", line):
             inner = f"{prefix}{base[2]}." if base[2] else prefix
-            found |= _settings(file.with_stem(base[1]), inner)
+            found |= settings_in(file.with_stem(base[1]), inner)
             found.pop(f"{inner}name" if base[2] else "", None)
         elif setting := re.fullmatch(r"( *)(\w+):(.*?)(?:  # (.*))?", line):
             indent, name, value, note = setting.groups()

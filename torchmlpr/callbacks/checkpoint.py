@@ -4,11 +4,12 @@ import math
 import os
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from torchmlpr.core.errors import FitWarning, InputError
-from torchmlpr.core.files import write_atomically
+from torchmlpr.core.errors import InputError, WriteError, WriteWarning
+from torchmlpr.core.files import remove_partials, write_atomically
 from torchmlpr.training import Callback, TrainingState
 
 
@@ -38,18 +39,21 @@ class Checkpoint(Callback):
 
     def _store(self) -> "_File | None":
         self._fits += 1
-        return None if self._interrupted else _File(self.folder / f"fit-{self._fits:04d}.safetensors", self.every)
+        path = self.folder / f"fit-{self._fits:04d}.safetensors"
+        return None if self._interrupted else _File(path, self.every, self._write)
+
+    def _write(self, path: Path, content: bytes) -> None:
+        write_atomically(path, content)
 
 
 class _File:
-    def __init__(self, path: Path, every: float) -> None:
+    def __init__(self, path: Path, every: float, write: Callable[[Path, bytes], None]) -> None:
         self._path, self.name, self._every, self._written = path, str(path), every, time.monotonic()
-        self._failed = False
+        self._write, self._failed = write, False
 
     def read(self) -> bytes:
         try:
-            for partial in self._path.parent.glob(".*.partial"):  # of a process that was killed while writing
-                partial.unlink(missing_ok=True)
+            remove_partials(self._path.parent)
             return self._path.read_bytes() or b"empty" if self._path.exists() else b""
         except OSError as error:
             raise InputError(f'The checkpoint "{self._path}" cannot be read: {error.strerror}.') from None
@@ -59,9 +63,9 @@ class _File:
 
     def write(self, content: bytes) -> None:
         try:
-            write_atomically(self._path, content)
-        except InputError as error:
+            self._write(self._path, content)
+        except WriteError as error:
             if not self._failed:
-                warnings.warn(f"{error} The fit goes on without this checkpoint.", FitWarning, stacklevel=1)
+                warnings.warn(f"{error} The fit goes on without this checkpoint.", WriteWarning, stacklevel=1)
             self._failed = True
         self._written = time.monotonic()

@@ -1,5 +1,6 @@
 """Lists, counts and tables, as they read in messages and summaries."""
 
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,11 @@ def listing(names: Iterable[object], *, most: int = 8) -> str:
     """Quote names for a message, cutting a long list short."""
     quoted = [f'"{shortened(name)}"' for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def as_argument(key: str, value: object) -> str:
+    """A setting as it is typed in a shell."""
+    return f"{key}={shlex.quote(str(value))}"
 
 
 def in_words(values: Iterable[Any], spec: str = "") -> str:

@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from torchmlpr import kernels
+from torchmlpr.core import checksums
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
 from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_json
@@ -29,7 +30,7 @@ from torchmlpr.models.linear.regression import BayesLinear
 from torchmlpr.models.logistic.regression import BayesLogistic
 from torchmlpr.models.projection import Projection
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = checksums.FORMAT_VERSION
 _KEY = "torchmlpr"
 _EXTRA = "_extra_state"
 _DTYPES = {"float64": torch.float64, "float32": torch.float32}
@@ -56,11 +57,14 @@ CLASSES: dict[str, type[Parametrized]] = {
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
+    write_atomically(Path(path).expanduser(), as_bytes(model))
+
+
+def as_bytes(model: Model) -> bytes:
     tensors = model.state_dict()
     own = [name for name, module in model.named_modules(remove_duplicate=False) if isinstance(module, Parametrized)]
     state = {name: tensor_to_json(tensors.pop(_joined(name, _EXTRA))) for name in own}
     description = {
-        "format_version": FORMAT_VERSION,
         "dtype": str(next(itertools.chain(model.parameters(), model.buffers())).dtype).removeprefix("torch."),
         "structure": _describe(model, "", {}),
         "state": state,
@@ -68,7 +72,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     copies = {
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
     }
-    write_atomically(Path(path).expanduser(), safetensors.torch.save(copies, {_KEY: json.dumps(description)}))
+    return safetensors.torch.save(copies, {_KEY: json.dumps(checksums.stamped(description, copies))})
 
 
 def _joined(path: str, name: object) -> str:
@@ -113,29 +117,41 @@ def load(path: str | os.PathLike[str], *, modules: Mapping[str, nn.Module] | Non
         with safe_open(file, framework="pt") as opened:
             metadata, names = opened.metadata() or {}, opened.keys()
             tensors = {name: opened.get_tensor(name) for name in names}
-    except (SafetensorError, OSError) as error:
+    except (SafetensorError, OSError, RuntimeError) as error:
         raise InputError(f'"{file}" is cut short, damaged or not a safetensors file ({error}).') from None
     if _KEY not in metadata:
-        raise InputError(f'"{file}" is a safetensors file, but another program wrote it: it holds no torchmlpr model.')
+        raise InputError(f'"{file}" holds no torchmlpr model: another program wrote it, or it is damaged.')
     try:
         description = json.loads(metadata[_KEY])
-        if description["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f'"{file}" has format version {description["format_version"]}, and this torchmlpr reads up to '
-                f"{FORMAT_VERSION}. Upgrade torchmlpr."
-            )
+        checksums.verify(description, tensors, file, "Restore it from a copy, or fit the model again.")
         model = _build(description["structure"], "", modules or {}, {})
         for module in model.modules():
             if isinstance(module, Parametrized):  # a user's network keeps its own dtype
                 module._apply(lambda tensor: tensor.to(_DTYPES[description["dtype"]]), recurse=False)
         tensors |= {_joined(name, _EXTRA): json_to_tensor(state) for name, state in description["state"].items()}
         model.load_state_dict(tensors)
+        if "sha256" not in description:
+            _require_matching_shapes(model)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         cause = "does not fit the modules given" if modules else "is damaged"
         raise InputError(f'The model in "{file}" {cause}: {" ".join(str(error).split())}') from None
     return model
+
+
+def _require_matching_shapes(model: nn.Module) -> None:
+    """Loading takes tensors of any shape, and a file of format version 1 has no checksum to show that one was cut."""
+    for path, module in model.named_modules():
+        own = module._buffers | module._parameters
+        sizes = {name: len(each) for name in ("_x", "_y", "_y_variance") if (each := own.get(name)) is not None}
+        if len(set(sizes.values())) > 1:
+            raise ValueError(f"its training data differ in their numbers of rows: {sizes}.")
+        for declared in module._declared() if isinstance(module, Parametrized) else ():
+            stored, typical = getattr(module, declared.stored), getattr(module, declared.typical)
+            if typical.ndim and stored.shape != typical.shape:
+                name = _joined(path, declared.name)
+                raise ValueError(f"{name} has the shape {tuple(stored.shape)}, not {tuple(typical.shape)}.")
 
 
 def _build(node: Any, path: str, modules: Mapping[str, nn.Module], built: dict[str, nn.Module]) -> Any:

@@ -14,6 +14,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from torchmlpr.core import checksums
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import Ranks
@@ -23,9 +24,9 @@ from torchmlpr.training.descent import Descent
 if TYPE_CHECKING:
     from torchmlpr.training.trainer import Trainer
 
-FORMAT_VERSION = 1
 _KEY = "torchmlpr_checkpoint"
 _TRAINER_SETTINGS = ("lr", "max_steps", "tolerance", "patience", "restarts", "validation", "seed")
+_ADVICE = "Use another folder, or delete this file to start its fit afresh."
 _DATA = {"_x": "x", "_y": "y", "_y_variance": "y_variance"}
 
 
@@ -53,22 +54,22 @@ class Journal:
         self._content, self.seconds, self._recorded = b"", 0.0, list[dict[str, Any]]()
         ranks.each(self._open)
         if content := ranks.messages(self._content)[0]:
-            record = _unpacked(content)
+            record = _unpacked(content, "the first rank's checkpoint")
             self._recorded, self.seconds = record["descents"], record["seconds"]
 
     def _open(self) -> None:
         if self._store is None or not (content := self._store.read()):
             return
-        name, advice = self._store.name, "Use another folder, or delete this one to start afresh."
+        name = self._store.name
         try:
-            record = _unpacked(content)
+            record = _unpacked(content, name)
             differences = _differences(record["identity"], json.loads(json.dumps(self._identity)))
-        except InputError as error:
-            raise InputError(f'The checkpoint "{name}" {error}') from None
-        except (SafetensorError, ValueError, KeyError, TypeError):
-            raise InputError(f'"{name}" is damaged, or is no checkpoint. {advice}') from None
+        except InputError:
+            raise
+        except (SafetensorError, ValueError, KeyError, TypeError, RuntimeError):
+            raise InputError(f'"{name}" is damaged, or is no checkpoint. {_ADVICE}') from None
         if differences:
-            raise InputError(f'The checkpoint "{name}" is of another fit, which differs in {differences}. {advice}')
+            raise InputError(f'The checkpoint "{name}" is of another fit, which differs in {differences}. {_ADVICE}')
         self._content = content
 
     def recalled(self) -> dict[str, Any] | None:
@@ -171,16 +172,15 @@ def _packed(record: dict[str, Any]) -> bytes:
             )
         return value
 
-    description = json.dumps({"format_version": FORMAT_VERSION, "record": encoded(record)})
-    return safetensors.torch.save(tensors, {_KEY: description})
+    description = {"record": encoded(record)}
+    return safetensors.torch.save(tensors, {_KEY: json.dumps(checksums.stamped(description, tensors))})
 
 
-def _unpacked(content: bytes) -> dict[str, Any]:
+def _unpacked(content: bytes, name: str) -> dict[str, Any]:
     tensors = safetensors.torch.load(content)
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     description = json.loads(header["__metadata__"][_KEY])
-    if (version := description["format_version"]) > FORMAT_VERSION:
-        raise InputError(f"has format version {version}, and this torchmlpr reads up to {FORMAT_VERSION}. Upgrade it.")
+    checksums.verify(description, tensors, name, _ADVICE)
 
     def decoded(node: Any) -> Any:
         match node:

@@ -1,0 +1,84 @@
+"""Recognising our files by their content, in a run folder of format version 1, which has no record of them."""
+
+import base64
+import re
+from pathlib import Path
+
+_HEAD = 2**20  # bytes, within which each file shows what it is
+_JSON = rb'\{\s*"format_version": 1,\s*"%s":'
+_PAGE = rb"(?s)<!doctype html>.*Made with torchmlpr [^<]*</p>\s*</body>\s*</html>\s*\Z"
+_PREDICTIONS = rb'[^\n]*(_lower"?,[^\n]*_(upper|median)|_predicted"?,[^\n]*_probability_[^,\n]*)"?\n'
+_HYDRA = rb"(?s).*?app_name: torchmlpr (train|predict|compare|test|study)"
+_LATENT = rb"z1[,\n]"
+
+# Each file, the command that writes it, and how its content begins.
+_SIGNATURES = [
+    ("model.safetensors", "train", rb'(?s).{8}\{"__metadata__":\{"torchmlpr":"\{\\"format_version\\": 1,'),
+    ("reading.json", "train", _JSON % b"decimal"),
+    ("sealed.json", "train", _JSON % b"ledger"),
+    ("checkpoints/settings.json", "train", _JSON % b"settings"),
+    ("metrics.json", "train", _JSON % b"rows"),
+    ("metrics.json", "compare", _JSON % b"metric"),
+    ("results.json", "study", _JSON % b"study"),
+    ("test.json", "test", _JSON % b"run"),
+    ("predictions.csv", "predict", _PREDICTIONS),
+    ("extrapolated.csv", "predict", _PREDICTIONS),
+]
+
+
+def our_files(folder: Path) -> dict[str, str]:
+    """Each file that an earlier release wrote, with its command. If no command ran in this folder, there are none."""
+    found = {name: command for name, command, signature in _SIGNATURES if _match(folder / name, signature)}
+    settings = _settings(folder)
+    if not settings and not any(name.endswith(".json") for name in found):
+        return {}
+    main = found.get("metrics.json") or found.get("results.json") or settings.get(".hydra/hydra.yaml", "train")
+    if "checkpoints/settings.json" in found:
+        saved = [*folder.glob("checkpoints/fit-*.safetensors"), folder / "checkpoints/interrupted.safetensors"]
+        ours = (file for file in saved if _match(file, rb'(?s).{8}\{"__metadata__":\{"torchmlpr'))
+        found |= {f"checkpoints/{file.name}": "train" for file in ours}
+    if "predictions.csv" in found:
+        drawn = (file for stem in ("forecast", "grid") for file in folder.glob(f"figures/{stem}*.png"))
+        found |= {f"figures/{file.name}": "predict" for file in drawn if _match(file, rb"(?s).{,99}Matplotlib")}
+    embedded = _embedded(folder, "train" if "reading.json" in found else "predict")
+    return found | settings | embedded | _page(folder, "report.html", main) | _page(folder, "test.html", "test")
+
+
+def _settings(folder: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for file in (*folder.glob(".hydra/hydra.yaml"), *folder.glob(".hydra/*/hydra.yaml")):
+        if named := _match(file, _HYDRA):
+            own = (file.with_stem(stem) for stem in ("config", "hydra", "overrides"))
+            found |= {each.relative_to(folder).as_posix(): named[1].decode() for each in own if each.is_file()}
+    if named := _match(folder / "multirun.yaml", _HYDRA):
+        table = ["sweep.csv"] if _match(folder / "sweep.csv", rb"job,") else []
+        found |= dict.fromkeys(["multirun.yaml", *table], "sweep")
+    elif _match(folder / ".hydra/hydra.yaml", rb"(?s).*mode: MULTIRUN") and (folder / "error.txt").is_file():
+        found["error.txt"] = found.get(".hydra/hydra.yaml", "train")
+    return found
+
+
+def _embedded(folder: Path, command: str) -> dict[str, str]:
+    """A latent model's tables. The two of filled cells have the user's own column names, and are written together."""
+    names = [name for name in ("latent.csv", "latent_std.csv") if _match(folder / name, _LATENT)]
+    header = _match(folder / "imputed_std.csv", rb"[^\n]*\n")
+    if names and header and _match(folder / "imputed.csv", re.escape(header[0])):
+        names += ["imputed.csv", "imputed_std.csv"]
+    return dict.fromkeys(names, command)
+
+
+def _page(folder: Path, name: str, command: str) -> dict[str, str]:
+    """A page, and the figures that it holds a copy of."""
+    if not _match(folder / name, rb"<!doctype html>") or not re.match(_PAGE, page := (folder / name).read_bytes()):
+        return {}
+    shown = (
+        file for file in folder.glob("figures/*.png") if b'base64,%s"' % base64.b64encode(file.read_bytes()) in page
+    )
+    return dict.fromkeys([name, *(f"figures/{file.name}" for file in shown)], command)
+
+
+def _match(file: Path, signature: bytes) -> re.Match[bytes] | None:
+    if not file.is_file() or file.is_symlink():
+        return None
+    with file.open("rb") as opened:
+        return re.match(signature, opened.read(_HEAD))
