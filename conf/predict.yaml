@@ -13,6 +13,12 @@ data:
   decimal: null
   dayfirst: null
   missing: []
+  header_lines: null  # the line or lines with the names, counted from 1, as in 2 or 1-2
+  lines: null  # the lines with the data, as in 5- or 3-8,12-17
+  stray_quotes: null  # true if a quote may be part of a cell, as a ditto mark is
+  date_format: null  # such as %y/%m/%d
+  timezone: null  # the place whose clock the times are on, such as Europe/Berlin
+  suffixes: []  # marks or units to drop from the ends of numbers
   y_variance: null  # a column with each new row's known variance
 horizon: null  # instead of a file: so many steps beyond the end of a series
 grid: null  # instead of a file: so many points along each of one or two inputs

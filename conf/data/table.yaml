@@ -17,3 +17,11 @@ sheet: null  # of a workbook; by default the first
 decimal: null  # point or comma
 dayfirst: null
 missing: []  # further marks of an empty cell
+
+# For files that cannot be read without them. The message then says which to set.
+header_lines: null  # the line or lines with the names, counted from 1, as in 2 or 1-2
+lines: null  # the lines with the data, as in 5- or 3-8,12-17
+stray_quotes: null  # true if a quote may be part of a cell, as a ditto mark is
+date_format: null  # such as %y/%m/%d
+timezone: null  # the place whose clock the times are on, such as Europe/Berlin
+suffixes: []  # marks or units to drop from the ends of numbers

@@ -28,7 +28,7 @@ def train(model: BayesLogistic, config: Settings, out: Output) -> None:
     sample, how = validation.sample_of(inputs, config["split"], labelled=True)
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
-    print(*inputs.account, sep="\n", flush=True)
+    validation.print_inputs(inputs)
     run_folder.write_reading(out, inputs, config["data"])
     if sealed is not None:
         sealing.write(out, sealed, sample, sealing.ledger_for(config))
@@ -51,7 +51,7 @@ def train(model: BayesLogistic, config: Settings, out: Output) -> None:
         heading = f"No rows were held out ({why_not}). These scores are optimistic, since their rows were fitted:"
     validation.print_checks(heading, checks)
 
-    (check,), notes = checks, (*model.fit_result.notes, *checks[0].notes)
+    (check,), notes = checks, (*inputs.notes, *model.fit_result.notes, *checks[0].notes)
     content = {
         "rows": len(sample),
         "classes": model.classes,

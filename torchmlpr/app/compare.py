@@ -46,7 +46,8 @@ def compare(config: Settings, out: Output) -> None:
     sample, _ = sealing.set_aside(inputs, sample, settings)
     folds = whole_number(settings["folds"], "split.folds", least=1)
     layout = plan(sample, checked_share(settings["validation"]) if folds == 1 else folds, trainer.seed)
-    print(*inputs.account, "", sep="\n", flush=True)
+    validation.print_inputs(inputs)
+    print()
 
     comparison = run(models, sample, layout, metric, trainer, on_model=lambda name: say(f"Scoring {name}"))
     failures = {name: as_keys(why, "compare") for name, why in comparison.failures.items()}
@@ -56,6 +57,7 @@ def compare(config: Settings, out: Output) -> None:
     print(f"\n{heading}\n{comparison}")
     validation.print_notes(list(comparison.notes))
     notes = [
+        *inputs.notes,
         *(Note("failed", f'"{name}" failed {why}', True) for name, why in comparison.failures.items()),
         *comparison.notes,
     ]

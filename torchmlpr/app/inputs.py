@@ -12,22 +12,26 @@ import numpy as np
 import pandas as pd
 
 from torchmlpr.app.sharing import joined
-from torchmlpr.core.errors import InputError
+from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import counted, listing
-from torchmlpr.data import tables
+from torchmlpr.data import suspects, tables
 from torchmlpr.data.builtin import load_dataset
-from torchmlpr.data.cells import Spelling, as_text, kind_of
+from torchmlpr.data.cells import as_text, kind_of
 from torchmlpr.data.columns import Kind
-from torchmlpr.data.formats import Options, read_cells
+from torchmlpr.data.conversion import convert, unread_number
+from torchmlpr.data.formats import read_stored
 from torchmlpr.data.gaps import count_gaps
+from torchmlpr.data.options import Options
+from torchmlpr.data.source import Source
+from torchmlpr.data.spelling import Spelling
 
 Settings = Mapping[str, Any]
 
 _ROW_NUMBER_NAMES = re.compile(r"index|idx|row ?_?(names?|id)?|no\.?|#|(.*[ _.])?id|.*(?-i:[a-z]I[dD])", re.IGNORECASE)
-_TIME_NAMES = re.compile(r"(t|time|date|year|quarter|month|week|day|hour|period)s?([ _.(].*)?", re.IGNORECASE)
 _FEWEST_ROWS_FOR_IDENTIFIER = 10
 _LONE_SHARE = 0.8  # of the rows with a level to themselves, from which nothing carries over to a new row
+_MOST_NOTES = 8  # of one kind
 _MOST_NAMED = 40  # columns in one line of the account
 
 
@@ -49,6 +53,7 @@ class Inputs:
     account: list[str]
     label: pd.Series | None = None
     time: str | None = None  # the input that data.time names, or the only one if it is plainly a time
+    notes: tuple[Note, ...] = ()  # on columns that may not mean what they are taken to
 
     @property
     def is_series(self) -> bool:
@@ -62,47 +67,42 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Source:
-    raw: pd.DataFrame
-    spelling: Spelling
-    notes: list[str]  # on what was guessed at in reading it
+class _Table:
+    source: Source
     name: str
     credit: str | None = None
     targets: tuple[str, ...] = ()  # of a built-in set
-    sep: str | None = None
 
 
-def read_file(data: Settings, ranks: Ranks = ALONE, *, typed: bool = False) -> Source:
+def _table(data: Settings, ranks: Ranks, *, numbers: bool = False) -> _Table:
     """Of a folder, each rank reads its own files. All then have the whole table, and decide alike about it."""
-    path = Path(data["path"])
-    options = Options(data["sep"], data["header"], data["encoding"], data["sheet"], data["skip"], typed)
-    ranks = ranks if path.expanduser().is_dir() else ALONE
-    text = joined(lambda: read_cells(path, options, ranks), ranks)
-    spelling = tables.spelling_of(text, options.sep, data["decimal"], data["dayfirst"], data["missing"] or ())
-    return Source(text, spelling, options.notes, path.name, sep=options.sep)
-
-
-def _source(data: Settings, ranks: Ranks, *, typed: bool = False) -> Source:
     if data["path"] is not None:
-        return read_file(data, ranks, typed=typed and data["decimal"] is None and not data["categories"])
+        path = Path(str(data["path"])).expanduser()
+        ranks = ranks if path.is_dir() else ALONE
+
+        def shared(folder: Path, options: Options) -> pd.DataFrame:
+            return joined(lambda: read_stored(folder, options, ranks), ranks)
+
+        numbers = numbers and not data["categories"]
+        return _Table(Source.read(path, Options.of(data), numbers=numbers, read_stored=shared), path.name)
     if data["name"] is None:
         raise InputError("Say which table to use: data.path=FILE.csv, or a built-in one such as experiment=co2.")
     dataset = load_dataset(data["name"])
-    return Source(dataset.table, Spelling(), [], data["name"], dataset.credit, dataset.targets)
+    return _Table(Source(dataset.table), data["name"], dataset.credit, dataset.targets)
 
 
 def read_inputs(
     data: Settings, split: Settings, *, target: Literal["number", "class", "either"] = "number", ranks: Ranks = ALONE
 ) -> Inputs:
     """For a model of a target. A "class" target is read as a category, and "either" as what it appears to be."""
-    source = _source(data, ranks, typed=split["name"] != "group" and target == "number")
+    source = (file := _table(data, ranks, numbers=split["name"] != "group" and target == "number")).source
     raw, variance = source.raw, _named(source.raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
     time = _named(raw, data["time"])[:1]
     roles = {*reasons, *split_by, *chosen, *time}
     last = list(islice((name for name in raw.columns[::-1] if name not in roles and (raw[name] != "").any()), 1))
-    targets = _named(raw, data["target"]) or list(source.targets) or last
+    targets = _named(raw, data["target"]) or list(file.targets) or last
     if not targets:
         raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
     if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
@@ -116,11 +116,12 @@ def read_inputs(
 
     for name in variance + (targets if target == "number" else []):
         if kind_of(table[name]) != "number":
+            example = unread_number(pd.Series(table[name].dropna().unique()).astype(str))
             raise InputError(
                 f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but this model needs '
                 "numbers. Choose the column to predict with data.target=NAME."
-                + " For two classes, use model=logistic."
-                * (table[name].nunique() == 2)
+                + f" Cells such as {listing([example])} could not be read as numbers." * bool(example)
+                + " For two classes, use model=logistic." * (table[name].nunique() == 2)
             )
     used = table.dropna(subset=targets)
     if used.empty:
@@ -141,19 +142,20 @@ def read_inputs(
 
     without_input = len(table) - without_target - len(used)
     account = [
-        f"Read {source.name}: {counted(len(used), 'row')} used"
+        f"Read {file.name}: {counted(len(used), 'row')} used"
         + f", {without_target:,} left out for lack of a target" * bool(without_target)
         + f", {without_input:,} for lack of any input" * bool(without_input)
         + ".",
         f"Target: {', '.join(targets)}"
-        + " (the last column; set data.target for another)" * (not data["target"] and not source.targets),
+        + " (the last column; set data.target for another)" * (not data["target"] and not file.targets),
         f"Inputs: {_described(used[features])}",
-        *filter(None, [_left_out(reasons), describe_gaps(used[features]), *source.notes]),
+        *filter(None, [_left_out(reasons), describe_gaps(used[features]), *source.found.notes]),
     ]
     known, by = (used[names[0]] if names else None for names in (variance, split_by))
-    whole = raw.loc[used.index]
+    whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen]
+    notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [])
     parts = used[features], used[targets], known, by, whole, source.spelling, account
-    return Inputs(source.name, source.credit, *parts, time=next(iter(time), None))
+    return Inputs(file.name, file.credit, *parts, time=next(iter(time), None), notes=notes)
 
 
 def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Inputs:
@@ -164,9 +166,9 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
                 f"A latent model describes all its columns alike, so it takes no data.{key}. To colour the plots by "
                 "a column, use data.label; to leave one out, data.ignore."
             )
-    source = _source(data, ranks)
+    source = (file := _table(data, ranks)).source
     raw, chosen, reasons = source.raw, _named(source.raw, data["features"]), _set_aside(source.raw, data, split)
-    label = _named(raw, data["label"])[:1] or [name for name in source.targets if name == "label"]
+    label = _named(raw, data["label"])[:1] or [name for name in file.targets if name == "label"]
     reasons |= dict.fromkeys(label, "it colours the plots")
     features = [name for name in chosen or raw.columns if name not in reasons]
     table = _converted(source, data, split, features, [])
@@ -180,10 +182,11 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
         raise InputError(f"No column of numbers is left to model. {_left_out(reasons)}".strip())
     split_by = _named(raw, split.get("column"))[:1]
     require_usable(table[[*dict.fromkeys([*y.columns, *split_by])]], complete=split_by)
-    account = [f"Read {source.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
-    account += filter(None, [_left_out(reasons), *source.notes])
+    notes = _suspicions(y, y[[]], [] if chosen else list(y.columns))
+    account = [f"Read {file.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
+    account += filter(None, [_left_out(reasons), *source.found.notes])
     by, colours = table[split_by[0]] if split_by else None, _labels(raw[label[0]], source.spelling) if label else None
-    return Inputs(source.name, source.credit, y, y[[]], None, by, raw, source.spelling, account, colours)
+    return Inputs(file.name, file.credit, y, y[[]], None, by, raw, source.spelling, account, colours, notes=notes)
 
 
 def _set_aside(raw: pd.DataFrame, data: Settings, split: Settings) -> dict[str, str]:
@@ -197,15 +200,15 @@ def _converted(source: Source, data: Settings, split: Settings, names: list[str]
     split_by = _named(source.raw, split.get("column"))[:1]
     groups = [name for name in split_by if split["name"] == "group" and name not in names]
     kinds: dict[str, Kind] = dict.fromkeys(_named(source.raw, data["categories"]) + classes + groups, "category")
-    return tables.convert(source.raw[list(dict.fromkeys(names + split_by))], source.spelling, kinds, source.notes)
+    return source.converted(list(dict.fromkeys(names + split_by)), kinds)
 
 
 def _labels(values: pd.Series, spelling: Spelling) -> pd.Series:
     """A label only colours plots, so a mixture of numbers and text is no error."""
     try:
-        return tables.convert(values.to_frame(), spelling, {}).iloc[:, 0]
+        return convert(values.to_frame(), spelling, {}).iloc[:, 0]
     except InputError:
-        return tables.convert(values.to_frame(), spelling, {str(values.name): "category"}).iloc[:, 0]
+        return convert(values.to_frame(), spelling, {str(values.name): "category"}).iloc[:, 0]
 
 
 def _named(table: pd.DataFrame, setting: Any, *, patterns: bool = True) -> list[str]:
@@ -227,10 +230,10 @@ def _named(table: pd.DataFrame, setting: Any, *, patterns: bool = True) -> list[
 
 
 def _is_time(values: pd.Series) -> bool:
-    """Dates; or numbers that are named as a time and rise by even steps, as fractional years do."""
-    if kind_of(values) != "number" or not _TIME_NAMES.fullmatch(str(values.name)):
+    """Dates; or numbers that are named as a time and lie at even steps, as fractional years do, in any order."""
+    if kind_of(values) != "number" or not suspects.TIME_NAMES.fullmatch(str(values.name)):
         return kind_of(values) == "date"
-    steps = values.astype(float).diff().iloc[1:]
+    steps = values.astype(float).sort_values().diff().iloc[1:]
     return bool(len(steps) and (steps > 0).all() and ((steps / steps.median() - 1).abs() < 0.2).mean() > 0.8)
 
 
@@ -243,6 +246,8 @@ def _useless(table: pd.DataFrame, used: pd.Series, *, asked: bool) -> str | None
         lone = (used.value_counts() == 1).sum() / used.count()
         if used.count() < _FEWEST_ROWS_FOR_IDENTIFIER or lone < _LONE_SHARE:
             return None
+        if example := unread_number(pd.Series(used.dropna().unique()).astype(str)):
+            return f"cells such as {listing([example])} could not be read as numbers"
         return "an identifier" if lone == 1 else "nearly an identifier"
     if used.name == table.columns[0] and tables.numbers_rows(table):
         return "row numbers"
@@ -251,6 +256,15 @@ def _useless(table: pd.DataFrame, used: pd.Series, *, asked: bool) -> str | None
     if _ROW_NUMBER_NAMES.fullmatch(str(used.name)) and tables.are_labels(used):
         return "row numbers" if (table[used.name].diff().iloc[1:] == 1).all() else "an identifier"
     return None
+
+
+def _suspicions(x: pd.DataFrame, y: pd.DataFrame, maybe_labels: list[str]) -> tuple[Note, ...]:
+    """The first few notes of each kind, since a wide table may have the same fault in every column."""
+    numbers = pd.concat([y, x], axis=1).select_dtypes("number")
+    columns = {str(name): each[~np.isnan(each)] for name, each in zip(numbers, numbers.to_numpy(float).T, strict=True)}
+    codes = (note for name, values in columns.items() for note in suspects.missing_value_codes(name, values))
+    labels = (note for name in maybe_labels if name in columns for note in suspects.labels(name, columns[name]))
+    return *islice(codes, _MOST_NOTES), *islice(labels, _MOST_NOTES), *suspects.wrapped_longitudes(x)
 
 
 def _left_out(reasons: Mapping[str, str]) -> str:

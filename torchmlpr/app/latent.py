@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from torchmlpr import plots
-from torchmlpr.app import fitting, run_folder, sheets
+from torchmlpr.app import fitting, run_folder, sheets, validation
 from torchmlpr.app.inputs import Inputs, Settings, read_rows
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved, write_page
@@ -27,7 +27,7 @@ def train(model: LatentModel, config: Settings, out: Output) -> None:
         raise InputError("A latent model fits all rows, so split.test cannot seal any. Use compare to score it.")
     out.reserve(*RESULTS)
     inputs = read_rows(config["data"], config["split"], ranks=Ranks.world())
-    print(*inputs.account, sep="\n", flush=True)
+    validation.print_inputs(inputs)
     run_folder.write_reading(out, inputs, config["data"])
     with fitting.saving(lambda: model, out):
         model.fit(
@@ -54,7 +54,7 @@ def train(model: LatentModel, config: Settings, out: Output) -> None:
         placed, own = model.transform(inputs.x), {"explained_variance_ratio": model.explained_variance_ratio.tolist()}
     rmse = {"model": ours, "column means": means}
     content = {"rows": table.height, "n_components": model.n_components, "reconstruction_rmse": rmse, **own}
-    fitting.record(out, config, model, content, {"reconstruction/rmse": ours}, model.fit_result.notes)
+    fitting.record(out, config, model, content, {"reconstruction/rmse": ours}, (*inputs.notes, *model.fit_result.notes))
     print(write_results(out, model, inputs.whole, inputs.x, placed))
     with results_are_saved():
         values = {"inputs": inputs, "model": model, "verdict": verdict}

@@ -58,7 +58,8 @@ def train(config: Settings, out: Output) -> None:
     if len(sample) > most:
         inputs.account.append(f"The evidence is that of a random {most:,} of these rows. Set model.max_rows for more.")
         sample = sample.take(np.sort(np.random.default_rng(trainer.seed).permutation(len(sample))[:most]))
-    print(*inputs.account, "", sep="\n", flush=True)
+    validation.print_inputs(inputs)
+    print()
     run_folder.write_reading(out, inputs, config["data"])
     with fitting.saving(lambda: occam, out):
         y = sample.observed if labelled else sample.y
@@ -67,7 +68,14 @@ def train(config: Settings, out: Output) -> None:
     assert occam.fit_result is not None
     table = occam.table()
     content = {"rows": len(sample), "best": occam.best, "verdict": occam.verdict, "evidence": table.to_dict("index")}
-    fitting.record(out, config, occam, content, {"best_probability": table.probability.iloc[0]}, occam.fit_result.notes)
+    fitting.record(
+        out,
+        config,
+        occam,
+        content,
+        {"best_probability": table.probability.iloc[0]},
+        (*inputs.notes, *occam.fit_result.notes),
+    )
     with results_are_saved():
         pictures = [Picture("evidence", "Fit against flexibility", _EVIDENCE, plots.evidence(occam))]
         if any(entry.running for entry in occam._found.values()):

@@ -17,6 +17,9 @@ _LISTS = {
     "data.ignore",
     "data.categories",
     "data.missing",
+    "data.suffixes",
+    "data.lines",
+    "data.header_lines",
     "models",
     "model.models",
     "split.columns",
@@ -32,6 +35,8 @@ _TEXTS = (
         "data.decimal",
         "data.encoding",
         "data.sheet",
+        "data.date_format",
+        "data.timezone",
         "split.column",
     }
 )

@@ -1,6 +1,5 @@
 """The `predict` command: a fitted model and a table in, a table of results out."""
 
-import re
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -10,19 +9,18 @@ from typing import Any
 import pandas as pd
 
 from torchmlpr import plots
-from torchmlpr.app import extrapolation, fitting, latent, run_folder, sheets, validation
-from torchmlpr.app.inputs import Settings, describe_gaps, read_file, require_usable
+from torchmlpr.app import extrapolation, fitting, latent, new_rows, run_folder, sheets, validation
+from torchmlpr.app.inputs import Settings, describe_gaps
 from torchmlpr.app.keys import as_keys
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import FIGURES, results_are_saved, save_figure
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import FitWarning, InputError
+from torchmlpr.core.errors import FitWarning, InputError, warn_of
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
-from torchmlpr.data import tables
-from torchmlpr.data.cells import Spelling
-from torchmlpr.data.columns import Columns, Kind
+from torchmlpr.data import clocks, suspects
+from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import count_gaps, fill_gaps
 from torchmlpr.data.steps import following
 from torchmlpr.evidence import OccamEvidence
@@ -66,8 +64,8 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
     if out.recorded(run_folder.MODEL):
         raise InputError(f'"{out.path}" holds a fitted model and its own results. Choose another out=.')
     out.reserve(*latent.RESULTS)
-    whole, y, _ = _read(config["data"], model._require_data(), trained)
-    named = y.set_axis(model._require_data().names, axis=1)
+    whole, named, names, _ = new_rows.read(config["data"], model._require_data(), trained)
+    y = named.set_axis(names, axis=1)
     for message in extrapolation.suspect_units(model._require_data(), model.y, named):
         _warn(message)
     log_density = model.log_prob(named).numpy()
@@ -77,8 +75,8 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
 def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Output) -> str:
     out.reserve(_PREDICTIONS, _FAR)
     columns, noiseless = model._require_data(), config["latent"]
-    whole, x, known = _read(config["data"], columns, replace(trained, y_variance=None) if noiseless else trained)
-    x = x.set_axis(columns.names, axis=1)
+    trained = replace(trained, y_variance=None) if noiseless else trained
+    whole, x, _, known = new_rows.read(config["data"], columns, trained)
     for message in filter(None, [*extrapolation.suspect_units(columns, model._x, x), describe_gaps(x)]):
         _warn(message)
     x = fill_gaps(x, columns.decode(model._x)) if count_gaps(x) else x
@@ -105,9 +103,10 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     out.reserve(_PREDICTIONS, _FAR)
     out.require_folder(FIGURES)
     if setting == "horizon":
-        x = following(columns.decode(model._x).iloc[:, 0], count).to_frame()
+        x = following(_on_clocks(columns.decode(model._x), columns).iloc[:, 0], count).to_frame()
     else:
-        x = columns.decode(grid := surfaces.grid_over(model, count))
+        x = _on_clocks(columns.decode(grid := surfaces.grid_over(model, count)), columns)
+        warn_of(suspects.wrapped_longitudes(columns.decode(model._x)))
     prediction = _regress(model, config, x, x, None, out, later=setting == "horizon")
     with results_are_saved():
         for output in range(len(model.targets)):
@@ -119,6 +118,12 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
                 name, figure = "grid", plots.fit(model, output=output)
             print(f"Figure: {save_figure(out, name + f'_{output + 1}' * (len(model.targets) > 1), figure)[0]}")
     return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
+
+
+def _on_clocks(x: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """With times on the clock of the training file, so that they read back as the same moments."""
+    zoned = [column for column in columns if column.clock not in (None, "", clocks.UTC)]
+    return x.assign(**{column.name: clocks.on_clock(x[column.name], str(column.clock)) for column in zoned})
 
 
 def _regress(
@@ -154,51 +159,3 @@ def _regress(
 
 def _warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=1)
-
-
-def _read(
-    data: Settings, columns: Columns, trained: run_folder.Reading
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
-    """The file's cells, the model's inputs under the file's names for them, and any known variances."""
-    headerless = columns.named and all(re.fullmatch(r"column\d+", name) for name in columns.names)
-    header = data["header"] if data["header"] is not None else False if headerless else trained.header
-    source = read_file({**data, "header": header})
-    if header is False and data["header"] is None and set(columns.names) <= set(source.raw.iloc[0]):
-        source = read_file({**data, "header": True})
-    text, own, usual = source.raw, source.spelling, trained.spelling
-    # Training's decimal comma is trusted only in a file that could have come from the same place.
-    foreign = (
-        usual.decimal == ","
-        and own.decimal is None
-        and source.sep != ";"
-        and not (source.sep == "\t" and text.shape[1] > 1)
-    )
-    spelling = Spelling(
-        own.decimal or usual.decimal,
-        usual.dayfirst if own.dayfirst is None else own.dayfirst,
-        own.missing + usual.missing,
-        own.stated,
-        doubted=foreign or (own.decimal or usual.decimal) != (usual.decimal or own.decimal),
-        levels=tuple(level for column in columns for level in column.levels),
-    )
-    for note in source.notes:
-        _warn(note)
-    if not columns.named and text.shape[1] != len(columns):
-        raise InputError(
-            f"The model has {counted(len(columns), 'unnamed input')}, and the file {text.shape[1]} columns."
-        )
-    try:
-        found = [tables.find_column(text, name) for name in columns.names] if columns.named else list(text.columns)
-    except InputError as error:
-        advice = " The file seems to have no header. Add one." * (text.columns[0] == "column1" and bool(source.notes))
-        raise InputError(f"The file lacks one of the model's inputs. {error}{advice}") from None
-    kinds: dict[str, Kind] = {name: column.kind for name, column in zip(found, columns, strict=True)}
-    variance = [name for name in text.columns if name == trained.y_variance]
-    if data["y_variance"] is not None:
-        variance = [tables.find_column(text, data["y_variance"])]
-    kinds |= dict.fromkeys(variance, "number")
-    table = tables.convert(text[list(kinds)], spelling, kinds)
-    require_usable(table, complete=variance)
-    for name in (name for name, kind in kinds.items() if kind == "number"):  # the output has one decimal mark
-        text[name] = table[name]
-    return text, table[found], table[variance[0]] if variance else None

@@ -39,7 +39,7 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
     sample, how = validation.sample_of(inputs, config["split"])
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
-    print(*inputs.account, sep="\n", flush=True)
+    validation.print_inputs(inputs)
     run_folder.write_reading(out, inputs, config["data"])
     if sealed is not None and ranks.rank == 0:
         sealing.write(out, sealed, sample, sealing.ledger_for(config))
@@ -69,7 +69,7 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
     validation.print_checks(heading, checks)
     advised = [*with_keys(fitting.notes_of(validated, "backtest")), *_advice(model, sample, checks)]
     validation.print_notes(advised)
-    notes = (*model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
+    notes = (*inputs.notes, *model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
     with results_are_saved():
         report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes))

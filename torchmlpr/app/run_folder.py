@@ -2,19 +2,20 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.app.output import Output
 from torchmlpr.core import checksums
-from torchmlpr.data.cells import Spelling
+from torchmlpr.data.spelling import Spelling
 
 MODEL, METRICS, READING, SEALED = "model.safetensors", "metrics.json", "reading.json", "sealed.json"
 REPORT = "report.html"
 RESTORE = "Restore it from a copy, or train again."
 
+_INHERITED = ("date_format", "timezone", "suffixes")
 _RESULTS_VERSION = 1  # of the files that are for users to read, which no command reads back
 
 
@@ -48,12 +49,14 @@ class Reading:
     header: bool | None = None
     y_variance: str | None = None  # the column of known variances
     series: bool = False  # whether the only input is a time
+    settings: dict[str, Any] = field(default_factory=dict)  # on how cells are written, which hold for new files too
 
 
 def write_reading(out: Output, inputs: Inputs, data: Settings) -> None:
     content = {name: getattr(inputs.spelling, name) for name in ("decimal", "dayfirst", "missing")}
     variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
     content |= {"header": data["header"], "y_variance": variance, "series": inputs.is_series}
+    content["settings"] = {name: data[name] for name in _INHERITED if data.get(name)}
     out.write_aside(READING, stored(content))
 
 
@@ -62,7 +65,7 @@ def read_reading(folder: Path) -> Reading:
 
     def parse(stored: dict[str, Any]) -> Reading:
         spelling = Spelling(stored["decimal"], stored["dayfirst"], tuple(stored["missing"]))
-        return Reading(spelling, stored["header"], stored["y_variance"], stored["series"])
+        return Reading(spelling, stored["header"], stored["y_variance"], stored["series"], stored.get("settings", {}))
 
     file = folder / READING
     return checksums.read_json(file, parse, RESTORE) if file.is_file() else Reading(Spelling())

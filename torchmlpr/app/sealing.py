@@ -20,8 +20,10 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import Classes, ClassPrediction
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.text import counted
-from torchmlpr.data import cells, tables
+from torchmlpr.data import cells, frames
 from torchmlpr.data.columns import Columns
+from torchmlpr.data.conversion import convert
+from torchmlpr.data.spelling import Spelling
 from torchmlpr.evaluation.ledger import fingerprints
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import FEWEST_TRAINING_ROWS, latest_share
@@ -67,7 +69,7 @@ def set_aside(inputs: Inputs, sample: Sample, settings: Settings) -> tuple[Sampl
 def _read(values: pd.Series, inputs: Inputs) -> pd.Series:
     """A column as it is read rather than as it is spelt, so that saving the file anew changes no fingerprint."""
     try:
-        return cells.as_text(cells.typed(values, spelling=inputs.spelling))
+        return cells.as_text(cells.typed(values, spelling=replace(inputs.spelling, clocks={})))
     except InputError:
         return cells.as_text(values)
 
@@ -107,7 +109,8 @@ def read(run: Path, columns: Columns, classes: Classes | None = None) -> tuple[S
 
     def parse(stored: dict[str, Any]) -> tuple[Sealed, dict[str, Prediction], Path]:
         text = pd.DataFrame(stored["x"])[columns.names]
-        x = tables.convert(text, cells.Spelling(decimal="."), {column.name: column.kind for column in columns})
+        x = convert(text, Spelling(decimal="."), {column.name: column.kind for column in columns})
+        x = frames.on_clocks(x, columns.items)
         optional: list[Any] = [stored[name] and np.array(stored[name]) for name in ("y_variance", "groups", "times")]
         baselines: dict[str, Prediction] = {
             name: NormalPrediction(as_matrix(each["mean"], "mean"), as_matrix(each["variance"], "variance"))

@@ -1,6 +1,7 @@
 """Holding rows out as the `split` settings ask, and scoring a model on them beside the baselines."""
 
 import math
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from torchmlpr.evaluation.splits import Plan, Split, checked_share, plan
 from torchmlpr.training import Trainer
 
 _FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
+_MOST_BLOCKS = 1_000_000  # along each coordinate
 
 
 def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> tuple[Sample, str]:
@@ -54,7 +56,7 @@ def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> 
 
 def _blocks(inputs: Inputs, settings: Settings) -> tuple[pd.Series, list[str]]:
     """Each row's cell in an even grid over its coordinates, and their names."""
-    asked, count = settings["columns"], whole_number(settings["blocks"], "split.blocks", least=2)
+    asked, count = settings["columns"], whole_number(settings["blocks"], "split.blocks", least=2, most=_MOST_BLOCKS)
     names = [find_column(inputs.x, name) for name in (asked.split(",") if isinstance(asked, str) else asked or ())]
     names = names or [str(name) for name, values in inputs.x.items() if kind_of(values) != "category"]
     if not names or (asked is None and len(names) > 2):
@@ -168,6 +170,12 @@ def _against_baselines(comparison: Comparison, name: str) -> Iterator[Note]:
 def print_checks(heading: str, checks: list[Check]) -> None:
     print(f"\n{heading}", *(aligned(each.cells) for each in checks), sep="\n")
     print_notes([note for each in checks for note in each.notes])
+
+
+def print_inputs(inputs: Inputs) -> None:
+    print(*inputs.account, sep="\n")
+    print_notes(list(inputs.notes))
+    sys.stdout.flush()
 
 
 def print_notes(notes: list[Note]) -> None:

@@ -1,41 +1,42 @@
 """Deciding whether a column of text holds numbers, dates or categories, and converting it."""
 
-import contextlib
 import re
 import unicodedata
-from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.text import listing
-from torchmlpr.data import dates
+from torchmlpr.core.text import as_argument, listing, shortened
+from torchmlpr.data import clocks, dates, plain
 from torchmlpr.data.columns import Kind
+from torchmlpr.data.grid import TEXT, Grid
+from torchmlpr.data.options import Options, RowError
+from torchmlpr.data.spelling import CODE, GROUPED, MISSING, SAMPLE, Spelling, no_category
 
-# Marks of an empty cell among numbers or dates. In a column of text they may be real categories.
-_MISSING = {"", "-", "--", "\u2013", "\u2014", ".", "..", "?", "*", "**", "***", "****"}
-_MISSING |= {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "missing"}
-_MISSING |= {"#div/0!", "#value!", "#num!", "#null!", "\\n", "n.d.", "nd", "...", "\u2026", "---"}
-_NO_CATEGORY = ["N/A", "#N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "?"]  # "None" may be a real one
-_SAMPLE = 1000  # cells, to tell what a column holds
+_CELLS = 10_000  # to tell the decimal mark of a table
 _MOSTLY = 0.5  # a column with a larger share of numbers (or dates) is meant to hold nothing else
 
-COMMON_MARKS = ["", "NA", "N/A", "NaN", "null", "NULL", "None", "?", "-"]  # enough for the quick way
 _SIGNS = r"^([-+]?)[$€£¥]\s?|\s?[%$€£]$"
+_FULL_WIDTH = "[！-～\u3000]"  # other compatible forms must stay, or 10² would become 102
+
+Values = TypeVar("Values", pd.Series, pd.DataFrame)
 
 
-@dataclass
-class Spelling:
-    """How a file writes its cells. What is None is found from the cells, and then noted here."""
-
-    decimal: str | None = None
-    dayfirst: bool | None = None
-    missing: tuple[str, ...] = ()
-    stated: bool = False  # whether the user gave `decimal`; if not, a column that shows its own mark has that
-    doubted: bool = False  # whether other files or columns speak against `decimal`
-    levels: tuple[str, ...] = ()  # known to be categories, though they look like marks of an empty cell
+def spelling_of(text: Grid | pd.DataFrame, options: Options, sep: str | None) -> Spelling:
+    """The options as given, with the decimal mark found from all columns together."""
+    if isinstance(text, Grid):
+        sample = pd.Series(text.rows(slice(None, None, max(text.places.size // _CELLS, 1))).flat(), dtype="str")
+    else:
+        rows = text.iloc[:: max(text.size // _CELLS, 1)].select_dtypes(["str", "object"])
+        sample = pd.Series(rows.to_numpy().ravel()).dropna().astype(str)
+    found = decimal_mark(sample)
+    mark = options.decimal or (None if sep == found == "," else found)  # a quoted "1,2" may as well be a list
+    return Spelling(mark, options.dayfirst, options.missing, options.decimal is not None, timezone=options.timezone)
 
 
 def tidy(text: str) -> str:
@@ -71,51 +72,55 @@ def typed(values: pd.Series, *, kind: Kind | None = None, spelling: Spelling | N
     if isinstance(values.dtype, pd.PeriodDtype):
         return values.dt.to_timestamp()
     if types.is_datetime64_any_dtype(values):
+        if spelling is not None and values.dt.tz is not None:
+            spelling.clocks[str(values.name)] = clocks.of_moments(values)
         return pd.to_datetime(values, utc=True).dt.tz_localize(None)
     if types.is_timedelta64_dtype(values):
         return values.dt.total_seconds() / 86_400
     if types.is_complex_dtype(values):
         raise InputError(f'Column "{values.name}" holds complex numbers; only real ones can be used.')
     if types.is_numeric_dtype(values):
-        return _without_marks(values, spelling or Spelling())
+        return without_marks(values, spelling or Spelling())
     return _from_text(values, kind, spelling or Spelling())
 
 
 def present(text: pd.Series) -> pd.Series:
     """The cells that are no usual mark of an empty one."""
-    return text[~text.str.lower().isin(_MISSING)]
+    return text[~text.str.lower().isin(MISSING)]
 
 
-def plain_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
-    """The quick way, for a column of text that holds nothing unusual."""
-    if spelling.decimal == "," or values.dtype != "str":
-        return None
-    if not spelling.stated and (head := values.iloc[:_SAMPLE].dropna()).str.contains(".", regex=False).any():
-        unclear = head.str.fullmatch(r"[^.]*|-?[1-9]\d{0,2}\.\d{3}").all() and (spelling.doubted or _look_grouped(head))
-        if unclear or head.str.fullmatch(dates.DOTTED_MONTH).all():
-            return None
-    if len(values) > _SAMPLE and _cast(values.iloc[:_SAMPLE], spelling) is None:  # Arrow is slow to give up
-        return None
-    return _cast(values, spelling)
+def are_marks(text: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+    """Which cells mark an empty one."""
+    return pc.is_in(pc.utf8_lower(text), pa.array([*MISSING, *map(str.lower, missing)], TEXT))
 
 
-def _cast(values: pd.Series, spelling: Spelling) -> pd.Series | None:
-    marks = [*COMMON_MARKS, *spelling.missing]
-    for masked in (True,) if spelling.missing else (False, True):
-        with contextlib.suppress(ValueError):
-            return (values.mask(values.isin(marks)) if masked else values).astype("float64[pyarrow]").astype(np.float64)
-    return None
+def narrow(text: pd.Series) -> pd.Series:
+    """With the full-width digits and signs of East Asian keyboards in their usual form."""
+    wide = text.str.contains(_FULL_WIDTH)
+    if not wide.any():
+        return text
+    return text.mask(
+        wide, text[wide].str.replace(_FULL_WIDTH, lambda c: unicodedata.normalize("NFKC", c[0]), regex=True)
+    )
+
+
+def without_suffixes(grid: Grid, suffixes: tuple[str, ...]) -> Grid:
+    """With these marks or units dropped from the ends of numbers."""
+    if not (marks := "|".join(re.sub(r"[^\w\x80-\U0010ffff]", r"\\\g<0>", each) for each in suffixes if each)):
+        return grid
+    return grid.changed(
+        lambda text: pc.replace_substring_regex(text, rf"^(\PL*?\d(?:[eE][-+]?\d+)?)(?:\s*(?:{marks}))+$", r"\1")
+    )
 
 
 def _look_grouped(text: pd.Series) -> bool:
-    """950 beside 1.200: with a fixed number of decimals both would have them, and without, no zero would end one."""
-    return bool(text.str.fullmatch(r"-?\d+").any() and text.str.fullmatch(r".*\.\d\d0").any())
+    return all(text.str.fullmatch(each).any() for each in GROUPED)
 
 
 def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.Series:
     if kind is None:
-        sample = present(_stripped(values.iloc[:: max(len(values) // _SAMPLE, 1)], spelling))
-        kind = likely_kind(sample if len(sample) > _SAMPLE / 20 else present(_stripped(values, spelling)))
+        sample = present(_stripped(values.iloc[:: max(len(values) // SAMPLE, 1)], spelling))
+        kind = likely_kind(sample if len(sample) > SAMPLE / 20 else present(_stripped(values, spelling)))
     # Each spelling is read once, under the label of its first row.
     codes, _ = values.astype(str).factorize(use_na_sentinel=False)
     first = values.iloc[np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))]
@@ -126,21 +131,26 @@ def _from_text(values: pd.Series, kind: Kind | None, spelling: Spelling) -> pd.S
 
     if kind == "category":
         return spread(_categories(text, spelling))
-    filled = present(text)
+    filled = present(narrow(text))
     converted = _numbers(filled, spelling) if kind == "number" else _dates(filled, spelling)
     if converted.isna().any():
-        bad = spread(filled[converted.isna()]).dropna()
-        above = bad.index[-1] in values.index[:5] and bad.index[0] == values.index[0] != 0
-        cells = f"row {bad.index[0]}: {listing(bad[:1])} is not a {kind}"
-        if len(bad) > 1:
-            cells = f"rows {', '.join(map(str, bad.index[:5]))}: {listing(bad, most=5)} are not {kind}s"
-        raise InputError(
-            f'Column "{values.name}", {cells}. Add it to data.missing if it marks an empty cell, '
-            "or name the column in data.categories (in a DataFrame: give it the category type)."
-            + " If the header is on that row, set data.skip to the number of lines above it."
-            * above
-        )
-    return spread(_without_marks(converted, spelling) if kind == "number" else converted)
+        raise _not_of_kind(spread(text[filled.index][converted.isna()]).dropna(), kind)
+    return spread(without_marks(converted, spelling) if kind == "number" else converted)
+
+
+def _not_of_kind(bad: pd.Series, kind: Kind) -> RowError:
+    cells = f"row {bad.index[0]}: {listing(bad[:1])} is not a {kind}"
+    if len(bad) > 1:
+        cells = f"rows {', '.join(map(str, bad.index[:5]))}: {listing(bad, most=5)} are not {kind}s"
+    marks = bad.unique().tolist()
+    mark = "add it to data.missing"
+    if len(marks) <= 3 and not any(re.search("[,'\"()[\\]]", each) or shortened(each) != each for each in marks):
+        mark = f"set {as_argument('data.missing', '[' + ','.join(marks) + ']')}"
+    remedy = (
+        f"If {'that marks' if len(marks) == 1 else 'those mark'} an empty cell, {mark} (or, to take the column as "
+        "text, name it in data.categories; in a DataFrame, give it the category type)."
+    ) + " For another way of writing dates, there is data.date_format." * (kind == "date")
+    return RowError(f'Column "{bad.name}", {cells}.', remedy, bad.index[0], bad.name if kind == "date" else None)
 
 
 def _stripped(values: pd.Series, spelling: Spelling) -> pd.Series:
@@ -150,21 +160,21 @@ def _stripped(values: pd.Series, spelling: Spelling) -> pd.Series:
 
 def _categories(text: pd.Series, spelling: Spelling) -> pd.Series:
     tidied = text.map(tidy).astype(str)
-    among_codes = tidied.str.fullmatch("[A-Z]{2}").sum() > 2  # where NA is Namibia or North America
-    return tidied.mask(tidied.isin(_NO_CATEGORY + ["NA"] * (not among_codes)) & ~tidied.isin(spelling.levels))
+    is_level = "NA" in spelling.levels or tidied.str.fullmatch(CODE).sum() > 2
+    return tidied.mask(no_category(tidied, spelling) | ((tidied == "NA") & (not is_level)))
 
 
-def _without_marks(numbers: pd.Series, spelling: Spelling) -> pd.Series:
+def without_marks(numbers: Values, spelling: Spelling) -> Values:
     """A mark such as -999 stands for that number however it is written."""
     if not spelling.missing:
         return numbers
     marks = pd.to_numeric(pd.Series(spelling.missing, dtype=str), errors="coerce").dropna()
-    return numbers.mask(numbers.isin(marks))
+    return numbers.mask(numbers.isin(marks.tolist()))
 
 
 def likely_kind(text: pd.Series) -> Kind:
-    sample = text.iloc[:: max(len(text) // _SAMPLE, 1)]
-    if sample.empty or plain_numbers(sample, Spelling()) is not None:
+    sample = narrow(text.iloc[:: max(len(text) // SAMPLE, 1)])
+    if sample.empty or plain.column_of_numbers(sample, Spelling()) is not None:
         return "number"
     if dates.look_like(sample).mean() > _MOSTLY:
         return "date"
@@ -189,16 +199,18 @@ def _written_with(text: pd.Series, decimal: str) -> pd.Series:
 def decimal_mark(text: pd.Series) -> str | None:
     """The decimal mark that more of these cells require, or None if they do not tell."""
     marked = text[text.str.contains(r"\d[.,]|[.,]\d")]
-    marked = _plain(marked.iloc[:: max(len(marked) // _SAMPLE, 1)].str.strip())
+    marked = _plain(marked.iloc[:: max(len(marked) // SAMPLE, 1)].str.strip())
     lead = int(_written_with(marked, ".").sum()) - int(_written_with(marked, ",").sum())
     return None if lead == 0 else "." if lead > 0 else ","
 
 
 def _numbers(text: pd.Series, spelling: Spelling) -> pd.Series:
     if 0 < (percent := text.str.endswith("%")).sum() < (text != "0").sum():
-        raise InputError(
-            f'Column "{text.name}", row {percent.idxmax()}: "{text[percent].iloc[0]}" is a percentage, but '
-            f'"{text[~percent & (text != "0")].iloc[0]}" is not. Write them all in one way.'
+        raise RowError(
+            f'Column "{text.name}", row {percent.idxmax()}: {listing(text[percent][:1])} is a percentage, but '
+            f"{listing(text[~percent & (text != '0')][:1])} is not.",
+            "Write them all in one way.",
+            text[~percent & (text != "0")].index[0],
         )
     text = _plain(text)
     decimal = spelling.decimal if spelling.stated else decimal_mark(text)
@@ -212,11 +224,14 @@ def _numbers(text: pd.Series, spelling: Spelling) -> pd.Series:
                 "data.decimal=point."
             )
         decimal = spelling.decimal or "."
-    plain = text.str.replace("." if decimal == "," else ",", "").str.replace(",", ".")
-    return plain.where(_written_with(text, decimal) | text.str.fullmatch(r"(?i)[-+]?inf(inity)?")).astype(np.float64)
+    usual = text.str.replace("." if decimal == "," else ",", "").str.replace(",", ".")
+    return usual.where(_written_with(text, decimal) | text.str.fullmatch(r"(?i)[-+]?inf(inity)?")).astype(np.float64)
 
 
 def _dates(text: pd.Series, spelling: Spelling) -> pd.Series:
     if spelling.dayfirst is None:
         spelling.dayfirst = dates.order_of(text)
-    return dates.read(text, bool(spelling.dayfirst))
+    moments, clock = dates.read(text, bool(spelling.dayfirst), spelling.timezone)
+    if clock is not None:
+        spelling.clocks[str(text.name)] = clock
+    return moments

@@ -27,6 +27,7 @@ class Column:
     kind: Kind = "number"
     levels: tuple[str, ...] = ()
     origin: str | None = None
+    clock: str | None = None  # that its times were written on: a zone or an offset, "" for none, or None if not known
 
     @property
     def feature_names(self) -> list[str]:

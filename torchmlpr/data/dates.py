@@ -1,8 +1,12 @@
 """Reading dates in the spellings that people use."""
 
+import re
+
 import pandas as pd
 
-from torchmlpr.core.errors import InputError
+from torchmlpr.core.text import as_argument, shortened
+from torchmlpr.data import clocks
+from torchmlpr.data.options import RowError
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"\d{4}(?:[-/]\d\d$|[-/.]\d\d?[-/.]\d\d?(?:$|\D))"
@@ -13,6 +17,8 @@ _MONTH_NAMED = (
 )
 _SHORT_YEAR = rf"(?:\d\d?[-/.]\d\d?[-/.]|(?:\d\d?[-/ .]*)?{_MONTH}[-/ ,']*)\d\d(?:$|[ T,])"
 DOTTED_MONTH = r"(0[1-9]|1[0-2])\.((?:19|20)\d\d)"
+_TWO_DIGITS = r"^(\d\d)[-/.](\d\d)[-/.](\d\d)(?:$|[ T,])"
+_CLEARLY_CLOSER = 0.9  # months and years differ a little in length
 _YEARS_AHEAD = 15  # a year of two digits that would lie further in the future is of the last century
 
 # Periods, each with the spelling of its first day that pandas reads.
@@ -24,11 +30,11 @@ _PERIODS = {
     **{rf"(\d{{4}})[- ]?q{quarter}": rf"\1-{3 * quarter - 2}-01" for quarter in range(1, 5)},
     **{rf"q{quarter}[- /]?(\d{{4}})": rf"\1-{3 * quarter - 2}-01" for quarter in range(1, 5)},
 }
-_DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED, *(f"{pattern}$" for pattern in _PERIODS)])
+PATTERN = "|".join([_YEAR_FIRST, _YEAR_LAST, _MONTH_NAMED, *(f"{pattern}$" for pattern in _PERIODS)])
 
 
 def look_like(text: pd.Series) -> pd.Series:
-    return text.str.match(f"(?:{_DATE})", case=False)
+    return text.str.match(f"(?:{PATTERN})", case=False)
 
 
 def order_of(text: pd.Series) -> bool | None:
@@ -36,18 +42,29 @@ def order_of(text: pd.Series) -> bool | None:
     first, second = _leading_numbers(text)
     if not (unclear := first.notna() & (first != second)).any():
         return None
-    pairs = text.str.extract(r"^(\d\d)[-/.](\d\d)[-/.](\d\d)(?:$|[ T])").astype(float)
-    if (pairs[1].between(1, 12) & pairs[2].between(1, 31)).all() and pairs[0].nunique() < pairs[2].nunique() > 12:
-        raise InputError(
-            f'Column "{text.name}", row {text.index[0]}: "{text.iloc[0]}" may begin with its year. If so, write years '
-            "with four digits; if not, set data.dayfirst=true or false."
-        )
+    problem = f'Column "{text.name}", row {text[unclear].index[0]}: "{shortened(text[unclear].iloc[0])}" may'
+    if _may_begin_with_year(text):
+        year_first = as_argument("data.date_format", "%y{}%m{}%d".format(*re.findall("[-/.]", text.iloc[0])))
+        remedy = f"If it does, set {year_first} (if not, set data.dayfirst to true or false)."
+        raise RowError(f"{problem} begin with its year.", remedy, text.index[0])
     if (first > 12).any() == (second > 12).any():
-        raise InputError(
-            f'Column "{text.name}", row {text[unclear].index[0]}: "{text[unclear].iloc[0]}" may be day or month first. '
-            "Say which with data.dayfirst=true or false (in a DataFrame: convert it with pandas.to_datetime)."
-        )
+        remedy = "Say which with data.dayfirst=true or false (in a DataFrame: convert it with pandas.to_datetime)."
+        raise RowError(f"{problem} be day or month first.", remedy, text.index[0])
     return bool((first > 12).any())
+
+
+def _may_begin_with_year(text: pd.Series) -> bool:
+    """Whether dates such as 24/03/14 lie closer together, from row to row, with the year first than with it last."""
+    if not text.str.match(_TWO_DIGITS).all():
+        return False
+    digits = text.str[:8].str.replace("[-/.]", "-", regex=True)
+    year_first, *year_last = (
+        pd.to_datetime(digits, format=each, errors="coerce") for each in ("%y-%m-%d", "%d-%m-%y", "%m-%d-%y")
+    )
+    if year_first.isna().any() or year_first.min() > pd.Timestamp.now():
+        return False
+    travelled = [each.diff().dt.days.abs().sum() for each in (year_first, *year_last) if each.notna().all()]
+    return all(travelled[0] < _CLEARLY_CLOSER * other for other in travelled[1:])
 
 
 def _leading_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -55,8 +72,26 @@ def _leading_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
     return found[0], found[1]
 
 
-def read(text: pd.Series, dayfirst: bool) -> pd.Series:
-    """Each cell as a moment in UTC, without a zone, or NaT."""
+def read(text: pd.Series, dayfirst: bool, timezone: str | None = None) -> tuple[pd.Series, str | None]:
+    """Each cell as a moment in UTC, without a zone, or NaT; and the column's clock, if it has one.
+
+    That is `timezone` if the cells have times of day, and otherwise the offset of the latest cell that gives one.
+    Cells without an offset are on that clock.
+    """
+    timed = bool(text.str.contains(":", regex=False).any())
+    text, abbreviations = clocks.split_abbreviations(text) if timezone and timed else (text, text[:0])
+    moments = _moments(text, dayfirst)
+    exact = clocks.have_offsets(text) & moments.notna() if timed else pd.Series(False, text.index)
+    if not timed or not (timezone or exact.any()):
+        return moments, None
+    clock = timezone or clocks.of_text(text[exact].iloc[moments[exact].argmax()])
+    utc = moments.where(exact, clocks.to_utc(moments, clock))
+    if len(abbreviations):
+        utc[abbreviations.index] = clocks.by_abbreviation(moments[abbreviations.index], abbreviations, clock)
+    return utc, clock
+
+
+def _moments(text: pd.Series, dayfirst: bool) -> pd.Series:
     # pandas would read bare words or numbers as dates, and swap an impossible month with the day.
     first, second = _leading_numbers(text)
     left = text[look_like(text) & ~((second if dayfirst else first) > 12)]

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from torchmlpr.core.errors import InputError, Note, unknown, warn_of
 from torchmlpr.core.text import listing
-from torchmlpr.data import cells
+from torchmlpr.data import cells, clocks
 from torchmlpr.data.columns import Column
+from torchmlpr.data.spelling import Spelling
 
 MOST_LEVELS = 2_000  # each becomes a column of its own
 
@@ -25,7 +26,14 @@ def as_frame(x: Any) -> pd.DataFrame:
     names = pd.Index([str(name) if has_names else f"x{name}" for name in frame.columns])
     if names.has_duplicates:
         raise InputError(f"More than one column is called {listing(names[names.duplicated()].unique())}.")
-    return frame.set_axis(names, axis=1).reset_index(drop=True)
+    return clocks.marked(frame.set_axis(names, axis=1).reset_index(drop=True), clocks.marks_of(x))
+
+
+def typed(frame: pd.DataFrame) -> pd.DataFrame:
+    """With each column as numbers, dates in UTC or text, and marked with the clocks that its dates were on."""
+    found = clocks.marks_of(frame)
+    columns = {name: cells.typed(values, spelling=Spelling(clocks=found)) for name, values in frame.items()}
+    return clocks.marked(pd.DataFrame(columns), found)
 
 
 def pick(frame: pd.DataFrame, names: Sequence[str], name: str) -> pd.DataFrame:
@@ -44,7 +52,8 @@ def _folded(text: str) -> str:
 
 
 def describe(frame: pd.DataFrame) -> tuple[Column, ...]:
-    columns = tuple(_describe(str(name), cells.typed(values)) for name, values in frame.items())
+    found = clocks.marks_of(frame)
+    columns = tuple(_describe(str(name), values, found) for name, values in frame.items())
     for column in columns:
         if len(column.levels) > MOST_LEVELS:
             raise InputError(
@@ -54,10 +63,10 @@ def describe(frame: pd.DataFrame) -> tuple[Column, ...]:
     return columns
 
 
-def _describe(name: str, values: pd.Series) -> Column:
-    kind = cells.kind_of(values)
+def _describe(name: str, values: pd.Series, found: dict[str, str]) -> Column:
+    kind = cells.kind_of(values := cells.typed(values, spelling=Spelling(clocks=found)))
     if kind == "date":
-        return Column(name, kind, origin=values.min().isoformat())
+        return Column(name, kind, origin=values.min().isoformat(), clock=found.get(name, ""))
     return Column(name, kind, tuple(sorted(_labels(values).unique())) if kind == "category" else ())
 
 
@@ -114,16 +123,37 @@ def _encode(values: pd.Series, column: Column) -> NDArray[np.float64]:
         return np.full(len(values), np.nan)
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
-    values = cells.typed(values, kind=column.kind)
+    found, name = clocks.marks_of(values), str(values.name)
+    values = cells.typed(values, kind=column.kind, spelling=Spelling(clocks=found))
     if cells.kind_of(values) != column.kind:
         raise InputError(f'Column "{column.name}" held {column.kind}s in training, but now holds {values.dtype}.')
     if column.origin is not None:
+        warn_of(_clock_notes(column, found.get(name, "")))
         values = (values - pd.Timestamp(column.origin)) / _DAY
     return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan), dtype=np.float64)
 
 
+def _clock_notes(column: Column, clock: str) -> list[Note]:
+    """Times with a zone and times without one cannot be lined up, unless the zone is UTC."""
+    if column.clock is None or bool(column.clock) == bool(clock) or clocks.UTC in (column.clock, clock):
+        return []
+    then, now = (f"the time zone {each}" if each else "no time zone" for each in (column.clock, clock))
+    message = (
+        f'Column "{column.name}" had {then} in training, and has {now} here. Times without a zone are taken to be in '
+        "UTC, so local ones are shifted. Give both their zone, with tz_localize or data.timezone."
+    )
+    return [Note("other_clock", message, worrying=True)]
+
+
 def decode(matrix: NDArray[np.float64], columns: Sequence[Column]) -> pd.DataFrame:
-    return pd.DataFrame({column.name: _decode(matrix[:, i], column) for i, column in enumerate(columns)})
+    return on_clocks(
+        pd.DataFrame({column.name: _decode(matrix[:, i], column) for i, column in enumerate(columns)}), columns
+    )
+
+
+def on_clocks(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """Mark the dates of these columns as being in UTC already."""
+    return clocks.marked(frame, clocks.marks_of(frame) | {each.name: each.clock for each in columns if each.clock})
 
 
 def _decode(values: NDArray[np.float64], column: Column) -> Any:

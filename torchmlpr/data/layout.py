@@ -1,17 +1,26 @@
 """Finding the table in a file's first lines: its separator, where it starts, and whether it has a header."""
 
-import csv
+import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from torchmlpr.data import cells, dates
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.text import listing
+from torchmlpr.data import cells, dates, plain
+from torchmlpr.data.grid import Grid
+from torchmlpr.data.options import Options
+from torchmlpr.data.quotes import fields
+from torchmlpr.data.spelling import Spelling
 
 LINES_INSPECTED = 200
 
+_CELLS_INSPECTED, _FEWEST_INSPECTED = 20_000, 8  # a wide table shows its layout in fewer lines
+_QUOTED = re.compile(r'(?<![^,;\t| \n])"(?:[^"]++|"")*+"(?![^,;\t| \n])')  # a whole cell
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # in order of preference: commas and spaces also occur inside cells
 _NUMBERS_APART = re.compile(r"^[-+.\d]+ {2,}[-+.\d]+")
 _COMMA_NUMBERS = re.compile(r"\s*-?\d+,\d+(\s+-?\d+(,\d+)?)+\s*")
@@ -22,9 +31,43 @@ _MOST_TITLE_LINES = 40
 Rows = Sequence[Sequence[str]]
 
 
-def fields(line: str, sep: str) -> list[str]:
-    line = line.strip().replace("\t", " ") if sep == " " else line
-    return [field.strip() for field in next(csv.reader([line], delimiter=sep, skipinitialspace=sep != "\t"), [])]
+def lines_to_inspect(width: int) -> int:
+    return min(max(_CELLS_INSPECTED // max(width, 1), _FEWEST_INSPECTED), LINES_INSPECTED)
+
+
+def nothing_in(file: Path, options: Options) -> InputError:
+    return InputError(f'"{file}" is empty' + f" below its first {options.skip} lines" * bool(options.skip) + ".")
+
+
+def whole_rows(lines: Iterable[tuple[int, str]], *, join: bool) -> tuple[list[int], list[str]]:
+    """The line on which each row begins, and its text. With `join`, a quoted cell may span lines."""
+    numbered = [(number, line.rstrip("\n")) for number, line in lines]
+    whole = "\n".join(line for _, line in numbered)
+    inner = set[int]()  # the line breaks within cells, by their count
+    if join and '"' in whole:
+        breaks = [found.start() for found in re.finditer("\n", whole)]
+        for cell in _QUOTED.finditer(whole):
+            if "\n" in cell[0]:
+                inner.update(range(*np.searchsorted(breaks, cell.span())))
+    numbers, rows = list[int](), list[str]()
+    for position, (number, line) in enumerate(numbered):
+        if position - 1 in inner:
+            rows[-1] += f"\n{line}"
+        else:
+            numbers.append(number)
+            rows.append(line)
+    return numbers, rows
+
+
+def skipped(rows: Rows, top: int, numbers: Sequence[int]) -> list[str]:
+    """A note on any rows above the table that have as many cells as its own, and might belong to it."""
+    width = usual_width(rows)
+    wide = [position for position, row in enumerate(rows[:top]) if len(row) >= width and sum(map(bool, row)) > 1]
+    note = (
+        f"The table is taken to begin on line {numbers[top]}, so {listing(rows[wide[0]], most=3) if wide else ''} "
+        "above it is left out as a title. If it begins sooner, set data.header_lines."
+    )
+    return [note] if len(wide) > 1 else []
 
 
 def without_comments(lines: Sequence[str]) -> list[str]:
@@ -39,15 +82,6 @@ def without_comments(lines: Sequence[str]) -> list[str]:
     rows = [fields(line, sep) for line in body if line.strip()]
     is_header = len(fields(names, sep)) == usual_width(rows) and (len(rows) == 1 or _lacks_header(rows))
     return [""] * (count - 1) + [names if is_header else ""] + body
-
-
-def with_whole_header(lines: Sequence[str]) -> list[str]:
-    """A first line that quoted line breaks spread over several, joined on the last of them."""
-    quotes = np.cumsum([line.count('"') for line in lines[:_MOST_TITLE_LINES]])
-    if not len(quotes) or quotes[0] % 2 == 0 or (quotes % 2).all() or not re.search(r'(^|[,;\t|])"[^"]*$', lines[0]):
-        return list(lines)
-    end = int(np.argmin(quotes % 2))
-    return [""] * end + [" ".join(lines[: end + 1]), *lines[end + 1 :]]
 
 
 def usual_width(rows: Rows) -> int:
@@ -96,7 +130,7 @@ def _is_numbers(row: Sequence[str]) -> bool:
 
 
 def _lacks_header(rows: Rows) -> bool:
-    return has_header(pd.DataFrame(rows).fillna("")) is False
+    return has_header(Grid.of_rows(enumerate(rows))) is False
 
 
 def first_row(rows: Rows) -> int | None:
@@ -134,28 +168,42 @@ def lacks_corner(rows: Rows) -> bool:
     return counted or (len(header) > 1 and any(rows[1]) and len(set(names)) == len(names) and _lacks_header(body))
 
 
-def has_header(grid: pd.DataFrame) -> bool | None:
+def has_header(grid: Grid) -> bool | None:
     """Whether the first row of these cells names the columns, or None if it could as well be data."""
-    first, rest = grid.iloc[0], grid.iloc[1 : 1 + LINES_INSPECTED]
-    typed, new_text = False, False
-    for cell, (_, values) in zip(first, rest.items() if len(rest) else grid.items(), strict=True):
-        filled = cells.present(values)
-        if len(filled) and len(own := cells.present(pd.Series([cell]))):
+    grid = grid.rows(slice(1 + LINES_INSPECTED))
+    first, rest = pd.Series(grid.row(0), dtype="str"), grid.rows(slice(int(len(grid) > 1), None))
+    typed, known, texts = False, dict[int, np.ndarray](), list[int]()
+    numbers = pd.to_numeric(first, errors="coerce").dropna()
+    # Columns that are numbers throughout, or have no digit, are found together, since there may be thousands.
+    if len(numbers):
+        found = plain.numbers(grid.columns(numbers.index), Spelling())
+        known = {numbers.index[place]: values for place, values in found.items()}
+    have_digits = functools.cache(lambda: rest.matches(r"(?s).*\pN.*|(?i).?inf.*").any(0))
+    for place in range(grid.width):
+        if place in known:
+            typed |= not np.isnan(known[place][0]) and not np.isnan(known[place][-len(rest) :]).all()
+        elif place >= _FEWEST_NUMBERED and not have_digits()[place]:
+            texts.append(place)
+        elif len(own := cells.present(first[place : place + 1])) and len(filled := cells.present(rest.column(place))):
             if (kind := cells.likely_kind(filled)) == "category":
-                new_text |= not (len(rest) and (filled == cell).any())
+                texts.append(place)
             elif cells.likely_kind(own) != kind:
                 return True
             else:
                 typed = True
-    return _numbers_are_names(first, rest, new_text=new_text) if typed else True
-
-
-def _numbers_are_names(first: pd.Series, rest: pd.DataFrame, *, new_text: bool) -> bool | None:
-    """A wide table may have a column for each year or wavelength, and pandas numbers columns that have no name."""
-    numbers = pd.to_numeric(first, errors="coerce").dropna()
-    if numbers.empty or rest.empty:
+    if not typed:
+        return True
+    if numbers.empty or len(grid) == 1:
         return False
-    body, steps = rest[numbers.index].apply(pd.to_numeric, errors="coerce").to_numpy(float), np.diff(numbers)
+    below = ((first[j], cells.present(rest.column(j))) for j in cells.present(first[texts]).index)
+    new_text = any(len(filled) and not (filled == cell).any() for cell, filled in below)
+    body = [known[j][1:] if j in known else pd.to_numeric(rest.column(j), errors="coerce") for j in numbers.index]
+    return _numbers_are_names(first, numbers, np.array(body, dtype=float).T, new_text=new_text)
+
+
+def _numbers_are_names(first: pd.Series, numbers: pd.Series, body: np.ndarray, *, new_text: bool) -> bool | None:
+    """A wide table may have a column for each year or wavelength, and pandas numbers columns that have no name."""
+    steps = np.diff(numbers)
     cornered, cells_ = first.iloc[0] == "", first.tolist()
     if cells_[cornered:] == [str(number) for number in range(len(cells_) - cornered)]:
         fractions = bool((body[np.isfinite(body)] % 1 != 0).any())

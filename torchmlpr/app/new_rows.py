@@ -1,0 +1,87 @@
+"""Reading the rows that `predict` is given, in the way that `train` read its own."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from torchmlpr.app import run_folder
+from torchmlpr.app.inputs import Settings, require_usable
+from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.text import counted
+from torchmlpr.data import clocks, frames, tables
+from torchmlpr.data.columns import Columns, Kind
+from torchmlpr.data.options import Options
+from torchmlpr.data.source import Source
+
+
+def read(
+    data: Settings, columns: Columns, trained: run_folder.Reading
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str], pd.Series | None]:
+    """The file's cells, the model's inputs, the file's names for those, and any known variances."""
+    source = _source(data, columns, trained)
+    text = source.raw
+    if not columns.named and text.shape[1] != len(columns):
+        raise InputError(
+            f"The model has {counted(len(columns), 'unnamed input')}, and the file {text.shape[1]} columns."
+        )
+    try:
+        found = [tables.find_column(text, name) for name in columns.names] if columns.named else list(text.columns)
+    except InputError as error:
+        advice = " The file seems to have no header. Add one." * (
+            text.columns[0] == "column1" and bool(source.found.notes)
+        )
+        raise InputError(f"The file lacks one of the model's inputs. {error}{advice}") from None
+    kinds: dict[str, Kind] = {name: column.kind for name, column in zip(found, columns, strict=True)}
+    variance = [name for name in text.columns if name == trained.y_variance]
+    if data["y_variance"] is not None:
+        variance = [tables.find_column(text, data["y_variance"])]
+    kinds |= dict.fromkeys(variance, "number")
+    table = source.converted(list(kinds), kinds)
+    require_usable(table, complete=variance)
+    for name in (name for name, kind in kinds.items() if kind == "number"):  # the output has one decimal mark
+        text[name] = table[name]
+    x = _on_training_clocks(table[found], columns)
+    return text, x, found, table[variance[0]] if variance else None
+
+
+def _source(data: Settings, columns: Columns, trained: run_folder.Reading) -> Source:
+    def opened(header: bool | None) -> Source:
+        settings = {**trained.settings, **{key: value for key, value in data.items() if value not in (None, [])}}
+        options = Options.of({"header": None if settings.get("header_lines") else header, **settings})
+        return Source.read(Path(str(data["path"])), options, needs_format=data.get("date_format") is not None)
+
+    headerless = columns.named and all(re.fullmatch(r"column\d+", name) for name in columns.names)
+    source = opened(False if headerless else trained.header)
+    if source.options.header is False and data["header"] is None and set(columns.names) <= set(source.raw.iloc[0]):
+        source = opened(True)
+    own, usual, sep = source.spelling, trained.spelling, source.found.sep
+    # Training's decimal comma is trusted only in a file that could have come from the same place.
+    alike = sep == ";" or (sep == "\t" and source.raw.shape[1] > 1)
+    foreign = usual.decimal == "," and own.decimal is None and not alike
+    source.spelling = replace(
+        own,
+        decimal=own.decimal or usual.decimal,
+        dayfirst=usual.dayfirst if own.dayfirst is None else own.dayfirst,
+        missing=own.missing + usual.missing,
+        doubted=foreign or (own.decimal or usual.decimal) != (usual.decimal or own.decimal),
+        levels=tuple(level for column in columns for level in column.levels),
+    )
+    warn_of(Note("reading", note, worrying=True) for note in source.found.notes)
+    return source
+
+
+def _on_training_clocks(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    """Under the model's names. Times without a zone are on the clock of the file that it was trained on."""
+    found, x = clocks.marks_of(table), table.set_axis(columns.names, axis=1)
+    own = {column.name: found[name] for name, column in zip(table.columns, columns, strict=True) if name in found}
+    for column in columns:
+        if column.clock and column.clock != clocks.UTC and column.name not in own:
+            x[column.name] = clocks.to_utc(pd.to_datetime(x[column.name]), column.clock)
+            message = (
+                f'The times in column "{column.name}" have no zone, so they are taken to be on the clock of the last '
+                f"training row, UTC{column.clock}. Where summer time differs, name the place in data.timezone."
+            )
+            warn_of([Note("other_clock", message, worrying=clocks.is_offset(column.clock))])
+    return frames.on_clocks(clocks.marked(x, own), columns.items)

@@ -1,0 +1,77 @@
+"""Converting a table's columns to numbers, dates and categories."""
+
+from collections.abc import Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+from torchmlpr.core.text import listing
+from torchmlpr.data import cells, clocks, plain
+from torchmlpr.data.columns import Kind
+from torchmlpr.data.grid import side_by_side
+from torchmlpr.data.spelling import Spelling
+
+_MANY_ROWS, _MANY_COLUMNS = 10_000, 50
+_NEARLY_A_NUMBER = r"[^\w\s]{0,2}\s?\d[\d.,]*\s?[^\d\s:/-]{0,4}"  # such as 66.71K, <0.5, (3.5) or 12 kg
+_FEWEST_SPELLINGS = 3
+
+
+def convert(
+    text: pd.DataFrame, spelling: Spelling, kinds: Mapping[str, Kind], notes: list[str] | None = None
+) -> pd.DataFrame:
+    """Each column as what `kinds` says it holds, or else as what it appears to. `notes` gets what is worth knowing."""
+    # Columns that are numbers already, or plain words, are taken together, since a wide table has thousands.
+    ready = (text.dtypes == np.float64).to_numpy() & ~text.columns.isin(
+        [k for k, kind in kinds.items() if kind != "number"]
+    )
+    words = text.iloc[:, :0]
+    if (textual := (text.dtypes == "str").to_numpy() & ~text.columns.isin(list(kinds))).sum() > _MANY_COLUMNS:
+        words = plain.words(text if textual.all() else text.loc[:, textual], spelling)
+    rest = text.loc[:, ~ready & ~text.columns.isin(words.columns)]
+    columns, notes = {}, [] if notes is None else notes
+
+    def quickly(item: tuple[Hashable, pd.Series]) -> tuple[str, pd.Series]:
+        name, values = str(item[0]), item[1]
+        numbers = plain.column_of_numbers(values, spelling) if kinds.get(name, "number") == "number" else None
+        return name, values if numbers is None else numbers
+
+    with ThreadPoolExecutor() as pool:  # Arrow lets go of the interpreter while it reads digits
+        items = list((pool.map if len(text) > _MANY_ROWS else map)(quickly, rest.items()))
+    for name, values in items:
+        columns[name] = cells.typed(values, kind=kinds.get(name), spelling=spelling)
+        if kinds.get(name) == "category":
+            columns[name] = columns[name].astype("category")
+        elif cells.kind_of(columns[name]) == "category":
+            columns[name] = _checked_text(columns[name], notes)
+    numbers = cells.without_marks(text.loc[:, ready], spelling)
+    table = side_by_side([numbers, words, pd.DataFrame(columns, text.index, copy=False)], text.columns)
+    return clocks.marked(table, spelling.clocks)
+
+
+def _checked_text(values: pd.Series, notes: list[str]) -> pd.Series:
+    """With spellings that differ only in letter case merged."""
+    counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spellings = pd.Series(counts.index.astype(str))
+    if example := unread_number(spellings):
+        notes.append(
+            f'Column "{values.name}" is taken as text, since cells such as {listing([example])} could not be read as '
+            "numbers. Write them as plain numbers, or name a unit or mark that can be dropped in data.suffixes."
+        )
+    usual = spellings.groupby(spellings.str.casefold()).transform("first")
+    if not (merged := dict(zip(spellings[spellings != usual], usual[spellings != usual], strict=True))):
+        return values
+    notes.append(
+        f'In column "{values.name}", {listing(merged, most=4)} differ{"s" * (len(merged) == 1)} from '
+        f"{listing(dict.fromkeys(merged.values()), most=4)} only in letter case, and count as the same. "
+        "To keep them apart, name the column in data.categories."
+    )
+    return values.astype(str).replace(merged)
+
+
+def unread_number(spellings: pd.Series) -> str | None:
+    """One of these different cells, if most of them are numbers with something before or after."""
+    nearly = spellings[spellings.str.fullmatch(_NEARLY_A_NUMBER)]
+    marked = nearly[~nearly.str.fullmatch(r"[-+]?[\d.,]+")]
+    many = len(nearly) >= _FEWEST_SPELLINGS and 2 * len(nearly) > len(spellings)
+    return str(marked.iloc[0]) if many and len(marked) else None

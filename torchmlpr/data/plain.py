@@ -1,0 +1,102 @@
+"""The quick way for columns that hold nothing unusual, which takes all of them in a few calls to Arrow."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from torchmlpr.data import dates
+from torchmlpr.data.grid import TEXT, Grid, Mask, Numbers
+from torchmlpr.data.spelling import CODE, GROUPED, MISSING, SAMPLE, Spelling, no_category
+
+MARKS = sorted({"NaN", *(case(mark) for mark in MISSING for case in (str.lower, str.upper, str.title))})
+
+
+def column_of_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
+    """`numbers` for one column of text."""
+    found = numbers(Grid.of_frame(values.to_frame()), spelling) if values.dtype == "str" else {}
+    return pd.Series(found[0], values.index, name=values.name) if found else None
+
+
+def numbers(grid: Grid, spelling: Spelling) -> dict[int, NDArray[np.float64]]:
+    """The columns that hold some numbers, and besides those only marks of an empty cell, by their places."""
+    if not len(grid) or (spelling.decimal == "," and spelling.doubted):
+        return {}
+    # Arrow is slow to give up, so columns that begin with words are not tried, and the first rows are tried first.
+    top = grid.rows(slice(4))
+    wordy = ~top.matches(r"(?is).*\d.*|.?inf.*|.?nan") & ~top.where(lambda text: _are_marks(text, spelling))
+    places = np.flatnonzero(~wordy.any(0))
+    if len(grid) > 4 * SAMPLE:
+        places = np.fromiter(_numbers_in(grid.rows(slice(SAMPLE)), places, spelling), np.intp)
+    if not spelling.stated and spelling.decimal != ",":
+        places = places[~_have_doubtful_points(grid.rows(slice(SAMPLE)).columns(places), spelling)]
+    return {place: each for place, each in _numbers_in(grid, places, spelling).items() if not np.isnan(each).all()}
+
+
+def _are_marks(text: pa.Array, spelling: Spelling) -> pa.Array:
+    return pc.is_in(text, pa.array([*MARKS, *spelling.missing], TEXT))
+
+
+def _numbers_in(grid: Grid, places: Numbers, spelling: Spelling) -> dict[int, NDArray[np.float64]]:
+    text = grid.columns(places).flat()
+    text = pc.if_else(_are_marks(text, spelling), None, text)
+    if spelling.decimal == ",":  # a point then needs a closer look, so it is made no number
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    return _cast(text, places.tolist())
+
+
+def _cast(text: pa.Array, places: list[int]) -> dict[int, NDArray[np.float64]]:
+    """All these columns in one call, or if any holds text, each half of them by itself."""
+    try:
+        values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        if len(places) == 1:
+            return {}
+        half = len(places) // 2
+        cut = half * len(text) // len(places)
+        return _cast(text[:cut], places[:half]) | _cast(text[cut:], places[half:])
+    return dict(zip(places, values.reshape(len(places), -1), strict=True)) if places else {}
+
+
+def _have_doubtful_points(head: Grid, spelling: Spelling) -> Mask:
+    """The columns in which a point may group thousands, or part a month from a year."""
+
+    def all_match(pattern: str, among: Any) -> Mask:
+        among = among.copy()
+        for rows in (slice(4), slice(None)):  # most columns fail on their first rows
+            among[among] = (head.rows(rows).columns(among).matches(pattern) | empty[rows, among]).all(0)
+        return among
+
+    text, shape = head.flat(), head.places.shape
+    empty, dotted = (
+        np.reshape(each, shape, order="F") for each in (_are_marks(text, spelling), pc.match_substring(text, "."))
+    )
+    some, every = (dotted & ~empty).any(0), (dotted | empty).all(0)
+    grouped = all_match(r"[^.]*|-?[1-9]\d{0,2}\.\d{3}", some & (spelling.doubted | ~every))
+    if not spelling.doubted:
+        grouped[grouped] = np.all([head.columns(grouped).matches(each).any(0) for each in GROUPED], axis=0)
+    return grouped | all_match(dates.DOTTED_MONTH, some & every)
+
+
+def words(text: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
+    """Those of these columns of text whose cells are words of letters alone, with their empty cells as NaN."""
+    grid = Grid.of_frame(text)
+    encoded = grid.cells.dictionary_encode()
+    spellings, codes = pd.Series(encoded.dictionary, dtype="str"), np.asarray(encoded.indices)[grid.places]
+    folded, empty = spellings.str.lower(), spellings.isin(["", *spelling.missing]) | no_category(spellings, spelling)
+    is_word = (
+        spellings.str.fullmatch("[A-Za-z_/]+") & ~folded.duplicated(keep=False) & ~folded.isin(["inf", "infinity"])
+    )
+    chosen = (is_word | empty).to_numpy()[codes].all(0) & (~empty & ~folded.isin(MISSING)).to_numpy()[codes].any(0)
+    codes = np.sort(unsorted := codes[:, chosen], axis=0)
+    two_letters = (spellings.str.fullmatch(CODE) & ~spellings.isin(spelling.missing)).to_numpy()[codes]
+    among_codes = (two_letters & (np.diff(codes, axis=0, prepend=-1) > 0)).sum(0) > 2
+    absent = ((spellings == "NA") & ~spellings.isin(spelling.levels)).to_numpy()
+    gaps = empty.to_numpy()[unsorted] | (absent[unsorted] & ~among_codes)
+    with_gap = Grid(
+        pa.concat_arrays([encoded.dictionary, pa.nulls(1, TEXT)]), np.where(gaps, len(spellings), unsorted), grid.lines
+    )
+    return with_gap.frame().set_axis(text.index).set_axis(text.columns[chosen], axis=1)
