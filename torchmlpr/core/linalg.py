@@ -12,12 +12,13 @@ from torchmlpr.core.errors import Note, NumericalError
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8, 1e-6, 1e-5, 1e-4)  # as shares of the mean diagonal, tried in turn
 _MOST_ROWS_AT_ONCE = 1500
 _LEAF = 256  # rows, below which halving saves less than its calls cost
+_GPU_PANEL = 1024
 _SMALLEST_PIVOT = 50  # in units of rounding: a smaller pivot is noise that happened to be positive
 
 
 def _panel_width(matrix: Tensor) -> int:
     """Wide enough for matrix products to run at full rate, narrow enough to waste few flops on corners."""
-    return 1024 if matrix.is_cuda else min(max(len(matrix) // 512 * 32, 96), _LEAF)
+    return min(max(len(matrix) // 512 * 32, 96), _GPU_PANEL if matrix.is_cuda else _LEAF)
 
 
 def _square_buffer(like: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.memory import total_memory
+from torchmlpr.core.memory import require_memory
 from torchmlpr.core.parameters import Parametrized, resize
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread
@@ -25,7 +25,7 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.inference.bound import Bound
 from torchmlpr.inference.conditionals import Conditionals
 from torchmlpr.inference.inducing import greedy
-from torchmlpr.inference.interface import ALL, Part, Plan, Posterior, Problem
+from torchmlpr.inference.interface import ALL, Part, Plan, Posterior, Problem, kernel_work
 from torchmlpr.inference.local import LocalPosterior
 from torchmlpr.inference.order import along, shuffled
 from torchmlpr.inference.projected import ProjectedPosterior
@@ -37,6 +37,7 @@ _GROWTH = 8  # between the sparse rounds' numbers of rows
 _SPARE = 4  # inducing points for each that is needed now, so that the lengthscales have room to shrink
 _CLEAR_GAIN = 0.1  # nats
 _MATRICES = 24  # of the size of the inducing points' covariance, or of a block, that a step holds at most
+_MOST_NEIGHBOURS = {"neighbours": 1000, "prediction_neighbours": 2000}  # each row takes their number cubed
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,14 @@ class Approximation(Parametrized):
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:
         """Meet the data, refusing before allocating what the device cannot hold."""
 
+    def _work(self, rows: int, columns: int) -> float:
+        """About how many operations a step of a fit takes."""
+        raise NotImplementedError
+
+    def _stands_for_exact(self, rows: int) -> bool:
+        """Whether its settings ask for the exact answer, which exact inference finds far sooner."""
+        return False
+
     def _plan(self, problem: Problem, ranks: Ranks) -> Plan:
         """For all rows, at the current hyperparameters."""
         raise NotImplementedError
@@ -73,12 +82,8 @@ class Approximation(Parametrized):
 
 
 def _require_room(size: int, setting: str, like: Tensor) -> None:
-    needed, memory = _MATRICES * size**2 * like.element_size(), total_memory(like.device)
-    if needed > memory:
-        raise InputError(
-            f"{setting}={size:,} needs {needed / 2**30:,.0f} GiB, and the {like.device.type} device has "
-            f"{memory / 2**30:,.0f} GiB. A few hundred are usual."
-        )
+    needed = _MATRICES * size**2 * like.element_size()
+    require_memory(needed, like.device, f"{setting}={size:,}", "A few hundred are usual.")
 
 
 class Vecchia(Approximation):
@@ -104,8 +109,21 @@ class Vecchia(Approximation):
         return {name: getattr(self, name) for name in ("neighbours", "prediction_neighbours", "max_rows")}
 
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:
-        for name in ("neighbours", "prediction_neighbours"):
-            _require_room(min(getattr(self, name) or 0, len(x)), name, x)
+        for name, most in _MOST_NEIGHBOURS.items():
+            _require_room(count := min(getattr(self, name) or 0, len(x)), name, x)
+            if count > most and not self._stands_for_exact(len(x)):
+                raise InputError(
+                    f"{name} can be at most {most:,}, not {getattr(self, name):,}, since the time grows as its cube. "
+                    'To use all rows, set inference="exact".'
+                )
+
+    def _work(self, rows: int, columns: int) -> float:
+        side = min(self.neighbours + 1, rows)
+        return kernel_work(min(rows, self.max_rows) * side**2, side, columns)
+
+    def _stands_for_exact(self, rows: int) -> bool:
+        fewest = min(self.neighbours + 1, self.prediction_neighbours or rows)
+        return self.neighbours > _MOST_NEIGHBOURS["neighbours"] and rows <= fewest
 
     def _plan(self, problem: Problem, ranks: Ranks) -> Plan:
         return self._sampled(shuffled(problem.x), len(problem.x), 0, problem, ranks)
@@ -175,6 +193,10 @@ class Sparse(Approximation):
             is_number = x.new_tensor(columns.levels) == 0
             self._frame = torch.stack([x.mean(0) * is_number, torch.where(is_number, spread(x), 1.0)])
             self._place(self._chosen(problem(), shuffled(x), spare=self.inducing))
+
+    def _work(self, rows: int, columns: int) -> float:
+        side = min(self.inducing, rows)
+        return kernel_work(rows * side, 2 * side, columns)
 
     @torch.no_grad()
     def _place(self, points: Tensor) -> None:

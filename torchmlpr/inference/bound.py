@@ -18,15 +18,16 @@ from torch import Tensor
 
 from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
+from torchmlpr.core.memory import tile_cells
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.inference.inducing import Inducing, variances
 from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem
-from torchmlpr.inference.tiles import row_tiles
+from torchmlpr.inference.tiles import copies_for, row_tiles
 from torchmlpr.kernels.base import picked
 
 _PANELS = 4  # of a symmetric product, of which only the upper ones are computed
 _TOLERABLE = 1e-10  # nats for each row, lost to rounding
-_CURVATURE_ROWS = 1024
+_CURVATURE_ROWS, _FEWEST_CURVATURE_ROWS = 1024, 128  # the second, on a GPU that is short of memory
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Rows:
         self.problem, self.inducing, self.y = problem, inducing, problem.residual / problem.scale
         self.features = problem.kernel._embed(problem.x, problem.columns)
         self.prior, self.noise, self.jitter = variances(problem, self.features)
-        self.tiles = list(row_tiles(len(self.y), len(inducing.lower), self.y))
+        self.tiles = list(row_tiles(len(self.y), len(inducing.lower), self.y, leaves=len(self.features)))
 
     def sums(self, ranks: Ranks = ALONE, *, raw: bool = False) -> list[Sums]:
         """With `raw`, L⁻¹ is applied to the sums rather than to each row, which is faster but squares its condition."""
@@ -150,9 +151,10 @@ class Bound:
         - and on a sample of rows: the noise's, and Gauss–Newton for the residuals and the root of what is unexplained.
         """
         problem = problem if self.some is None else problem.take(self.some)
-        sample = problem.take(
-            torch.randperm(len(problem.x), generator=torch.Generator().manual_seed(0))[:_CURVATURE_ROWS]
-        )
+        size, copies = len(self.points), copies_for(len(problem.kernel._leaves()))
+        room = tile_cells(problem.x, on_cpu=_CURVATURE_ROWS * size, copies=copies) // size
+        count = min(max(room, _FEWEST_CURVATURE_ROWS), _CURVATURE_ROWS)
+        sample = problem.take(torch.randperm(len(problem.x), generator=torch.Generator().manual_seed(0))[:count])
         inducing, stands_for = Inducing(problem, self.points), len(problem.x) / len(sample.x)
         rows, log_scale = Rows(sample, inducing), problem.scale.log()
         cross = inducing.kernel._cross(rows.features, inducing.features)

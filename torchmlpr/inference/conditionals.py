@@ -20,7 +20,7 @@ from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem, Sample
 from torchmlpr.inference.neighbours import NONE, Neighbours
-from torchmlpr.inference.tiles import row_tiles
+from torchmlpr.inference.tiles import block_tiles
 from torchmlpr.kernels.base import Kernel, picked
 from torchmlpr.kernels.stationary import Stationary
 
@@ -96,7 +96,7 @@ class Conditionals:
         totals = [torch.zeros_like(tensor) for tensor in inputs] if wanted else []
         total, jitter, whole = y.new_zeros(()), y.new_zeros(()), _first_whole(self.blocks)
 
-        for tile in row_tiles(len(index), index.shape[1] ** 2, y):
+        for tile in block_tiles(len(index), index.shape[1], features):
             rows, weights = index[tile], self.weights[tile]
             present = self.blocks[tile] != NONE if tile.start < whole else None
             stacks = [leaf.detach()[rows].requires_grad_(wanted and leaf.requires_grad) for leaf in features]
@@ -129,7 +129,7 @@ class Conditionals:
         """Gauss–Newton for each row's normal density: (d mean / σ)² + ¼ (1 + w²) (d log σ²)²."""
         size, kernel = sum(parameter.numel() for parameter in parameters), whole.kernel
         total = whole.x.new_zeros(size, size)
-        for tile in row_tiles(len(self.blocks), self.blocks.shape[1] ** 2, total):
+        for tile in block_tiles(len(self.blocks), self.blocks.shape[1], [whole.x] * len(kernel._leaves())):
             (problem, rows), present = _needed(whole, self.blocks[tile]), self.blocks[tile] != NONE
             features, scale = kernel._embed(problem.x, problem.columns), problem.scale.detach()
             diagonals, stacks = (kernel._diagonal(features)[:, None] + problem.noise)[rows], picked(features, rows)

@@ -104,7 +104,7 @@ def _by_autograd(
 ) -> dict[int, Tensor]:
     """Add the columns of the `others`, and return the product of G with the powers of each leaf that has them."""
     products = {position: torch.zeros_like(each) for position, each in powers.items()}
-    for tile in upper_tiles(group.alpha):
+    for tile in upper_tiles(group.alpha, leaves=len(features)):
         tables = group.kernel._tables(*tile.split(features))
         values = group.kernel._combine(iter(tables))
         slopes = pull_back(values, values.new_ones(()).expand_as(values), [tables[position] for position in powers])

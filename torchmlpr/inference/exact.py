@@ -6,34 +6,31 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.errors import Note
 from torchmlpr.core.linalg import invert_factor_in_place, jitter_notes, regular_cholesky, solve, whiten
-from torchmlpr.core.memory import total_memory
+from torchmlpr.core.memory import require_memory, total_memory
 from torchmlpr.core.objective import Objective
 from torchmlpr.inference.curvature import average_information
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, Draws, Moments, Problem
 from torchmlpr.inference.likelihood import Factorised, negative_log_density
-from torchmlpr.inference.tiles import cross_product, dense_factor, factorise
+from torchmlpr.inference.tiles import copies_for, cross_product, dense_factor, factorise, room_beside_matrix
 from torchmlpr.kernels.base import Kernel, rows
 
 _CELLS_PER_BATCH = 2**18  # of the cross-covariance, while predicting
 _FEWEST_ROWS_PER_BATCH = 256  # a narrower triangular solve runs far below the machine's rate
-_CUDA_BATCH_FACTOR = 32
 
 
 class Exact:
     def require_room(self, rows: int, groups: int, like: Tensor) -> None:
         """Refuse, before allocating, a problem that the device of `like` cannot hold."""
-        memory, needed = total_memory(like.device), self.bytes_needed(rows, groups, like)
-        if needed > memory:
-            raise InputError(
-                f"Exact inference on {rows:,} rows needs {needed / 2**30:,.0f} GiB, and the {like.device.type} device "
-                f"has {memory / 2**30:,.0f} GiB, which hold {int(rows * (memory / needed) ** 0.5):,} rows. "
-                'Use inference="auto", "vecchia" or "sparse".'
-            )
+        if (needed := self.bytes_needed(rows, groups, like)) > (memory := total_memory(like.device)):
+            most = int(rows * (memory / needed) ** 0.5)
+            advice = f'That holds {most:,} rows. Use inference="auto", "vecchia" or "sparse".'
+            require_memory(needed, like.device, f"Exact inference on {rows:,} rows", advice)
 
     def bytes_needed(self, rows: int, groups: int, like: Tensor) -> int:
-        return rows**2 * (groups + 1) * like.element_size()  # `loo` and `update` hold a second matrix for a moment
+        matrices = groups + 1  # `loo` and `update` hold a second matrix for a moment
+        return rows**2 * matrices * like.element_size() + room_beside_matrix(rows, like)
 
     def objective(self, problem: Problem) -> tuple[Objective, tuple[Note, ...]]:
         features, diagonals = _prepare(problem)
@@ -81,8 +78,9 @@ class ExactPosterior:
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
         kernel, columns = self.problem.kernel if term is None else term, self.problem.columns
         known = self._features if term is None else term._embed(self.problem.x, columns)
-        size = max(_CELLS_PER_BATCH // len(self.weights), _FEWEST_ROWS_PER_BATCH)
-        size *= _CUDA_BATCH_FACTOR if x.is_cuda else 1
+        n, size = len(self.weights), max(_CELLS_PER_BATCH // len(self.weights), _FEWEST_ROWS_PER_BATCH)
+        if x.is_cuda:  # each leaf holds a table; a graph would hold every batch, whatever its size
+            size = max(room_beside_matrix(n, x) // ((copies_for(0) + len(known)) * n * x.element_size()), 1)
         mean, variance = x.new_empty(len(x), self.weights.shape[1]), x.new_empty(len(x), len(self._factors))
         for start in range(0, len(x), size):
             new = kernel._embed(x[start : start + size], columns)

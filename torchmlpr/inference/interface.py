@@ -15,6 +15,12 @@ ALL = slice(None)
 MOST_JOINT_ROWS = 4096
 MOST_RESIDUALS = 20_000
 FIRST_ORDER_ONLY = 'The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".'
+_WORK_PER_CELL, _WORK_PER_COLUMN = 100, 4  # of a kernel and its gradient
+
+
+def kernel_work(cells: int, side: int, columns: int) -> float:
+    """About how many operations a step spends on so many kernel cells, in solving systems of `side` rows."""
+    return float(cells) * (side + _WORK_PER_CELL + _WORK_PER_COLUMN * columns)
 
 
 @dataclass(frozen=True)

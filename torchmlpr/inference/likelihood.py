@@ -47,7 +47,7 @@ class Factorised:
     @torch.no_grad()
     def _factorise(self, features: Sequence[Tensor], diagonal: Tensor) -> tuple[Tensor, float]:
         def fill(buffer: Tensor) -> None:
-            for tile in upper_tiles(diagonal):
+            for tile in upper_tiles(diagonal, leaves=0):
                 for number, term in enumerate(self.smooth or ()):
                     term.write(tile, buffer[tile.rows, tile.columns], add=number > 0)
 
@@ -77,7 +77,7 @@ class Factorised:
     def _add_by_autograd(
         self, totals: list[Tensor], features: Sequence[Tensor], parameters: Sequence[Tensor], weights: _Weights
     ) -> None:
-        for tile in upper_tiles(self.alpha):
+        for tile in upper_tiles(self.alpha, leaves=self.leaves):
             own = tile.above_diagonal_(weights(tile))
             with torch.enable_grad():
                 a, b = tile.split(features)

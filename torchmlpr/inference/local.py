@@ -14,7 +14,7 @@ from torchmlpr.inference.conditionals import Conditionals
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Part, Problem, Sample
 from torchmlpr.inference.neighbours import Neighbours
 from torchmlpr.inference.order import along, shuffled
-from torchmlpr.inference.tiles import cross_product, row_tiles
+from torchmlpr.inference.tiles import block_tiles, cross_product, row_tiles
 from torchmlpr.kernels.base import Kernel, picked
 
 _USUAL_NEIGHBOURS = 256
@@ -64,7 +64,7 @@ class LocalPosterior:
         counts = [max(self._count >> halvings, 1) for halvings in range(4)]
         ends, jitter = near.new_tensor(counts) - 1, self._y.new_zeros(())
         losses = self._y.new_zeros(len(places), len(counts))
-        for tile in row_tiles(len(places), self._count**2, self._y):
+        for tile in block_tiles(len(places), self._count, own):
             stacks = picked(self._features, near[tile])
             blocks, cross = kernel._cross(stacks, stacks), kernel._cross(stacks, [leaf[tile, None] for leaf in own])
             for group, outputs in enumerate(self.problem.groups):
@@ -120,7 +120,7 @@ class LocalPosterior:
     ) -> Iterator[_Local]:
         """`kernel` is the whole or a term of it, and `new` and `known` are its features."""
         near = self._search.of(new, self._count) if near is None else near
-        for tile in row_tiles(len(near), near.shape[1] ** 2, self._y):
+        for tile in block_tiles(len(near), near.shape[1], self._features):
             stacks = picked(self._features, near[tile])
             blocks = self.problem.kernel._cross(stacks, stacks)
             cross = kernel._cross(picked(known, near[tile]), [leaf[tile, None] for leaf in new])

@@ -63,7 +63,7 @@ class Automatic(Approximation):
         order = shuffled(problem.x)
         points = greedy(problem, order, self.sparse.inducing, enough=_NEGLIGIBLE / 20)
         inducing, checked, total = Inducing(problem, points), order[-_CHECKED_ROWS:], points.new_zeros(())
-        for tile in row_tiles(len(checked), len(points), points):
+        for tile in row_tiles(len(checked), len(points), points, leaves=len(inducing.features)):
             some = problem.take(checked[tile])
             features = some.kernel._embed(some.x, some.columns)
             prior, noise, _ = variances(some, features)

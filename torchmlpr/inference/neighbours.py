@@ -56,7 +56,8 @@ class _Space:
         points = self.points[:among]
         if self._by_products:
             norms = points.square().sum(1)
-            tiles = row_tiles(len(queries), among // 16, points)  # larger than usual, to read the points less often
+            # A processor's tiles are larger than usual, to read the points less often.
+            tiles = row_tiles(len(queries), among if points.is_cuda else among // 16, points)
             tables = (torch.addmm(norms, queries[tile], points.T, alpha=-2) for tile in tiles)
             return torch.cat([table.topk(count, largest=False).indices for table in tables])
         if self._tree is None or self._tree.n != among:

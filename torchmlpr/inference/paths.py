@@ -73,7 +73,7 @@ class PriorDraws:
     def at(self, x: Tensor, *, white: bool = True) -> Tensor:
         kernel, values = self._kernel, x.new_empty(len(x), self._weights.shape[1])
         leaves = kernel._embed(x, self._columns)
-        for tile in row_tiles(len(x), FEATURES, x):
+        for tile in row_tiles(len(x), FEATURES, x, leaves=len(leaves)):
             own = (feature(leaf[tile]) for feature, leaf in zip(self._features, leaves, strict=True))
             values[tile] = _combined(kernel, own) @ self._weights
         unshared = (kernel._diagonal(leaves) - kernel._shared_diagonal(leaves)).detach().clamp_min(0)

@@ -45,7 +45,7 @@ class ProjectedPosterior:
         kernel, columns = self.problem.kernel if term is None else term, self.problem.columns
         known = self._inducing.features if term is None else term._embed(self.points, columns)
         mean, variance = x.new_empty(len(x), self._beta.shape[1]), x.new_empty(len(x), len(self._sums))
-        for tile in row_tiles(len(x), len(self._beta), x):
+        for tile in row_tiles(len(x), len(self._beta), x, leaves=len(known)):
             new = kernel._embed(x[tile], columns)
             a = self._inducing.whitened(kernel._cross(new, known))
             gap = (kernel._diagonal(new) - a.square().sum(1)).clamp_min(0)
@@ -72,7 +72,7 @@ class ProjectedPosterior:
         problem, noise = self.problem.take(rows), self._noise[rows]
         y = problem.residual / problem.scale
         mean, variance = torch.empty_like(y), torch.empty_like(noise)
-        for tile in row_tiles(len(y), len(self._beta), y):
+        for tile in row_tiles(len(y), len(self._beta), y, leaves=len(self._inducing.features)):
             features = problem.kernel._embed(problem.x[tile], problem.columns)
             a = self._inducing.at(features)
             gap = (problem.kernel._shared_diagonal(features) - a.square().sum(1)).clamp_min(0)

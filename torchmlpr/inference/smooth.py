@@ -61,7 +61,7 @@ class SmoothTerm:
         """With `weights`, each cell of the two matrices is first multiplied by its own."""
         across = right.T.contiguous()
         of_part, of_rest = torch.zeros_like(across), torch.zeros_like(across[:first])
-        for tile in upper_tiles(right):
+        for tile in upper_tiles(right, leaves=0):  # none has a graph
             squared, minus, part = self._parts(tile)
             tile.above_diagonal_(part if weights is None else part.mul_(weights(tile)))
             if self._nu != math.inf:

@@ -1,4 +1,4 @@
-"""Visiting a kernel matrix in pieces that fit the processor's cache."""
+"""Visiting a kernel matrix in pieces that fit a processor's cache, or a GPU's free memory."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.linalg import guarded_cholesky
+from torchmlpr.core.memory import tile_bytes, tile_cells
 from torchmlpr.kernels.base import Kernel, picked
 
 _CPU_TILE = (128, 2048)
-_CUDA_TILE = (2048, 8192)
+_COPIES, _COPIES_PER_LEAF = 8, 20  # tensors of a tile's size that are held at once; autograd keeps most of them
+_LEAST_ROOM = 2**25  # bytes that tiles may take beside even a small matrix
 _SCRATCH_BYTES = 31 * 2**20
 
 
@@ -35,26 +37,46 @@ class Tile:
         total[:, self.columns].addmm_(left[:, self.rows], values)
 
 
-def upper_tiles(like: Tensor) -> Iterator[Tile]:
+def copies_for(leaves: int) -> int:
+    """How many tensors of a tile's size are held at once, in evaluating so many leaves of a kernel with a graph."""
+    return _COPIES + _COPIES_PER_LEAF * leaves
+
+
+def room_beside_matrix(rows: int, like: Tensor) -> int:
+    """The bytes for tiles beside a square matrix on a GPU: about as many as it has. A processor's tiles need few."""
+    return min(tile_bytes(like.device), max(rows**2 * like.element_size(), _LEAST_ROOM)) if like.is_cuda else 0
+
+
+def upper_tiles(like: Tensor, *, leaves: int) -> Iterator[Tile]:
     """Tiles that cover the upper triangle of a matrix with as many rows as `like`."""
-    n, (height, width) = len(like), _CUDA_TILE if like.is_cuda else _CPU_TILE
+    n, (height, width) = len(like), _CPU_TILE
+    if like.is_cuda:
+        cells = room_beside_matrix(n, like) // (copies_for(leaves) * like.element_size())
+        height = width = max(math.isqrt(cells), 1)
     _keep_freed_memory()
     for top in range(0, n, height):
         for left in range(top, n, width):
             yield Tile(slice(top, min(top + height, n)), slice(left, min(left + width, n)))
 
 
-def row_tiles(count: int, cells_per_row: int, like: Tensor) -> Iterator[slice]:
-    """Slices that cover `count` rows, each with about as many cells as a tile has."""
-    height = max(math.prod(_CUDA_TILE if like.is_cuda else _CPU_TILE) // max(cells_per_row, 1), 1)
+def row_tiles(count: int, cells_per_row: int, like: Tensor, *, leaves: int = 0) -> Iterator[slice]:
+    """Slices that cover `count` rows, each with about as many cells as a tile has, for a kernel of so many leaves."""
+    cells = tile_cells(like, on_cpu=math.prod(_CPU_TILE), copies=copies_for(leaves))
+    height = max(cells // max(cells_per_row, 1), 1)
     _keep_freed_memory()
     return (slice(top, min(top + height, count)) for top in range(0, count, height))
+
+
+def block_tiles(count: int, side: int, features: Sequence[Tensor]) -> Iterator[slice]:
+    """`row_tiles` for square blocks among `side` rows each. In a GPU's large tiles, those rows' features count too."""
+    width = sum(leaf.shape[1] for leaf in features) if features[0].is_cuda else 0
+    return row_tiles(count, side * (side + width), features[0], leaves=len(features))
 
 
 def cross_product(kernel: Kernel, a: Sequence[Tensor], b: Sequence[Tensor], right: Tensor) -> Tensor:
     """k(a, b) @ right, without forming k(a, b)."""
     product = right.new_empty(len(a[0]), right.shape[1])
-    for tile in row_tiles(len(product), len(right), right):
+    for tile in row_tiles(len(product), len(right), right, leaves=len(a)):
         product[tile] = kernel._cross(picked(a, tile), b) @ right
     return product
 
@@ -70,7 +92,7 @@ def factorise(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor) -> t
     """The upper Cholesky factor of the kernel matrix with the given diagonal, and the jitter it took."""
 
     def fill(buffer: Tensor) -> None:
-        for tile in upper_tiles(diagonal):
+        for tile in upper_tiles(diagonal, leaves=len(features)):
             buffer[tile.rows, tile.columns] = kernel._cross(*tile.split(features))
 
     return guarded_cholesky(fill, diagonal)

@@ -13,11 +13,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
+from torchmlpr.core.memory import tile_cells
+from torchmlpr.inference.tiles import copies_for
 from torchmlpr.kernels import RBF, Kernel
 from torchmlpr.models.latent.mapping import embed
 
 _CELLS_PER_TILE = 2**17
-_CUDA_TILE_FACTOR = 256
+_COPIES = 4  # of a tile of exponentials, in the backward pass
 _LEAST_EXPONENT = -200.0  # further out, processors slow down on subnormal numbers
 
 
@@ -35,7 +37,8 @@ def sums(kernel: Kernel, inducing: Tensor, mean: Tensor, variance: Tensor, value
     """`values` (n, p) has 0 in its gaps, and `masks` (n, g) says which rows each group has."""
     if has_closed_form(kernel):
         return _of_rbf(kernel, inducing, mean, variance, values, masks)
-    height = _height(len(inducing) * (2 * mean.shape[1] + len(inducing) * (masks.shape[1] > 1)), mean) * 16
+    width = len(inducing) * (2 * mean.shape[1] + len(inducing) * (masks.shape[1] > 1))
+    height = _height(width, mean, copies=copies_for(len(kernel._leaves())), cpu_factor=16)
     totals: Any = (0, 0, 0)
     for tile in zip(*(part.split(height) for part in (mean, variance, values, masks)), strict=True):
         found = checkpoint(_by_sigma_points, kernel, inducing, *tile, use_reentrant=False)
@@ -64,8 +67,9 @@ def _bumps(centres: Tensor, sharpness: float, mean: Tensor, variance: Tensor, we
     return _SummedExponentials.apply(left, right, weights)
 
 
-def _height(width: int, like: Tensor) -> int:
-    return max(_CELLS_PER_TILE * (_CUDA_TILE_FACTOR if like.is_cuda else 1) // width, 32)
+def _height(width: int, like: Tensor, *, copies: int = _COPIES, cpu_factor: int = 1) -> int:
+    usual = cpu_factor * max(_CELLS_PER_TILE // width, 32) * width
+    return max(tile_cells(like, on_cpu=usual, copies=copies) // width, 1)
 
 
 def _exponentials(left: Tensor, right: Tensor) -> Tensor:

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from torchmlpr.core.memory import tile_cells
 from torchmlpr.inference.interface import Moments
 from torchmlpr.models.latent.table import observed
 
-_CELLS_PER_TILE = 2**22
+_CELLS_PER_TILE, _COPIES = 2**22, 16
 _CANCELLED = 1e-5  # a difference below this share of its terms has lost too many digits
 
 
@@ -92,4 +93,5 @@ class Factors:
         return 2 * cholesky.diagonal(dim1=-2, dim2=-1).log().sum(-1) + cells * (2 * math.pi * self.noise).log()
 
     def _tiles(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return rows.split(max(_CELLS_PER_TILE // max(self.loadings.numel(), rows.shape[1]), 16))
+        cells = tile_cells(rows, on_cpu=_CELLS_PER_TILE, copies=_COPIES)
+        return rows.split(max(cells // max(self.loadings.numel(), rows.shape[1]), 16))

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.linalg import whiten
+from torchmlpr.core.memory import tile_cells
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.interface import Moments
+from torchmlpr.inference.tiles import copies_for
 from torchmlpr.kernels import Kernel
 
 _CELLS_PER_BATCH = 2**19
@@ -37,7 +39,8 @@ class Mapping:
     def batch(self) -> int:
         """How many points to evaluate at once."""
         cells = max(*self.weights.shape, 0 if self.extra is None else self.extra.shape[:2].numel())
-        return max(_CELLS_PER_BATCH // cells, 64) * (32 if self.anchors.is_cuda else 1)
+        copies = 2 * copies_for(len(self.kernel._leaves()))  # placing a row differentiates the backward pass too
+        return max(tile_cells(self.anchors, on_cpu=max(_CELLS_PER_BATCH, 64 * cells), copies=copies) // cells, 1)
 
     def __call__(self, z: Tensor) -> Moments:
         """Means (m, p), and variances (m, p) or, where all columns share them, (m, 1)."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from torchmlpr.core.derivatives import tangents
+from torchmlpr.core.memory import tile_cells
 from torchmlpr.inference.interface import Moments
 from torchmlpr.models.latent.mapping import Mapping, embed
 from torchmlpr.models.latent.table import observed
@@ -23,7 +24,7 @@ _MOST_STEPS = 40
 _ENOUGH = 1e-3  # nats that a step must promise
 _DRAWS = 16  # around each mode, and as many again opposite them
 _WIDENING = 1.3  # of the proposal, so that its tails cover the posterior's
-_CELLS_PER_BATCH = 2**22
+_CELLS_PER_BATCH, _COPIES = 2**22, 16
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Placer:
 
     def _batches(self, rows: Tensor) -> tuple[Tensor, ...]:
         cells = max(len(self.candidates), 2 * _DRAWS * _STARTS * rows.shape[1])
-        return rows.detach().split(max(_CELLS_PER_BATCH // cells, 1))
+        return rows.detach().split(max(tile_cells(rows, on_cpu=_CELLS_PER_BATCH, copies=_COPIES) // cells, 1))
 
     def _integrate(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         modes = self._modes(rows)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.memory import tile_cells
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import varies
@@ -166,7 +167,7 @@ def observed(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def _centre_and_square(values: Tensor, centre: Tensor) -> Tensor:
     """Take the centre off in place, and return each column's sum of squares, in pieces that stay in the cache."""
-    pieces = values.split(max(2**17 // max(values.shape[1], 1), 1) if not values.is_cuda else len(values) + 1)
+    pieces = values.split(max(tile_cells(values, on_cpu=2**17, copies=1) // max(values.shape[1], 1), 1))
     total = torch.zeros_like(pieces[0])
     for piece in pieces:
         total[: len(piece)].addcmul_(piece.sub_(centre), piece)
