@@ -1,7 +1,8 @@
 """The multivariate normal distribution, singular covariances included."""
 
+import copy
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -13,8 +14,9 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import (
     Interval,
     NormalPrediction,
-    as_shape,
     deviation_of,
+    draw_shape,
+    expanded_shape,
     standard_normal,
     with_trailing_shape,
 )
@@ -22,6 +24,7 @@ from torchmlpr.core.scale import is_constant
 from torchmlpr.core.text import counted
 
 _METHODS = ("auto", "cholesky", "eigen", "precision", "symmetric")
+_MOST_ELLIPSE_POINTS = 10_000_000
 
 
 class Gaussian(Distribution):
@@ -29,11 +32,10 @@ class Gaussian(Distribution):
 
     Give Σ as one of `covariance_matrix`, `precision_matrix`, `scale_tril`, or any `factor` A of shape (d, k)
     with Σ = AAᵀ. The event has the shape of `loc`; matrices and indices refer to its d entries flattened row
-    by row. A singular Σ can be sampled, but has no density.
+    by row. A singular Σ can be sampled, but has no density. The batch shape is empty, unless `expand` gave it one.
     """
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
-    support = constraints.real_vector
     has_rsample = True
 
     def __init__(
@@ -81,7 +83,7 @@ class Gaussian(Distribution):
         a, c = torch.atleast_2d(as_tensor(quadratic, "quadratic")), torch.atleast_1d(as_tensor(linear, "linear"))
         if c.ndim != 1 or a.shape != (len(c), len(c)):
             raise InputError(f"quadratic has shape {tuple(a.shape)} and linear {tuple(c.shape)}, not (d, d) and (d,).")
-        factor = roots.of_precision(a + a.T, "quadratic")  # only the symmetric part of A counts
+        factor = roots.of_precision(a + a.T, "quadratic").to(c)  # only the symmetric part of A counts
         return Gaussian(-factor @ (factor.T @ c), factor=factor)
 
     @staticmethod
@@ -94,21 +96,42 @@ class Gaussian(Distribution):
         deviations = (rows - rows.mean(0)) * ~is_constant(rows) / math.sqrt(len(rows) - correction)
         return Gaussian(rows.mean(0), factor=roots.lower_triangular(deviations.T))
 
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
+        """A batch of independent copies, which share their memory."""
+        expanded = copy.copy(self)
+        expanded._batch_shape = expanded_shape(self.batch_shape, batch_shape)
+        return expanded
+
+    def _batched(self, values: Tensor) -> Tensor:
+        return values.expand(self.batch_shape + values.shape) if self.batch_shape else values
+
+    @constraints.dependent_property(is_discrete=False)
+    def support(self) -> constraints.Constraint:
+        return (
+            constraints.real_vector if self.loc.ndim == 1 else constraints.independent(constraints.real, self.loc.ndim)
+        )
+
     @property
     def mean(self) -> Tensor:
-        return self.loc
+        return self._batched(self.loc)
 
     @property
     def mode(self) -> Tensor:
-        return self.loc
+        return self.mean
 
     @property
     def covariance_matrix(self) -> Tensor:
+        return self._batched(self._matrix())
+
+    def _matrix(self) -> Tensor:
         return self._any_root() @ self._any_root().T if self._covariance is None else self._covariance
 
     @property
     def variance(self) -> Tensor:
-        diagonal = self.covariance_matrix.diagonal() if self._factor is None else self._factor.square().sum(1)
+        return self._batched(self._variances())
+
+    def _variances(self) -> Tensor:
+        diagonal = self._matrix().diagonal() if self._factor is None else self._factor.square().sum(1)
         return diagonal.clamp_min(0).reshape(self.event_shape)
 
     @property
@@ -122,6 +145,9 @@ class Gaussian(Distribution):
     @property
     def scale_tril(self) -> Tensor:
         """The lower Cholesky factor of a Σ that is not singular."""
+        return self._batched(self._cholesky())
+
+    def _cholesky(self) -> Tensor:
         lower = self.root("cholesky")
         if roots.is_singular(lower):
             raise InputError(
@@ -132,7 +158,7 @@ class Gaussian(Distribution):
 
     @property
     def precision_matrix(self) -> Tensor:
-        return torch.cholesky_inverse(self.scale_tril)
+        return self._batched(torch.cholesky_inverse(self._cholesky()))
 
     def root(self, method: str = "auto") -> Tensor:
         """A matrix A with AAᵀ = Σ. Any two of them differ by an orthogonal matrix.
@@ -142,7 +168,7 @@ class Gaussian(Distribution):
         the only one that a singular Σ lacks. "auto" is whichever is at hand.
         """
         if one_of(method, "method", _METHODS) == "precision":
-            return roots.of_precision(self.precision_matrix, "precision_matrix")
+            return roots.of_precision(torch.cholesky_inverse(self._cholesky()), "precision_matrix")
         root = self._any_root()
         if method in ("auto", "cholesky"):
             return root if method == "auto" else roots.lower_triangular(root)
@@ -150,10 +176,11 @@ class Gaussian(Distribution):
         return vectors * deviations if method == "eigen" else vectors * deviations @ vectors.T
 
     def _any_root(self) -> Tensor:
-        return roots.of_covariance(self.covariance_matrix) if self._factor is None else self._factor
+        return roots.of_covariance(self._matrix()) if self._factor is None else self._factor
 
     def _regular(self) -> MultivariateNormal:
-        return MultivariateNormal(self.loc.reshape(-1), scale_tril=self.scale_tril, validate_args=False)
+        loc = self._batched(self.loc.reshape(-1))
+        return MultivariateNormal(loc, scale_tril=self._cholesky(), validate_args=False)
 
     def log_prob(self, value: Any) -> Tensor:
         value = as_tensor(value, "value").to(self.loc)
@@ -175,14 +202,21 @@ class Gaussian(Distribution):
     def rsample(
         self, sample_shape: Any = (), *, generator: torch.Generator | None = None, method: str = "auto"
     ) -> Tensor:
-        root, sample_shape = self.root(method), as_shape(sample_shape)
-        noise = standard_normal((*sample_shape, root.shape[1]), self.loc, generator)
-        return self.loc + (noise @ root.T).reshape(*sample_shape, *self.event_shape)
+        root = self.root(method)
+        shape = self._draw_shape(sample_shape, max(root.shape))
+        noise = standard_normal((*shape, root.shape[1]), self.loc, generator)
+        return self.loc + (noise @ root.T).reshape(*shape, *self.event_shape)
+
+    def _draw_shape(self, sample_shape: Any, cells_each: int) -> torch.Size:
+        return draw_shape(sample_shape, self.batch_shape.numel() * cells_each, self.loc) + self.batch_shape
+
+    def _derived(self, loc: Tensor, factor: Tensor) -> "Gaussian":
+        return Gaussian(loc, factor=factor).expand(self.batch_shape)
 
     def marginal(self, indices: Any) -> "Gaussian":
         """The distribution of these entries, in this order."""
         chosen = self._indices(indices)
-        return Gaussian(self.loc.reshape(-1)[chosen], factor=self._any_root()[chosen])
+        return self._derived(self.loc.reshape(-1)[chosen], self._any_root()[chosen])
 
     def conditional(self, indices: Any, values: Any) -> "Gaussian":
         """The distribution of the other entries, in their order, given that these have these values."""
@@ -200,7 +234,7 @@ class Gaussian(Distribution):
         inverse = torch.linalg.pinv(rows, rtol=roots.rounding(root))
         if (rows @ inverse @ deviation - deviation).norm() > 1e-6 * (1 + deviation.norm()):
             raise InputError("These values are impossible: the covariance is singular, and they lie off its support.")
-        return Gaussian(mean[rest] + root[rest] @ inverse @ deviation, factor=root[rest] - root[rest] @ inverse @ rows)
+        return self._derived(mean[rest] + root[rest] @ inverse @ deviation, root[rest] - root[rest] @ inverse @ rows)
 
     def affine(self, matrix: Any, *, shift: Any = 0.0) -> "Gaussian":
         """The distribution of matrix @ x + shift, for a matrix of shape (k, d) or a number."""
@@ -208,14 +242,15 @@ class Gaussian(Distribution):
         linear = linear * torch.eye(self.loc.numel()).to(linear) if linear.ndim == 0 else torch.atleast_2d(linear)
         if linear.shape[1:] != (self.loc.numel(),) or offset.numel() not in (1, len(linear)):
             raise InputError(f"matrix must have shape (k, {self.loc.numel()}), and shift 1 or k entries.")
-        return Gaussian(linear @ self.loc.reshape(-1) + offset.reshape(-1), factor=linear @ self._any_root())
+        return self._derived(linear @ self.loc.reshape(-1) + offset.reshape(-1), linear @ self._any_root())
 
     def ellipse(self, level: float = 0.95, *, points: int = 200) -> Tensor:
         """For two entries: (points, 2) along the closed contour that holds a draw with probability `level`."""
         if self.loc.numel() != 2:
             raise InputError(f"An ellipse needs 2 entries, not {self.loc.numel()}. Pick them with marginal([i, j]).")
         require_level(level)
-        angle = torch.linspace(0, 2 * math.pi, whole_number(points, "points", least=2), dtype=torch.float64)
+        points = whole_number(points, "points", least=2, most=_MOST_ELLIPSE_POINTS)
+        angle = torch.linspace(0, 2 * math.pi, points, dtype=torch.float64)
         circle = math.sqrt(-2 * math.log1p(-level)) * torch.stack([angle.cos(), angle.sin()], dim=1)
         return self.loc.reshape(-1) + circle.to(self.loc) @ self.root("eigen").T
 
@@ -237,6 +272,8 @@ class Gaussian(Distribution):
 
 @register_kl(Gaussian, Gaussian)
 def _divergence(p: Gaussian, q: Gaussian) -> Tensor:
+    if p.loc.numel() != q.loc.numel():
+        raise InputError(f"A divergence needs Gaussians of one size, not of {p.loc.numel()} and {q.loc.numel()}.")
     return kl_divergence(p._regular(), q._regular())
 
 
@@ -259,12 +296,10 @@ class ColumnGaussian(Gaussian):
     def _any_root(self) -> Tensor:
         return _interleaved(self._column_roots())
 
-    @property
-    def covariance_matrix(self) -> Tensor:
-        return super().covariance_matrix if self._covariances is None else _interleaved(self._covariances)
+    def _matrix(self) -> Tensor:
+        return super()._matrix() if self._covariances is None else _interleaved(self._covariances)
 
-    @property
-    def variance(self) -> Tensor:
+    def _variances(self) -> Tensor:
         known = self._covariances
         diagonals = self._column_roots().square().sum(2) if known is None else known.diagonal(dim1=1, dim2=2)
         return diagonals.T.clamp_min(0).reshape(self.event_shape)
@@ -274,9 +309,10 @@ class ColumnGaussian(Gaussian):
     ) -> Tensor:
         if method != "auto":
             return super().rsample(sample_shape, generator=generator, method=method)
-        factors, sample_shape = self._column_roots(), as_shape(sample_shape)
-        noise = standard_normal((*sample_shape, factors.shape[2], len(factors)), self.loc, generator)
-        return self.loc + torch.einsum("pnk,...kp->...np", factors, noise).reshape(*sample_shape, *self.event_shape)
+        factors = self._column_roots()
+        shape = self._draw_shape(sample_shape, len(factors) * max(factors.shape[1:]))
+        noise = standard_normal((*shape, factors.shape[2], len(factors)), self.loc, generator)
+        return self.loc + torch.einsum("pnk,...kp->...np", factors, noise).reshape(*shape, *self.event_shape)
 
 
 def _interleaved(blocks: Tensor) -> Tensor:

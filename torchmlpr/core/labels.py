@@ -1,6 +1,7 @@
 """The two labels of a class target, and the prediction that is a choice between them."""
 
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.prediction import Prediction, as_shape
+from torchmlpr.core.prediction import Prediction, draw_shape
 from torchmlpr.core.text import listing
 
 if TYPE_CHECKING:
@@ -85,11 +86,28 @@ def signs_of(y: Any, classes: Classes, name: str = "y") -> Tensor:
     return torch.from_numpy(np.array([1.0 if label == classes[1] else -1.0 for label in labels])[places])
 
 
-class ClassPrediction(Prediction):
-    """A choice between two `classes` for each row, with `probs` of shape (n, 2) in their order.
+def _as_codes(is_second: Tensor, like: Tensor) -> Tensor:
+    """0 for the first class and 1 for the second, marked so that they are never taken for the labels 0 and 1."""
+    with torch.inference_mode(False):  # or its views would not know their base
+        codes = is_second.to(like, copy=True)
+    vars(codes)["_codes_at_version"] = codes._version
+    return codes
 
-    `log_prob` and `crps`, which is the Brier score here, take labels. Whatever is a number (`mean`, `mode`, a
-    draw, a quantile) counts the first class as 0 and the second as 1.
+
+def _is_marked(value: Any) -> bool:
+    """Whether it came from `_as_codes`, or is a view of what did, and has not been changed in place since."""
+    base = value._base if isinstance(value, Tensor) else None
+    mark = getattr(value if base is None else base, "_codes_at_version", None)
+    return mark is not None and mark == value._version
+
+
+class ClassPrediction(Prediction):
+    """A choice between two `classes` for each row, with `probs` and `log_probs` of shape (n, 2) in their order.
+
+    Whatever is a number (`mean`, `mode`, a draw, a quantile) counts the first class as 0 and the second as 1.
+    `log_prob` and `crps`, which is the Brier score here, take labels, and also a floating-point tensor of such codes.
+    Where a label is the other class's code, as 1 is among the labels 1 and 2, only the very tensor that `sample`,
+    `mode` or `quantile` gave, or a view of it, is read as codes.
     """
 
     support = constraints.boolean
@@ -98,6 +116,10 @@ class ClassPrediction(Prediction):
     def __init__(self, classes: Classes, log_probs: Tensor) -> None:
         self.classes, self._log_probs = classes, log_probs
         super().__init__(log_probs.shape[:-1], validate_args=False)
+
+    @property
+    def log_probs(self) -> Tensor:
+        return self._log_probs
 
     @property
     def probs(self) -> Tensor:
@@ -115,7 +137,7 @@ class ClassPrediction(Prediction):
 
     @property
     def mode(self) -> Tensor:
-        return self._log_probs.argmax(-1).to(self._log_probs)
+        return _as_codes(self._log_probs.argmax(-1), self._log_probs)
 
     @property
     def variance(self) -> Tensor:
@@ -123,6 +145,9 @@ class ClassPrediction(Prediction):
 
     def __getitem__(self, index: Any) -> "ClassPrediction":
         return ClassPrediction(self.classes, torch.stack([part[index] for part in self._log_probs.unbind(-1)], -1))
+
+    def _expanded(self, shape: torch.Size) -> "ClassPrediction":
+        return ClassPrediction(self.classes, self._log_probs.expand(*shape, -1))
 
     def to_frame(self, names: str | Sequence[str] | None = None, *, level: float = 0.95) -> "pd.DataFrame":
         """A row for each row: the `predicted` label and each class's `probability_`, after the target's name."""
@@ -133,11 +158,31 @@ class ClassPrediction(Prediction):
         return pd.DataFrame({f"{stem}predicted": self.labels, **chances})
 
     def _is_second(self, value: Any) -> Tensor:
-        signs = signs_of(value, self.classes, "value")
-        return self._observed(signs[0] if len(signs) == 1 else signs) > 0
+        """For labels in any shape that ends in the batch's, or for marked codes."""
+        if _is_marked(value):
+            return self._observed(value) > 0
+        cells = value if hasattr(value, "shape") else np.asarray(value, dtype=object)
+        stacked = hasattr(cells, "reshape") and cells.shape[1:] not in ((), (1,))
+        signs = signs_of(cells.reshape(-1) if stacked else value, self.classes, "value")
+        return self._observed(signs[0] if len(signs) == 1 else signs.view(cells.shape) if stacked else signs) > 0
+
+    def _is_copy_of_codes(self, value: Any) -> bool:
+        """Whether these are codes that have lost their mark. Where they could be labels too, they are labels."""
+        unmarked = isinstance(value, Tensor) and value.is_floating_point() and not _is_marked(value)
+        if not unmarked or not ((value == 0) | (value == 1)).all():
+            return False
+        if self.classes[0] != 1 and self.classes[1] != 0:
+            return True
+        doubt = f"The labels are {listing(self.classes)}, and a draw codes them as 0 and 1."
+        advice = "Pass a draw just as sample() gave it, or pass labels as integers."
+        if not set(value.unique().tolist()) <= set(self.classes):
+            raise InputError(f"{doubt} value looks like a copy of a draw, which could be misread. {advice}")
+        warnings.warn(f"{doubt} value could be either, and is read as labels. {advice}", stacklevel=3)
+        return False
 
     def log_prob(self, value: Any) -> Tensor:
-        return torch.where(self._is_second(value), self._log_probs[..., 1], self._log_probs[..., 0])
+        is_second = self._observed(value) > 0 if self._is_copy_of_codes(value) else self._is_second(value)
+        return torch.where(is_second, self._log_probs[..., 1], self._log_probs[..., 0])
 
     def crps(self, value: Any) -> Tensor:
         return self.log_prob(value).expm1().square()
@@ -150,10 +195,12 @@ class ClassPrediction(Prediction):
         return torch.where(observed >= 1, 1.0, self.probs[..., 0] * (observed >= 0))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return (value > self.probs[..., 0]).to(self._log_probs)
+        like = self._log_probs
+        return _as_codes(torch.as_tensor(value, dtype=like.dtype, device=like.device) > self.probs[..., 0], like)
 
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
-        like, shape = self._log_probs, (*as_shape(sample_shape), *self.batch_shape)
+        like = self._log_probs
+        shape = draw_shape(sample_shape, self.batch_shape.numel(), like) + self.batch_shape
         device = like.device if generator is None else generator.device
         return self.icdf(torch.rand(shape, generator=generator, dtype=like.dtype, device=device).to(like.device))
 

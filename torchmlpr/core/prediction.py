@@ -1,6 +1,8 @@
 """What `predict` returns: one distribution for each predicted cell."""
 
 import math
+import numbers
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -11,9 +13,14 @@ from torch.special import ndtr, ndtri
 
 from torchmlpr.core.checks import as_tensor, require_level
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.memory import require_memory
+from torchmlpr.core.text import shortened
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_COPIES_OF_DRAWS = 3  # the standard draws, those scaled, and those shifted
+_FEW_CELLS = 2**22  # for which the memory is not worth looking up
 
 
 class Interval(NamedTuple):
@@ -47,6 +54,7 @@ class Prediction(Distribution):
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     has_rsample = True
+    _broadcasts = False  # whether values may lack the leading sizes, as after `expand`
 
     @property
     def stddev(self) -> Tensor:
@@ -83,6 +91,15 @@ class Prediction(Distribution):
         """Some of the cells, indexed as a tensor of this shape would be."""
         raise NotImplementedError
 
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Prediction":
+        """The same cells repeated to this shape, as `Tensor.expand` would repeat them, with independent draws."""
+        expanded = self._expanded(expanded_shape(self.batch_shape, batch_shape))
+        expanded._broadcasts = True
+        return expanded
+
+    def _expanded(self, shape: torch.Size) -> "Prediction":
+        raise NotImplementedError
+
     def to_frame(self, names: str | Sequence[str] | None = None, *, level: float = 0.95) -> "pd.DataFrame":
         """A row for each row: `mean`, `std`, and the interval's `lower` and `upper` ends, after each output's name."""
         import pandas as pd
@@ -100,7 +117,8 @@ class Prediction(Distribution):
 
     def _observed(self, value: Any) -> Tensor:
         tensor = as_tensor(value, "value").to(self.mean)
-        return tensor if tensor.ndim == 0 else with_trailing_shape(tensor, self.batch_shape, "value")
+        shape = self.batch_shape[-tensor.ndim :] if self._broadcasts else self.batch_shape
+        return tensor if tensor.ndim == 0 else with_trailing_shape(tensor, shape, "value")
 
     def __repr__(self) -> str:
         return f"Prediction(mean={self.mean}, stddev={self.stddev})"
@@ -111,8 +129,31 @@ def of_output(prediction: Prediction, output: int) -> Prediction:
     return prediction if len(prediction.batch_shape) == 1 else prediction[:, output]
 
 
-def as_shape(shape: Any) -> tuple[int, ...]:
-    return (shape,) if isinstance(shape, int) else tuple(shape)
+def _as_shape(shape: Any, name: str) -> torch.Size:
+    try:
+        sizes = [operator.index(size) for size in ([shape] if isinstance(shape, numbers.Number) else shape)]  # type: ignore[arg-type]
+    except TypeError:
+        sizes = [-1]
+    if not all(0 <= size < 2**63 for size in sizes):
+        raise InputError(f"{name} must be a count or a tuple of counts, such as (100,), not {shortened(repr(shape))}.")
+    return torch.Size(sizes)
+
+
+def expanded_shape(old: torch.Size, new: Any) -> torch.Size:
+    """`new`, if a tensor of the old shape can be expanded to it."""
+    shape = _as_shape(new, "batch_shape")
+    if len(shape) < len(old) or any(was not in (1, now) for was, now in zip(old[::-1], shape[::-1], strict=False)):
+        raise InputError(f"The batch shape {tuple(old)} cannot be expanded to {tuple(shape)}. Add sizes in front.")
+    return shape
+
+
+def draw_shape(sample_shape: Any, cells_each: int, like: Tensor) -> torch.Size:
+    """`sample_shape`, if there is room on the device of `like` for that many draws of so many cells."""
+    shape = _as_shape(sample_shape, "sample_shape")
+    if (cells := math.prod(shape) * cells_each) > _FEW_CELLS:
+        needed, what = _COPIES_OF_DRAWS * cells * like.element_size(), f"sample_shape={tuple(shape)}"
+        require_memory(needed, like.device, what, "Take fewer draws at a time.")
+    return shape
 
 
 def standard_normal(shape: Any, like: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -145,6 +186,9 @@ class NormalPrediction(Prediction):
     def __getitem__(self, index: Any) -> "NormalPrediction":
         return NormalPrediction(self._mean[index], self._variance[index])
 
+    def _expanded(self, shape: torch.Size) -> "NormalPrediction":
+        return NormalPrediction(self._mean.expand(shape), self._variance)
+
     @property
     def _width(self) -> Tensor:
         """The standard deviation, kept off 0 so that a certain prediction gives limits rather than NaN."""
@@ -160,7 +204,9 @@ class NormalPrediction(Prediction):
         return ndtr(self._standardised(value))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._mean + self._width * ndtri(torch.as_tensor(value, dtype=self._mean.dtype))
+        return self._mean + self._width * ndtri(
+            torch.as_tensor(value, dtype=self._mean.dtype, device=self._mean.device)
+        )
 
     def entropy(self) -> Tensor:
         return 0.5 * (2 * math.pi * math.e * self._variance).log()
@@ -171,9 +217,8 @@ class NormalPrediction(Prediction):
         return self._width * (z * (2 * ndtr(z) - 1) + 2 * density - 1 / math.sqrt(math.pi))
 
     def rsample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
-        return self._mean + self._width * standard_normal(
-            (*as_shape(sample_shape), *self.batch_shape), self._mean, generator
-        )
+        shape = draw_shape(sample_shape, self._mean.numel(), self._mean) + self.batch_shape
+        return self._mean + self._width * standard_normal(shape, self._mean, generator)
 
 
 class LogNormalPrediction(Prediction):
@@ -190,11 +235,18 @@ class LogNormalPrediction(Prediction):
         return (self._logarithm.mean + self._logarithm.variance / 2).exp()
 
     @property
+    def mode(self) -> Tensor:
+        return (self._logarithm.mean - self._logarithm.variance).exp()
+
+    @property
     def variance(self) -> Tensor:
         return self._logarithm.variance.expm1() * self.mean.square()
 
     def __getitem__(self, index: Any) -> "LogNormalPrediction":
         return LogNormalPrediction(self._logarithm[index])
+
+    def _expanded(self, shape: torch.Size) -> "LogNormalPrediction":
+        return LogNormalPrediction(self._logarithm.expand(shape))  # type: ignore[arg-type]
 
     def _summaries(self, level: float) -> dict[str, Tensor]:
         return super()._summaries(level) | {"median": self.median}
@@ -211,6 +263,9 @@ class LogNormalPrediction(Prediction):
 
     def icdf(self, value: Tensor) -> Tensor:
         return self._logarithm.icdf(value).exp()
+
+    def entropy(self) -> Tensor:
+        return self._logarithm.entropy() + self._logarithm.mean
 
     def crps(self, value: Any) -> Tensor:
         z, width = self._logarithm._standardised(self._log(value)), self._logarithm._width

@@ -9,7 +9,6 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.gaussian import ColumnGaussian
 from torchmlpr.core.memory import total_memory
-from torchmlpr.core.prediction import as_shape
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.interface import Posterior
 from torchmlpr.inference.paths import FEATURES, PriorDraws, without_features
@@ -52,8 +51,7 @@ class PathwiseGaussian(ColumnGaussian):
         self._set(loc[:, 0] if flat and loc.shape[1] == 1 else loc)
         self._variance, self._factors = (scale.square() * variance).to(device).reshape(self.event_shape), None
 
-    @property
-    def variance(self) -> Tensor:
+    def _variances(self) -> Tensor:
         return self._variance
 
     @cached_property
@@ -77,7 +75,8 @@ class PathwiseGaussian(ColumnGaussian):
     ) -> Tensor:
         if method != "auto" or without_features(self._kernel):
             return super().rsample(sample_shape, generator=generator, method=method)
-        x, shape, posterior = self._x, torch.Size(as_shape(sample_shape)), self._posterior
+        x, posterior = self._x, self._posterior
+        shape = self._draw_shape(sample_shape, max(len(x), FEATURES) * len(self._scale))
         groups, parts = posterior.problem.groups if posterior else [slice(None)], []
         for group, outputs in enumerate(groups):
             scale = self._scale[outputs]

@@ -81,8 +81,7 @@ class BayesLogistic(ClassifierMixin, Estimator):
     def predict_log_proba(self, X: Any) -> NDArray[Any]:
         """The logarithm of `predict_proba`, finite even where that rounds to 0."""
         X = self._rows(X)
-        prediction = self.model_.predict(X)
-        return np.column_stack([array(prediction.log_prob(label)) for label in prediction.classes])
+        return array(self.model_.predict(X).log_probs)
 
     def decision_function(self, X: Any) -> NDArray[Any]:
         """The log odds of the second class, (n,). Doubt about the weights keeps them nearer 0 than `coef_` would."""
