@@ -25,6 +25,7 @@ from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import InputError, NumericalError
 
 _SHARED_ERRORS = {error.__name__: error for error in (InputError, NumericalError)}
+_GLOO_AND_NCCL = "cpu:gloo,cuda:nccl"
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,17 @@ class Ranks:
     size: int = 1
 
     @classmethod
-    def world(cls) -> "Ranks":
-        """All ranks of the default process group, which is started here under torchrun if there is none yet."""
+    def world(cls, device: str | torch.device = "auto") -> "Ranks":
+        """All ranks of the default process group.
+
+        Under torchrun it is started here if there is none yet, with the backend that suits the `device` setting.
+        """
         if distributed.is_available() and not distributed.is_initialized() and int(os.getenv("WORLD_SIZE", 1)) > 1:
-            if torch.cuda.is_available():
+            spreads = str(device) in ("auto", "cuda") and torch.cuda.is_available()  # "cuda:N" is one card for all
+            if spreads:
                 torch.cuda.set_device(int(os.getenv("LOCAL_RANK", 0)) % torch.cuda.device_count())
             try:
-                distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+                distributed.init_process_group(_GLOO_AND_NCCL if spreads and _suits_nccl() else "gloo")
             except (ValueError, RuntimeError) as error:
                 raise ConnectionError(f"WORLD_SIZE is set, but the other ranks cannot be joined: {error}") from error
         if not (distributed.is_available() and distributed.is_initialized()):
@@ -142,9 +147,22 @@ def _connected() -> Iterator[None]:
         raise ConnectionError(f"Another rank has stopped or cannot be reached, so this one stops: {error}") from error
 
 
+def _suits_nccl() -> bool:
+    """NCCL refuses two ranks on one card. Without torchrun's count for this machine, all ranks may be on it."""
+    here = int(os.getenv("LOCAL_WORLD_SIZE") or os.environ["WORLD_SIZE"])
+    return distributed.is_nccl_available() and "LOCAL_RANK" in os.environ and here <= torch.cuda.device_count()
+
+
 def _sendable(tensor: Tensor) -> Tensor:
-    """A copy on a device that the process group's backend takes."""
-    device = "cuda" if distributed.get_backend() == "nccl" and not tensor.is_cuda else tensor.device
+    """A copy on a device that the process group's backend takes. Without NCCL, everything goes by way of the CPU."""
+    backends = distributed.get_backend_config()
+    if "nccl" not in backends:
+        device = torch.device("cpu")
+    elif "cpu" in backends and not tensor.is_cuda:
+        device = tensor.device
+    else:
+        # In a group of NCCL alone, which the user started, the tensor's card is the only sign of the rank's own.
+        device = tensor.device if tensor.is_cuda and "cpu" not in backends else torch.device("cuda")
     return tensor.detach().to(device, copy=True, memory_format=torch.contiguous_format)
 
 
