@@ -10,11 +10,12 @@ from torch import Tensor
 from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.errors import InputError, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
+from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
-from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS
+from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, kernel_work
 from torchmlpr.inference.methods import read_method
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
 from torchmlpr.kernels import Kernel, Matern, parse
@@ -31,7 +32,8 @@ from torchmlpr.models.projection import Projection
 from torchmlpr.models.repeats import NoiseWatch, Repeats
 from torchmlpr.models.shares import gathered
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.trainer import checked_trainer, resolve_device
+from torchmlpr.training.devices import place
+from torchmlpr.training.trainer import checked_trainer
 
 _PREVIEW_NEIGHBOURS = 48
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
@@ -111,6 +113,7 @@ class GPRegressor(Process):
             notes = tuple(note for note in self.fit_result.notes if note.kind != "inference")
             self.fit_result = replace(self.fit_result, notes=notes)
 
+    @with_memory_advice
     def fit(
         self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
     ) -> Self:
@@ -129,7 +132,7 @@ class GPRegressor(Process):
         with self._all_or_nothing():
             if self.search and not warm_start:  # the last winner may read columns that these data lack
                 self._modules["kernel"] = Matern().to(self._x)
-            self.to(resolve_device(trainer.device, self))
+            place(self, trainer.device, inputs=x, shape=data.x.shape)
             self._adopt(
                 repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start
             )
@@ -159,6 +162,7 @@ class GPRegressor(Process):
         warn_of(self.fit_result.notes)
         return self
 
+    @with_memory_advice
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
         """Take these data, without optimising. Hyperparameters that have no value yet start from them."""
         repeats = Repeats(data := self._read(x, y, y_variance, keep_columns=True))
@@ -170,6 +174,7 @@ class GPRegressor(Process):
         warn_of(self.fit_result.notes)
         return self
 
+    @with_memory_advice
     def update(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
         """Add m rows to the n there are, holding all hyperparameters. Exact inference takes O(n²m) for it."""
         if self.columns is None:
@@ -185,6 +190,7 @@ class GPRegressor(Process):
                 self._solved(extending=before if extends else None)
         return self
 
+    @with_memory_advice
     def predict(
         self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
     ) -> Prediction:
@@ -200,6 +206,7 @@ class GPRegressor(Process):
             return NormalPrediction(*(self._like_y(each, device_of(x)) for each in moments))
         return self._observations(*moments, device_of(x))
 
+    @with_memory_advice
     def forecast(self, x: Any, *, y_variance: Any = None) -> Prediction:
         """For one input that is a time: `predict`, with the band after the last row as wide as backtests demand.
 
@@ -234,6 +241,7 @@ class GPRegressor(Process):
         known = known / mean.exp().square() if self._is_log and y_variance is not None else known
         return mean, variance + noise + known
 
+    @with_memory_advice
     def posterior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of f, with its mean, at the rows of x. Without data, that is the prior.
 
@@ -250,6 +258,7 @@ class GPRegressor(Process):
         mean, covariance = posterior.joint(inputs)
         return self._joint(solved.mean(inputs) + scale * mean, scale, covariance, device_of(x))
 
+    @with_memory_advice
     def prior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of f, with its mean, before seeing any targets."""
         bare = self.columns is None and self.projection is None
@@ -263,6 +272,7 @@ class GPRegressor(Process):
         covariance = kernel._gram(kernel._embed(inputs, columns))[None]
         return self._joint(mean(inputs) * torch.ones_like(scale), scale, covariance, device_of(x))
 
+    @with_memory_advice
     def components(self, x: Any) -> dict[str, Prediction]:
         """The posterior of each term of the kernel's sum, by its expression.
 
@@ -278,9 +288,25 @@ class GPRegressor(Process):
             )
         return parts
 
+    @with_memory_advice
     def loo(self) -> Prediction:
         """The prediction of each training row, `self.y`, from all the others, holding all hyperparameters."""
         return self._loo(ALL)
+
+    @with_memory_advice
+    def log_marginal_likelihood(self) -> Tensor:
+        """The sparse method gives a lower bound on it, and Vecchia's an approximation, both over all rows."""
+        return super().log_marginal_likelihood().to(self._home)
+
+    @property
+    def _approximation(self) -> Approximation | None:
+        method = super()._approximation
+        return None if method is None or method._stands_for_exact(len(self._x)) else method
+
+    def _work(self, rows: int, columns: int) -> float:
+        if isinstance(self.inference, Approximation):
+            return self.inference._work(rows, columns)
+        return kernel_work(rows**2, rows, columns)
 
     def _preview(self) -> Self:
         if self._approximation is None or isinstance(self.inference, Sparse):

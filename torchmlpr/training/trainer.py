@@ -1,19 +1,24 @@
 """The Trainer: the settings of a fit, and the device that it runs on."""
 
-import math
+import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.ranks import ALONE, Ranks, splitting
-from torchmlpr.core.text import counted
+from torchmlpr.core.text import shortened
 from torchmlpr.training import optimizers
+from torchmlpr.training.devices import place, resolve_device
 from torchmlpr.training.loop import Fit
 from torchmlpr.training.state import Callback, FitResult
+
+_MOST_RESTARTS = 10_000
 
 
 class Trainer:
@@ -31,7 +36,8 @@ class Trainer:
         validation: the share of rows by which a regressor's `fit` finds when to stop training a network, before it
             overfits. The fit itself uses all rows. 0 trains to the end, as do warm starts and distributed fits.
         seed: for the restarts and for any randomness in the model. The global generator is left alone.
-        device: "auto" is CUDA where there is one. The model stays on the device that it was trained on.
+        device: "auto" is a GPU for a large fit, or where the model or the inputs are on one, and otherwise the CPU.
+            The model, with any network in it, is moved there and stays there.
         callbacks: see `Callback`.
         progress: whether to show a progress bar; by default, only on a terminal.
         distributed: whether all ranks of torch.distributed make this fit together, each passing its share of the
@@ -58,16 +64,18 @@ class Trainer:
             raise InputError("optimizer must be a name, a class, or a function from parameters to an optimiser.")
         if isinstance(optimizer, str) and optimizer != "auto":
             optimizers.by_name(optimizer)
-        if lr is not None and not (isinstance(lr, int | float) and 0 < lr < math.inf):
-            raise InputError(f"lr must be a positive number, not {lr!r}.")
+        if lr is not None and not (isinstance(lr, int | float) and 0 < lr <= sys.float_info.max):
+            raise InputError(f"lr must be a positive number, not {shortened(repr(lr))}.")
         if not (isinstance(tolerance, int | float) and tolerance >= 0):
             raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}.")
+        if isinstance(tolerance, int) and tolerance > sys.float_info.max:
+            raise InputError(f"tolerance is too large: {shortened(repr(tolerance))}. Try 0.01.")
         if not (isinstance(validation, int | float) and 0 <= validation <= 0.5):
             raise InputError(f"validation must be a share from 0 to 0.5, not {validation!r}.")
         self.optimizer, self.lr, self.tolerance, self.validation = optimizer, lr, tolerance, validation
         self.max_steps = None if max_steps is None else whole_number(max_steps, "max_steps")
         self.patience = None if patience is None else whole_number(patience, "patience", least=1)
-        self.restarts, self.seed = whole_number(restarts, "restarts"), whole_number(seed, "seed")
+        self.restarts, self.seed = whole_number(restarts, "restarts", most=_MOST_RESTARTS), whole_number(seed, "seed")
         self.device, self.callbacks, self.progress = device, list(callbacks), progress
         self.distributed = one_of(distributed, "value of distributed", (True, False))
         resolve_device(device)
@@ -78,41 +86,25 @@ class Trainer:
         return f"Trainer({', '.join(changed)})"
 
     def _ranks(self) -> Ranks:
-        return Ranks.world() if self.distributed else ALONE
+        return Ranks.world(self.device) if self.distributed else ALONE
 
+    @with_memory_advice
     def fit(self, model: nn.Module) -> FitResult:
         """Train a model that already has its data. Ctrl-C ends the fit early, and keeps the best so far."""
-        ranks, device = self._ranks(), resolve_device(self.device, model)
+        ranks = self._ranks()
         if ranks.size > 1 and not hasattr(model, "_ranks"):
             raise InputError(f"A {type(model).__name__} cannot split its rows among ranks. Set distributed=False.")
-        model.to(device)
+        device, notes = place(model, self.device)
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
             torch.default_generator.manual_seed(self.seed)
             if device.type == "cuda":
                 torch.cuda.default_generators[device.index].manual_seed(self.seed)
             with splitting(model, ranks) if ranks.size > 1 else nullcontext():
-                return Fit(self, model, device).run()
+                result = Fit(self, model, device).run()
+        return replace(result, notes=(*result.notes, *notes)) if notes else result
 
 
 def checked_trainer(trainer: Trainer | None) -> Trainer:
     if not isinstance(trainer, Trainer | None):
         raise InputError(f'trainer must be a Trainer, as in Trainer("adam", max_steps=500), not {trainer!r}.')
     return Trainer() if trainer is None else trainer
-
-
-def resolve_device(device: str | torch.device, model: nn.Module | None = None) -> torch.device:
-    """The device that a setting stands for. "auto" leaves a model on the GPU that it is already on."""
-    if device == "auto":
-        on_gpu = [p.device for p in model.parameters() if p.is_cuda] if model is not None else []
-        device = on_gpu[0] if on_gpu else "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        chosen = torch.device(device)
-    except (RuntimeError, TypeError):
-        chosen = None
-    if chosen is None or chosen.type not in ("cpu", "cuda"):
-        raise InputError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
-    if chosen.type == "cpu":
-        return chosen
-    if (chosen.index or 0) >= torch.cuda.device_count():
-        raise InputError(f'device is "{device}", but PyTorch finds {counted(torch.cuda.device_count(), "GPU")}.')
-    return torch.device("cuda", torch.cuda.current_device() if chosen.index is None else chosen.index)

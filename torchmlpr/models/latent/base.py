@@ -12,28 +12,42 @@ from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, device_of, one_of, require_finite
 from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.memory import with_memory_advice
+from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, Positive, Real
-from torchmlpr.core.prediction import NormalPrediction, Prediction, as_shape, standard_normal
+from torchmlpr.core.prediction import NormalPrediction, Prediction, draw_shape, standard_normal
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.interface import Moments
 from torchmlpr.models.base import Model
 from torchmlpr.models.latent.table import Table, observed
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
+from torchmlpr.training.devices import place
 from torchmlpr.training.quasi_newton import Preconditioner, ScaledLBFGS
-from torchmlpr.training.trainer import checked_trainer, resolve_device
+from torchmlpr.training.trainer import checked_trainer
 
 NOISE_SHARE = 0.1  # of a cell's variance: where the noise starts, and what its limits are relative to
 
 
 class Weights(Real):
-    """A learned array that is also a result, so that reading it needs no `detach()`. `live` has its graph."""
+    """A learned array that is also a result: reading it gives a tensor with no graph, on the device of the data.
 
-    def __get__(self, module: Parametrized | None, owner: type) -> Any:
-        return self if module is None else self.live(module).detach()
+    The model itself reads it on its own device: `live` with its graph, and `detached` without.
+    """
+
+    def __get__(self, module: Any, owner: type) -> Any:
+        return self if module is None else self.detached(module).to(module._home)
 
     def live(self, module: Parametrized) -> Tensor:
         return self._decode(module, getattr(module, self.stored))
+
+    def detached(self, module: Parametrized) -> Tensor:
+        return self.live(module).detach()
+
+    def _store(self, module: Parametrized, value: Tensor) -> None:
+        unit = f"_unit_{self.name}"  # a start puts it beside the value that it has read
+        setattr(module, unit, getattr(module, unit).to(getattr(module, self.stored).device))
+        super()._store(module, value)
 
 
 class _Tidy(Callback):
@@ -70,11 +84,12 @@ class LatentModel(Model):
         values = self.table.rows * self.table.scale + self.table.centre
         return self.table.widened(values.nan_to_num(posinf=math.nan)).to(self._home)
 
+    @with_memory_advice
     def fit(self, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn the model from the rows of y. With `warm_start` it goes on from its current values."""
         trainer = checked_trainer(trainer)
         with self._all_or_nothing():
-            self.to(resolve_device(trainer.device, self))
+            place(self, trainer.device, inputs=y, shape=(0, 0))  # and again by the rows' size, once they are read
             fresh = self._adopt(y, trainer, reset=not warm_start)
             self.fit_result = None
             result = self._train(trainer, fresh=fresh)
@@ -82,6 +97,7 @@ class LatentModel(Model):
         warn_of(self.fit_result.notes)
         return self
 
+    @with_memory_advice
     def condition(self, y: Any) -> Self:
         """Take these rows, without optimising. Parameters that have no value yet start from them."""
         with self._all_or_nothing():
@@ -92,6 +108,7 @@ class LatentModel(Model):
         warn_of(notes)
         return self
 
+    @with_memory_advice
     def transform(self, y: Any) -> Prediction:
         """Where each row of y lies in the latent space, (m, q), given the cells that it has."""
         mean, variance = self._place(self._rows(y))
@@ -101,6 +118,7 @@ class LatentModel(Model):
         """`transform`."""
         return self.transform(y)
 
+    @with_memory_advice
     def inverse_transform(self, z: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
         """The distribution of a new row at each latent point, (m, p). `latent=True` leaves out the noise.
 
@@ -117,6 +135,7 @@ class LatentModel(Model):
         noise = self.noise_variance if differentiable else self.noise_variance.detach()
         return NormalPrediction(*self._in_data_units(mean, variance + noise * (not latent), device_of(z)))
 
+    @with_memory_advice
     def impute(self, y: Any = None) -> Prediction:
         """Each empty cell's distribution given the rest of its row, (m, p); by default for the training rows.
 
@@ -129,22 +148,34 @@ class LatentModel(Model):
         mean, variance = torch.zeros_like(rows), torch.zeros_like(rows)
         mean[gappy], variance[gappy] = self._fill(rows[gappy])
         mean, variance = self._in_data_units(mean, variance + self.noise_variance.detach(), device)
-        gaps = values.isnan()
+        gaps = values.isnan().to(device)
         return NormalPrediction(torch.where(gaps, mean, values.to(mean)), torch.where(gaps, variance, 0.0))
 
+    @with_memory_advice
     def log_prob(self, y: Any) -> Tensor:
         """The log density of each new row's cells, (m,), with its latent point and its empty cells integrated out."""
         rows = self._rows(y)
         return (self._log_density(rows) - rows.isfinite().to(rows) @ self.table.scale.log()).to(device_of(y))
 
     @torch.no_grad()
+    @with_memory_advice
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         """New rows, (..., p), each from a latent point drawn from the prior."""
-        self._require_data()
-        shape = as_shape(sample_shape)
+        shape = draw_shape(sample_shape, 2 * len(self._require_data()), self.table.rows)  # means and variances
         z = standard_normal((math.prod(shape), self.n_components), self.table.rows, generator)
         draws = self.inverse_transform(z).sample(generator=generator)
         return draws.reshape(*shape, draws.shape[1]).to(self._home)
+
+    @with_memory_advice
+    def log_marginal_likelihood(self) -> Tensor:
+        """log p(y) for PPCA. For a GPLVM it is log p(y | latent), or in variational inference a bound on log p(y)."""
+        return self._log_likelihood().to(self._home)
+
+    def _objective(self) -> Objective:
+        return Objective(-self._log_likelihood())
+
+    def _log_likelihood(self) -> Tensor:
+        raise NotImplementedError
 
     def _start(self, trainer: Trainer, *, reset: bool) -> None:
         """Size and start the parameters for the table."""
@@ -186,6 +217,7 @@ class LatentModel(Model):
         before = len(self.columns or ())
         self.table.take(y, standardize=self.standardize, keep_units=not reset, ranks=trainer._ranks())
         reset, self._home = reset or before != len(self._require_data()), device_of(y)
+        place(self, trainer.device, shape=self.table.rows.shape)
         self._start(trainer, reset=reset)
         return reset
 

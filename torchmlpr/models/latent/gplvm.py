@@ -17,7 +17,7 @@ from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact import Exact
-from torchmlpr.inference.interface import Moments
+from torchmlpr.inference.interface import Moments, kernel_work
 from torchmlpr.kernels import RBF, Kernel, parse
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.start import Start
@@ -34,6 +34,8 @@ from torchmlpr.training.quasi_newton import Preconditioner
 from torchmlpr.training.state import unless_interrupted
 
 _MOST_EXACT_ROWS = 2000
+_MOST_INDUCING = 1000  # each row takes their number squared
+_MATRICES, _MATRICES_WITH_GAPS = 6, 10  # of n × n, that an exact fit holds at once
 _TRIAL_STEPS = 40
 _CROWDED = 0.25  # latent dimensions for each column
 _FIRST_VARIANCE = 0.1  # of a variational latent point, beside the prior's 1
@@ -99,14 +101,28 @@ class GPLVM(LatentModel):
     def relevance(self) -> Tensor:
         """How far the rows spread along each latent dimension, in lengthscales, (q,). Near 0, it is switched off."""
         self._require_data()
-        z, moves = self.latent, []
+        z, moves = self._points, []
         for flattened in torch.eye(self.n_components, dtype=torch.bool, device=z.device):
             pairs = zip(embed(self.kernel, z), embed(self.kernel, torch.where(flattened, z.mean(0), z)), strict=True)
             moves.append(torch.cat([a - b for a, b in pairs], dim=1).norm() / math.sqrt(len(z)))
         return torch.stack(moves).to(self._home)
 
-    def log_marginal_likelihood(self) -> Tensor:
-        """log p(y | latent) in exact inference. In variational inference, the lower bound on log p(y)."""
+    @property
+    def _points(self) -> Tensor:
+        """`latent`, on the model's own device."""
+        return GPLVM.latent.detached(self)
+
+    def _work(self, rows: int, columns: int) -> float:
+        if self._is_variational_for(rows):
+            side = min(self.inducing, rows)
+            return kernel_work(rows * side**2 // 2, 1 if self.table.complete else 2 * columns, self.n_components)
+        return kernel_work(rows**2, rows + 2 * columns, self.n_components)
+
+    def _is_variational_for(self, rows: int) -> bool:
+        suits_exact = rows <= _MOST_EXACT_ROWS and self.table.complete
+        return self.inference == "variational" or (self.inference == "auto" and not suits_exact)
+
+    def _log_likelihood(self) -> Tensor:
         self._require_data()
         z, table = GPLVM.latent.live(self), self.table
         if self._variational:
@@ -117,7 +133,7 @@ class GPLVM(LatentModel):
 
     def _objective(self) -> Objective:
         self._cache.clear()
-        loss = -self.log_marginal_likelihood()
+        loss = -self._log_likelihood()
         return Objective(loss if self._variational else loss + self._latent_loss())
 
     def _latent_loss(self) -> Tensor:
@@ -150,7 +166,7 @@ class GPLVM(LatentModel):
         if (cached := self._cache.get(self)) is None:
             with torch.inference_mode(False), torch.no_grad():
                 mapping, notes = self._mapping(copy.deepcopy(self.kernel).requires_grad_(False))
-                self._cache.put(self, cached := (Placer(mapping, self.noise_variance, self.latent), notes))
+                self._cache.put(self, cached := (Placer(mapping, self.noise_variance, self._points), notes))
         return cached
 
     def impute(self, y: Any = None) -> Prediction:
@@ -188,15 +204,18 @@ class GPLVM(LatentModel):
     def _start(self, trainer: Trainer, *, reset: bool) -> None:
         self._require_size(self.n_components)
         if reset:
-            suits_exact = self.table.height <= _MOST_EXACT_ROWS and self.table.complete
-            self._variational = self.inference == "variational" or (self.inference == "auto" and not suits_exact)
+            self._variational = self._is_variational_for(self.table.height)
+        if reset and self._variational and min(self.inducing, self.table.height) > _MOST_INDUCING:
+            raise InputError(f"inducing can be at most {_MOST_INDUCING:,}, not {self.inducing:,}. About 50 is usual.")
         if not self._variational:
             try:
-                Exact().require_room(self.table.height, 1 if self.table.complete else 10, self.table.rows)
+                Exact().require_room(
+                    self.table.height, _MATRICES if self.table.complete else _MATRICES_WITH_GAPS, self.table.rows
+                )
             except InputError:
-                rows = counted(self.table.height, "row")
+                rows, or_cpu = counted(self.table.height, "row"), ", or device=cpu" * self.table.rows.is_cuda
                 raise InputError(
-                    f'Exact inference on {rows} needs too much memory. Use inference="variational".'
+                    f'Exact inference on {rows} needs too much memory. Use inference="variational"{or_cpu}.'
                 ) from None
         if reset:
             self._start_note, starts = "", Starts(self.table.rows, self.n_components, trainer.seed)
@@ -228,7 +247,7 @@ class GPLVM(LatentModel):
         GPLVM.latent._start_in_units(self, z, z.new_ones(()), reset=True)
         GPLVM.noise_variance._start(self, z.new_tensor(NOISE_SHARE * table.variance), reset=True)
         columns = Columns.latent(z.shape[1])
-        self.kernel._start(Start(self.latent, columns, starts.rows[:, 0], table.variance, True, shrink=shrink))
+        self.kernel._start(Start(self._points, columns, starts.rows[:, 0], table.variance, True, shrink=shrink))
 
     def _put(self, weights: Weights, values: Tensor) -> None:
         setattr(self, weights.typical, values.detach().clone())

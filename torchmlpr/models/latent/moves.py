@@ -29,19 +29,23 @@ def preconditioner(model: "GPLVM") -> Preconditioner:
     """Each gradient over a guess at that parameter's own curvature. For a hyperparameter, half the number of cells."""
     table = model.table
     if model._variational:
-        precision = 1 / model.latent_variance
+        precision = 1 / _variances(model)
         curvatures: dict[int, Any] = {
             id(model.raw_latent): precision,
             id(model.raw_log_latent_variance): 0.5,
-            id(model.raw_inducing_points): _YIELDING * precision.sum(0) / len(model.inducing_points),
+            id(model.raw_inducing_points): _YIELDING * precision.sum(0) / len(model.raw_inducing_points),
         }
     else:
-        pull = _squared_slopes(model.kernel, model.latent) * table.cells / table.height / model.noise_variance
+        pull = _squared_slopes(model.kernel, model._points) * table.cells / table.height / model.noise_variance
         curvatures = {id(model.raw_latent): 1 + _YIELDING * pull}
     for slot in slots(model):
         if slot.excess().any():
             curvatures[id(slot.parameter)] = table.cells / 2 + model._wall_stiffness() * (slot.excess() != 0)
     return lambda parameter, gradient: gradient / curvatures.get(id(parameter), table.cells / 2)
+
+
+def _variances(model: "GPLVM") -> Tensor:
+    return type(model).log_latent_variance.detached(model).exp()
 
 
 def _squared_slopes(kernel: Kernel, z: Tensor) -> Tensor:
@@ -59,9 +63,9 @@ def leap(model: "GPLVM", step: int) -> bool:
         return False
     if model._variational:
         return _match_prior(model)
-    places = exact.better_places(model.kernel, model.noise_variance, model.latent, model.table.rows)
+    places = exact.better_places(model.kernel, model.noise_variance, model._points, model.table.rows)
     if moved := bool((places != torch.arange(len(places), device=places.device)).any()):
-        type(model).latent._store(model, model.latent[places])
+        type(model).latent._store(model, model._points[places])
     return moved
 
 
@@ -70,12 +74,12 @@ def _match_prior(model: "GPLVM") -> bool:
     if not _may_rescale(model):
         return False
     kernel: Any = model.kernel
-    centre, own = model.latent.mean(0), type(model)
-    squares = ((model.latent - centre).square() + model.latent_variance).mean(0)
+    centre, own = model._points.mean(0), type(model)
+    squares = ((model._points - centre).square() + _variances(model)).mean(0)
     size = (squares if kernel.ard else squares.mean()).sqrt()
-    own.latent._store(model, (model.latent - centre) / size)
-    own.inducing_points._store(model, (model.inducing_points - centre) / size)
-    own.log_latent_variance._store(model, model.log_latent_variance - 2 * size.log())
+    own.latent._store(model, (model._points - centre) / size)
+    own.inducing_points._store(model, (own.inducing_points.detached(model) - centre) / size)
+    own.log_latent_variance._store(model, own.log_latent_variance.detached(model) - 2 * size.log())
     kernel.log_lengthscale -= size.log()
     return True
 
@@ -92,12 +96,12 @@ def tidy(model: "GPLVM") -> None:
     kernel: Any = model.kernel
     own, typical = type(model), kernel._typical_lengthscale
     if model._variational:
-        order = model.relevance.argsort(descending=True, stable=True).to(model.latent.device)
+        order = model.relevance.argsort(descending=True, stable=True).to(model._points.device)
         for weights in (own.latent, own.inducing_points, own.log_latent_variance):
             weights._store(model, weights.live(model)[:, order])
         lengthscale, typical = (each[order] if kernel.ard else each for each in (kernel.lengthscale, typical))
     else:
-        z = (model.latent - model.latent.mean(0)) / kernel.lengthscale
+        z = (model._points - model._points.mean(0)) / kernel.lengthscale
         z = z @ Spectrum.of(z).axes(model.n_components)
         lengthscale = z.square().mean().rsqrt().expand_as(kernel.lengthscale)
         own.latent._store(model, z * lengthscale)

@@ -74,7 +74,7 @@ class PPCA(LatentModel):
         along = factors.loadings.square().sum(0)
         return ((along + factors.noise) / (along.sum() + len(factors.mean) * factors.noise)).to(self._home)
 
-    def log_marginal_likelihood(self) -> Tensor:
+    def _log_likelihood(self) -> Tensor:
         factors, table = self._factors(live=True), self.table
         if not self._summarised:
             rows = table.rows[self._ranks.share(table.height)]
@@ -85,10 +85,13 @@ class PPCA(LatentModel):
         root, squares = self._root if self._root.numel() else table.rows, table.height * table.spreads.square().sum()
         return factors.summarised_log_density(root, squares, table.height) + table.log_jacobian
 
+    def _work(self, rows: int, columns: int) -> float:
+        return 2.0 * rows * columns * min(rows, columns)  # the start's, which is more than a step's
+
     def _factors(self, *, live: bool) -> Factors:
         self._require_data()
         table = self.table
-        mean, loadings = (PPCA.mean.live(self), PPCA.loadings.live(self)) if live else (self.mean, self.loadings)
+        mean, loadings = (each.live(self) if live else each.detached(self) for each in (PPCA.mean, PPCA.loadings))
         noise = self.noise_variance if live else self.noise_variance.detach()
         return Factors(
             (mean[table.used] - table.centre) / table.scale, loadings[table.used] / table.scale[:, None], noise

@@ -13,6 +13,7 @@ from torchmlpr.core import syntax
 from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.errors import InputError, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
+from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
@@ -27,7 +28,8 @@ from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.regressor import NOISE_LIFT
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.trainer import checked_trainer, resolve_device
+from torchmlpr.training.devices import place
+from torchmlpr.training.trainer import checked_trainer
 
 
 def _as_basis(basis: nn.Module | str | None) -> nn.Module:
@@ -106,7 +108,7 @@ class BayesLinear(Summarising):
 
     @property
     def prior_mean(self) -> Tensor:
-        return self._prior_mean
+        return self._prior_mean.to(self._home)
 
     @prior_mean.setter
     def prior_mean(self, value: Any) -> None:
@@ -115,7 +117,7 @@ class BayesLinear(Summarising):
     @property
     def prior_variance(self) -> Tensor | None:
         """As it was given; see `weight_variance` for the one that is learned otherwise."""
-        return self._prior_variance if self._prior_variance.numel() else None
+        return self._prior_variance.to(self._home) if self._prior_variance.numel() else None
 
     @prior_variance.setter
     def prior_variance(self, value: Any) -> None:
@@ -136,14 +138,16 @@ class BayesLinear(Summarising):
         self._require_data()
         return self.features.names
 
+    @with_memory_advice
     def fit(
         self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
     ) -> Self:
         """Learn the prior and noise variances by maximising the marginal likelihood, and condition on the data."""
         trainer = checked_trainer(trainer)
         data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=(ranks := trainer._ranks()))
+        rows = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
         with self._all_or_nothing():
-            self.to(resolve_device(trainer.device, self))
+            place(self, trainer.device, inputs=x, shape=(rows, data.x.shape[1]))
             self._adopt(data, device_of(x), reset=not warm_start, ranks=ranks)
             self.fit_result, self._provisional = None, False
             adopt = partial(self._adopt, home=self._home, reset=False)
@@ -152,6 +156,7 @@ class BayesLinear(Summarising):
         warn_of(self.fit_result.notes)
         return self
 
+    @with_memory_advice
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
         """Take these data, without optimising. Variances that have no value yet start from them."""
         return self._condition(self._read(x, y, y_variance, keep_columns=True), device_of(x))
@@ -168,6 +173,7 @@ class BayesLinear(Summarising):
         warn_of(self.fit_result.notes)
         return self
 
+    @with_memory_advice
     def update(self, x: Any, y: Any, *, y_variance: Any = None, forgetting: float = 1.0) -> Self:
         """Add rows, holding the prior and the noise.
 
@@ -192,6 +198,7 @@ class BayesLinear(Summarising):
             self._start(reset=False)
         return self
 
+    @with_memory_advice
     def predict(
         self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
     ) -> Prediction:
@@ -212,6 +219,7 @@ class BayesLinear(Summarising):
         variance = torch.cat(variances) + read_variance(y_variance, *mean.shape).to(mean)
         return NormalPrediction(self._like_y(mean, device_of(x)), self._like_y(variance, device_of(x)))
 
+    @with_memory_advice
     def posterior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of the function at the rows of x. Without data, that is the prior."""
         if self.columns is None:
@@ -221,6 +229,7 @@ class BayesLinear(Summarising):
             weights = priors.Affine(working.at(solution.mean), working.factor @ self._uncertainty(solution))
         return self._function(weights, x, live=differentiable)
 
+    @with_memory_advice
     def prior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of the function before seeing any targets."""
         if self.estimate == "ml" or self.weight_prior == "laplace":
@@ -234,6 +243,7 @@ class BayesLinear(Summarising):
         return self._function(weights, x, live=differentiable)
 
     @torch.no_grad()
+    @with_memory_advice
     def loo(self) -> Prediction:
         """The prediction of each training row from all the others, holding the prior and the noise.
 
@@ -253,7 +263,10 @@ class BayesLinear(Summarising):
 
     def log_marginal_likelihood(self) -> Tensor:
         """For `estimate="ml"`, which has no prior to integrate over, this is the likelihood at its maximum."""
-        return -self._evaluate(ALONE).loss
+        return -self._evaluate(ALONE).loss.to(self._home)
+
+    def _work(self, rows: int, columns: int) -> float:
+        return 2.0 * rows * max(columns, self.features.count) ** 2
 
     def _objective(self) -> Objective:
         return self._evaluate(self._ranks)
@@ -275,7 +288,7 @@ class BayesLinear(Summarising):
 
     @property
     def _learns_prior(self) -> bool:
-        return self.prior_variance is None and self.estimate != "ml"
+        return not self._prior_variance.numel() and self.estimate != "ml"
 
     def _has_weak_priors(self) -> bool:
         return self.estimate != "ml"
@@ -291,12 +304,12 @@ class BayesLinear(Summarising):
         features, outputs = self.features, len(self.targets)
         level = nn.functional.pad(self._level[:, None], (features.count - 1, 0))
         to_working = features.change(to_working=True)
-        if self.prior_variance is not None:
-            raw = priors.textbook(self.prior_mean, self.prior_variance, features, outputs)
+        if self._prior_variance.numel():
+            raw = priors.textbook(self._prior_mean, self._prior_variance, features, outputs)
             return raw.through(to_working, -level), raw
         measured = self._measure() if self.estimate == "ml" else self._measured
         variance = measured[1, features.count :].square() if self.estimate == "ml" else self.weight_variance
-        mean = priors.raw_mean(self.prior_mean, features, outputs) @ to_working.T - level
+        mean = priors.raw_mean(self._prior_mean, features, outputs) @ to_working.T - level
         variance = variance.reshape(outputs, -1).expand(outputs, len(features._shift))
         working = priors.unit_free(mean, variance, measured, features)
         return working, working.through(features.change(to_working=False), level)

@@ -12,6 +12,7 @@ from torchmlpr.core.errors import InputError, Note, NumericalError, warn_of
 from torchmlpr.core.gaussian import Gaussian
 from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, signs_of
 from torchmlpr.core.linalg import regular_cholesky
+from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
@@ -28,12 +29,14 @@ from torchmlpr.models.linear.triangle import TILE_ROWS
 from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
 from torchmlpr.models.observations import Observations, require_same_order
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.trainer import checked_trainer, resolve_device
+from torchmlpr.training.devices import place
+from torchmlpr.training.trainer import checked_trainer
 
 _LOGIT_VARIANCE = 4.0  # that the columns together are first taken to explain
 _LEVEL_DEVIATION = 5.0  # of the logit in the middle of the data: base rates down to 1 in 20,000 are within two
 _NO_SECOND_DERIVATIVE = "BayesLogistic's likelihood has no second derivative. Leave create_graph out."
 _MOST_WEIGHTS_SHOWN = 40
+_SWEEPS = 10  # of expectation propagation in a step, roughly
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class BayesLogistic(Model):
 
     @property
     def prior_mean(self) -> Tensor:
-        return self._prior_mean
+        return self._prior_mean.to(self._home)
 
     @prior_mean.setter
     def prior_mean(self, value: Any) -> None:
@@ -95,7 +98,7 @@ class BayesLogistic(Model):
     @property
     def prior_variance(self) -> Tensor | None:
         """As it was given; see `weight_variance` for the one that is learned otherwise."""
-        return self._prior_variance if self._prior_variance.numel() else None
+        return self._prior_variance.to(self._home) if self._prior_variance.numel() else None
 
     @prior_variance.setter
     def prior_variance(self, value: Any) -> None:
@@ -120,11 +123,12 @@ class BayesLogistic(Model):
         names = [name for position in columns.positions(self.dims) for name in columns[position].feature_names]
         return names + ["intercept"] * self.intercept
 
+    @with_memory_advice
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn `weight_variance`, unless a prior was given, and condition on the data."""
         trainer = checked_trainer(trainer)
         with self._all_or_nothing():
-            self.to(resolve_device(trainer.device, self))
+            place(self, trainer.device, inputs=x, shape=(0, 0))  # the Trainer places it again, by the rows' size
             self._adopt(x, y, reset=not warm_start)
             self.fit_result = None
             result = trainer.fit(self)
@@ -133,6 +137,7 @@ class BayesLogistic(Model):
         warn_of(self.fit_result.notes)
         return self
 
+    @with_memory_advice
     def condition(self, x: Any, y: Any) -> Self:
         """Take these data, without optimising."""
         with self._all_or_nothing(), torch.no_grad():
@@ -141,6 +146,7 @@ class BayesLogistic(Model):
         warn_of(self.fit_result.notes)
         return self
 
+    @with_memory_advice
     def predict(self, x: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
         """The `classes` with each row's `probs`, averaged over the weights. `latent=True` gives the logit instead.
 
@@ -169,11 +175,12 @@ class BayesLogistic(Model):
         # At settled sites the evidence's gradient is that of the prior alone, under the posterior.
         squares = (solved.mean.square() + solved.root.square().sum(1))[: len(self._centre)]
         slope = (squares - 1).sum() / 2 * self._learns_prior
-        return with_gradients(solved.log_evidence, [self.log_weight_variance], [slope], refusal=_NO_SECOND_DERIVATIVE)
+        total = with_gradients(solved.log_evidence, [self.log_weight_variance], [slope], refusal=_NO_SECOND_DERIVATIVE)
+        return total.to(self._home)
 
     def _objective(self) -> Objective:
         """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
-        loss, slopes = -self.log_marginal_likelihood(), len(self._centre)
+        loss, slopes = -self.log_marginal_likelihood().to(self._x), len(self._centre)
         if not self.log_weight_variance.requires_grad:
             return Objective(loss)
         root = self._solved().root[:slopes]
@@ -187,9 +194,16 @@ class BayesLogistic(Model):
     def _likelihood_kind(self) -> str:
         return "approximate"
 
+    def _work(self, rows: int, columns: int) -> float:
+        return _SWEEPS * 2.0 * rows * len(self._centre) ** 2
+
+    @property
+    def _has_prior(self) -> bool:
+        return self._prior_variance.numel() > 0
+
     @property
     def _learns_prior(self) -> bool:
-        return self.prior_variance is None and (self.columns is None or len(self._centre) > 0)
+        return not self._has_prior and (self.columns is None or len(self._centre) > 0)
 
     def _adopt(self, x: Any, y: Any, *, reset: bool) -> None:
         known = None if reset else self.columns
@@ -222,16 +236,16 @@ class BayesLogistic(Model):
 
     def _shift(self) -> Tensor:
         """What is taken off the features: the default prior's intercept is the logit in the middle of the data."""
-        return self._centre * (self.intercept and self.prior_variance is None)
+        return self._centre * (self.intercept and not self._has_prior)
 
     def _prior(self) -> tuple[Tensor, Tensor]:
         """The mean and a root of the covariance, for the weights of the shifted features."""
-        count, variance = len(self._centre) + self.intercept, self.prior_variance
-        for name, given in (("prior_mean", self.prior_mean), ("prior_variance", variance)):
+        count, variance = len(self._centre) + self.intercept, self._prior_variance if self._has_prior else None
+        for name, given in (("prior_mean", self._prior_mean), ("prior_variance", variance)):
             if given is not None and given.ndim and len(given) != count:
                 last = ", the intercept last" * self.intercept
                 raise InputError(f"{name} is for {counted(len(given), 'weight')}, but the model has {count}{last}.")
-        mean = self.prior_mean.expand(count)
+        mean = self._prior_mean.expand(count)
         if variance is not None:
             return mean, torch.linalg.cholesky(variance) if variance.ndim == 2 else variance.sqrt().expand(count).diag()
         level = mean.new_full((int(self.intercept),), _LEVEL_DEVIATION)
