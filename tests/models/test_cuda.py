@@ -1,19 +1,51 @@
+"""On a GPU, everything gives what it gives on the CPU, and gives it on the device of its input."""
+
+import io
+import pickle
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from torchmlpr import GPLVM, PPCA, BayesLinear, GPRegressor, Trainer, load, plots
-from torchmlpr.callbacks import Checkpoint
-from torchmlpr.kernels import Deep
+from torchmlpr import (
+    GPLVM,
+    PPCA,
+    BayesLinear,
+    BayesLogistic,
+    Gaussian,
+    GPRegressor,
+    OccamEvidence,
+    Prediction,
+    Trainer,
+    compare,
+    evaluation,
+    evidence,
+    fixed,
+    load,
+    models,
+    plots,
+    sklearn,
+)
+from torchmlpr.callbacks import Checkpoint, TensorBoard
+from torchmlpr.kernels import RBF, Deep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+quiet = pytest.mark.filterwarnings("ignore::torchmlpr.FitWarning")
+
+
+def on(device, **settings):
+    return Trainer(device=device, **{"max_steps": 3} | settings)
+
+
+def gpu(values):
+    return torch.tensor(np.asarray(values), device="cuda")
 
 
 @pytest.mark.parametrize("kernel", ["matern", "rq + linear + rbf(dims=[day]) * periodic(period=fixed(90), dims=[day])"])
 def test_a_fit_on_the_gpu_is_the_fit_on_the_cpu(kernel, table, tmp_path):
     x, y = table.drop(columns="growth"), table.growth
-    gpu, cpu = (GPRegressor(kernel, mean="linear").fit(x, y, trainer=Trainer(device=d)) for d in ("auto", "cpu"))
+    gpu, cpu = (GPRegressor(kernel, mean="linear").fit(x, y, trainer=Trainer(device=d)) for d in ("cuda", "cpu"))
     assert gpu.fit_result.device.startswith("cuda")
     gpu.save(tmp_path / "model")
     for found in (gpu, load(tmp_path / "model")):
@@ -37,7 +69,7 @@ def test_gradients_across_several_tiles(columns, rng):
 
 
 def test_results_return_on_the_inputs_device(wave):
-    model = GPRegressor(Deep(torch.nn.Linear(1, 2))).fit(*wave)
+    model = GPRegressor(Deep(torch.nn.Linear(1, 2))).fit(*wave, trainer=Trainer(device="cuda"))
     for device in ("cpu", "cuda"):
         x = torch.tensor(wave[0], device=device)
         results = model.predict(x).mean, model.posterior(x).sample(generator=torch.Generator()), model.kernel(x)
@@ -91,22 +123,190 @@ def test_an_approximation_on_the_gpu_is_the_one_on_the_cpu(inference, kernel, rn
 
 
 def test_auto_and_checkpoints_on_the_gpu(rng, tmp_path):
-    x = rng.standard_normal((30_000, 6))
-    y = np.sin(x).sum(1) + 0.1 * rng.standard_normal(30_000)
+    x = rng.standard_normal((20_500, 4))
+    y = np.sin(2 * x).sum(1) + 0.1 * rng.standard_normal(20_500)
     first, again = (GPRegressor().fit(x, y, trainer=Trainer(callbacks=[Checkpoint(tmp_path)])) for _ in range(2))
     assert first.fit_result.device.startswith("cuda") and "vecchia inference" in first.summary()
     assert first.hyperparameters() == again.hyperparameters()
-    assert np.std(first.predict(x[:500]).mean.numpy() - np.sin(x[:500]).sum(1)) < 0.2
+    assert np.std(first.predict(x[:500]).mean.numpy() - np.sin(2 * x[:500]).sum(1)) < 0.2
 
 
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("make", [PPCA, GPLVM, lambda: GPLVM(inference="variational", inducing=10)])
+@quiet
 def test_a_latent_model_gives_on_the_gpu_what_it_gives_on_the_cpu(make, gaps, rng):
     y = rng.standard_normal((60, 2)) @ rng.standard_normal((2, 9)) + 0.2 * rng.standard_normal((60, 9))
     y[::5, 2] = np.nan if gaps else y[::5, 2]
-    model = make().fit(y)
-    found = [model.log_marginal_likelihood().cpu(), model.transform(y).mean, model.log_prob(y), model.impute().mean]
+    model = make().fit(y, trainer=on("cuda", max_steps=60))
+    found = [model.log_marginal_likelihood(), model.transform(y).mean, model.log_prob(y), model.impute().mean]
     assert len(plots.latent_map(model).axes) >= 1
     model.cpu()
     expected = [model.log_marginal_likelihood(), model.transform(y).mean, model.log_prob(y), model.impute().mean]
     assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_auto_keeps_a_small_fit_on_the_cpu_unless_the_user_has_chosen_the_gpu(wave):
+    last, network = torch.device("cuda", torch.cuda.device_count() - 1), torch.nn.Linear(1, 2)
+    assert GPRegressor().fit(*wave).fit_result.device == "cpu"
+    assert GPRegressor().to(last).fit(*wave).fit_result.device == str(last)
+    assert GPRegressor(Deep(network.to(last))).fit(*wave).fit_result.device == str(last)
+    assert BayesLinear("radial(9)").fit(gpu(wave[0]).to(last), wave[1]).fit_result.device == str(last)
+
+
+def tensors_of(result, device):
+    """A tensor itself, or all that a distribution gives when its arguments are on this device."""
+    if isinstance(result, torch.Tensor):
+        return [result]
+    draw, half = result.sample((2,), generator=torch.Generator().manual_seed(0)), torch.tensor([0.5], device=device)
+    value = draw if hasattr(result, "classes") else draw.to(device)
+    found = [result.mean, result.mode, result.stddev, *result.interval(), result.expand((1, *result.batch_shape)).mean]
+    if isinstance(result, Prediction):
+        return [*found, draw, result.cdf(value), result.icdf(half), result.quantile(half), result.log_prob(value)]
+    return [*found, result.covariance_matrix, result.marginal(torch.tensor([0], device=device)).mean]
+
+
+def regression_results(model, x, y):
+    yield from (model.predict(x), model.predict(x, y_variance=y * 0 + 0.1), model.posterior(x[:4]), model.prior(x[:4]))
+    yield from (model.loo(), model.x, model.y, model.update(x[:2], y[:2] + 1).log_marginal_likelihood())
+    if isinstance(model, GPRegressor):
+        yield from (*model.components(x).values(), model.kernel(x), model.kernel.diag(x))
+    else:
+        yield from (model.weights, model.prior_mean, model.prior_variance)
+
+
+def class_results(model, x, y):
+    prediction = model.predict(x)
+    yield from (prediction, prediction.log_probs, prediction.crps(y), model.predict(x, latent=True), model.weights)
+    yield from (model.prior_mean, model.prior_variance, model.log_marginal_likelihood())
+
+
+def latent_results(model, y):
+    yield from (model.latent, model.y, model.transform(y[:5]), model.inverse_transform(model.latent), model.impute())
+    yield from (model.impute(y[:5]), model.log_prob(y[:5]), model.sample(2, generator=torch.Generator().manual_seed(0)))
+    names = "latent_variance log_latent_variance inducing_points relevance loadings mean explained_variance_ratio"
+    yield from (getattr(model, name) for name in names.split() if hasattr(model, name))
+    yield model.condition(y[:30]).log_marginal_likelihood()
+
+
+MODELS = {
+    "exact": (lambda: GPRegressor("rbf + linear"), regression_results),
+    "log": (lambda: GPRegressor(target_transform="log", projection=3), regression_results),
+    "sparse": (lambda: GPRegressor(inference="sparse(10)"), regression_results),
+    "vecchia": (lambda: GPRegressor(inference="vecchia(5)"), regression_results),
+    "linear": (lambda: BayesLinear(prior_variance=4), regression_results),
+    "logistic": (lambda: BayesLogistic(prior_variance=4), class_results),
+    "ppca": (PPCA, latent_results),
+    "gplvm": (lambda: GPLVM(inference="exact"), latent_results),
+    "variational": (lambda: GPLVM(inference="variational", inducing=6), latent_results),
+}
+
+
+@quiet
+@pytest.mark.parametrize(("home", "device"), [("cpu", "cuda"), ("cuda", "cuda"), ("cuda", "cpu")])
+@pytest.mark.parametrize("name", MODELS)
+def test_every_result_is_the_cpus_and_is_on_the_inputs_device(name, home, device, surface):
+    (make, results), (x, y) = MODELS[name], (torch.tensor(each[:40]) for each in surface)
+    table = torch.cat([x / x.std(0), y[:, None]], dim=1)
+    table[::9, 1] = torch.nan
+    data = {latent_results: [table], class_results: [x, y > 0], regression_results: [x, y + 5]}[results]
+
+    def outcome(home, device):
+        given = [each.to(home) for each in data]
+        model = make().fit(*given, trainer=on(device))
+        assert model.fit_result.device.startswith(device)
+        return [tensor for result in results(model, *given) for tensor in tensors_of(result, device)]
+
+    found = outcome(home, device)
+    assert {tensor.device.type for tensor in found} == {home}
+    assert_close(found, outcome("cpu", "cpu"), check_device=False, equal_nan=True, rtol=1e-4, atol=1e-5)
+
+
+def test_a_gaussian_takes_its_parts_from_either_device():
+    joint, plain = Gaussian.from_quadratic(np.eye(2), gpu([1.0, 2.0])), Gaussian([-0.5, -1], gpu(np.eye(2) / 2))
+    assert_close(joint.conditional(gpu([0]), [1]).mean.cpu(), plain.conditional([0], gpu([1])).mean)
+    assert_close(joint.affine(np.ones((1, 2))).log_prob([1]).cpu(), plain.affine(gpu([[1, 1]])).log_prob(gpu([1])))
+    assert_close(joint.ellipse().mean(0).cpu(), plain.ellipse().mean(0), rtol=0, atol=0.05)
+
+
+class WithoutGPU(pickle.Pickler):
+    """Refuses what a machine without a GPU could not open or use."""
+
+    def persistent_id(self, value):
+        assert not (isinstance(value, torch.Tensor) and value.is_cuda)
+        assert not isinstance(value, torch.device) or value.type == "cpu"
+
+
+@quiet
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sklearn.GPRegressor(RBF().cuda(), noise_variance=fixed(gpu(0.1))),
+        lambda: sklearn.GPRegressor(inference="sparse(10)"),
+        lambda: sklearn.BayesLinear(torch.nn.Linear(3, 2).cuda()),
+        lambda: sklearn.BayesLogistic(prior_variance=gpu(2.0)),
+        sklearn.PPCA,
+        sklearn.GPLVM,
+    ],
+)
+def test_an_estimator_takes_gpu_tensors_and_its_pickle_needs_no_gpu(make, surface):
+    (x, y), file = surface, io.BytesIO()
+    fitted = make().set_params(trainer=on("cuda")).fit(gpu(x), gpu(y > 0).long())
+    WithoutGPU(file).dump(fitted)
+    opened, method = pickle.loads(file.getvalue()), "transform" if hasattr(fitted, "transform") else "predict"
+    assert next(fitted.model_.parameters()).is_cuda
+    assert getattr(opened, "kernel_", None) is getattr(opened.model_, "kernel", None)
+    np.testing.assert_allclose(getattr(opened, method)(x), getattr(fitted, method)(gpu(x)), rtol=1e-4, atol=1e-5)
+
+
+def test_scores_and_comparisons_take_gpu_tensors(surface):
+    (x, y), groups, order = surface, np.arange(90) % 9, np.arange(90)
+
+    def outcome(given, device):
+        named = {"line": BayesLinear(), "gp": GPRegressor()}
+        line = BayesLinear().fit(given(x), given(y), trainer=on(device))
+        estimates = [
+            evaluation.mean_of(given(y), groups=given(groups)),
+            evaluation.mean_of(list(given(y))),
+            evaluation.score(line.predict(x), given(y), groups=given(groups))["crps"],
+            evaluation.score_stream(line, given(x[:4]), given(y[:4])).scores["nlpd"],
+            evaluation.score(models.MeanBaseline().fit(given(x), given(y)).predict(given(x)), y)["rmse"],
+        ]
+        for how in ({"groups": given(groups)}, {"time": given(order), "y_variance": given(y * 0 + 0.001)}):
+            result = compare(named, given(x), given(y), cv=2, trainer=on(device), **how)
+            assert not result.failures
+            estimates.append(result.scores("gp")["nlpd"])
+        return [(each.value, each.standard_error) for each in estimates]
+
+    with pytest.warns(UserWarning, match="converge"):
+        np.testing.assert_allclose(outcome(gpu, "cuda"), outcome(np.asarray, "cpu"), rtol=1e-4)
+
+
+@quiet
+@pytest.mark.parametrize("given", [np.asarray, gpu])
+def test_every_figure_is_drawn_from_a_model_on_the_gpu(given, surface, tmp_path):
+    (x, y), labels = map(given, surface), given(surface[1] > 0)
+    curve, sheet = (GPRegressor().fit(x[:, :width], y, trainer=on("cuda")) for width in (1, 2))
+    choice = BayesLogistic().fit(x, labels, trainer=on("cuda"))
+    watched = on("cuda", callbacks=[TensorBoard(tmp_path, labels=labels)])
+    latents = [make().fit(x, trainer=watched) for make in (PPCA, GPLVM)]
+    occam = OccamEvidence({"line": BayesLinear(), "gp": GPRegressor()}, draws=200).fit(
+        x[:20], y[:20], trainer=on("cuda")
+    )
+    grid = OccamEvidence().over_labelings(given(evidence.grid_inputs()[:4]), method="laplace", device="cuda")
+    assert grid.log_evidence.is_cuda == (given is gpu)
+    checked = [(sheet.predict(rows[:, :2]), y) for rows in (surface[0], gpu(surface[0]))]
+    arguments = {
+        "fit": [(curve,)],
+        "forecast": [(curve, x[:5, 0] + 9)],
+        "components": [(curve,)],
+        **dict.fromkeys(["maps", "relevance", "effects"], ((sheet,),)),
+        **dict.fromkeys(["predicted_against_observed", "residuals"], checked),
+        "calibration": [*checked, (choice.predict(x), labels)],
+        **{name: [(each,) for each in latents] for name in ("latent_map", "scree", "loadings", "reconstruction")},
+        "paired_differences": [(compare({"line": BayesLinear()}, x, y, cv=2, trainer=on("cuda")),)],
+        **dict.fromkeys(["evidence", "running_estimates"], ((occam,),)),
+        **dict.fromkeys(["evidence_over_labelings", "boards"], ((grid,),)),
+    }
+    assert all(getattr(plots, name)(*each).axes for name in plots.__all__ for each in arguments[name])
+    assert plots.fit(curve, held_out=(x[:5, 0], y[:5])).axes and plots.latent_map(latents[0], labels=labels).axes
+    assert list(tmp_path.rglob("metadata.tsv"))

@@ -19,7 +19,7 @@ from torchmlpr.plots.style import DATA, MODEL, array, dot_size, literal, panels
 def _observed(prediction: Prediction, y: Any) -> Tensor:
     if prediction.batch_shape[1:].numel() != 1:
         raise InputError("These figures show one output at a time. Pass prediction[:, j] and y[:, j].")
-    return as_tensor(y, "y").reshape(-1)
+    return as_tensor(y, "y").reshape(-1).to(prediction.mean.device)
 
 
 def predicted_against_observed(prediction: Prediction, y: Any, *, name: str = "y") -> Figure:

@@ -55,7 +55,7 @@ def forecast(model: Regressor, x: Any, *, level: float = 0.95, output: int = 0) 
     axes.plot(
         axis_positions(columns[0], times), array(model._y[:, output])[order], color=DATA, linewidth=1, label="history"
     )
-    ahead, prediction = columns.encode(x)[:, 0], of_output(model._predict_later(x), output)
+    ahead, prediction = columns.encode(x)[:, 0].cpu(), of_output(model._predict_later(x), output)
     places, (lower, upper) = axis_positions(columns[0], ahead), map(array, prediction.interval(level))
     axes.fill_between(places, lower, upper, color=MODEL, alpha=0.3, linewidth=1, label=f"{100 * level:g}% band")
     axes.plot(

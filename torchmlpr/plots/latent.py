@@ -90,7 +90,7 @@ def scatter(axes: Axes, model: LatentModel, labels: Any) -> list[Layer]:
 def checked_labels(labels: Any, rows: int) -> pd.Series | None:
     if labels is None:
         return None
-    values = labels.cpu().numpy() if isinstance(labels, torch.Tensor) else labels
+    values = labels.numpy(force=True) if isinstance(labels, torch.Tensor) else labels
     if np.ndim(values) != 1 or len(values) != rows:
         raise InputError(f"labels must have one value for each of the {rows:,} rows.")
     return pd.Series(values).reset_index(drop=True)
@@ -147,7 +147,7 @@ def loadings(model: LatentModel) -> Figure:
     else:
         assert isinstance(model, GPLVM)
         z = (z - z.mean(0)) / z.std(0) * (model.relevance >= _SWITCHED_OFF * model.relevance.max()).to(z)
-        slopes = (torch.linalg.pinv(z.nan_to_num()) @ model._decode(model.latent).mean).T
+        slopes = (torch.linalg.pinv(z.nan_to_num()) @ model._decode(model._points).mean).T
     values, names = array(slopes / table.spreads[:, None]).T[:_MOST_COMPONENTS], _names(model)
     values[:, array(table.spreads) == 0] = 0
     figure, (axes,) = panels(size=(9, 2.0 + 0.35 * len(values)))

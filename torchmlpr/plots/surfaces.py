@@ -4,6 +4,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.models.regressor import Regressor
@@ -11,6 +12,7 @@ from torchmlpr.plots.curves import axis_positions
 from torchmlpr.plots.style import array, concise_dates, dot_size, literal, panels
 
 _MOST_DOTS = 3000
+_MOST_POINTS = 1000  # along each side, which is more than the figure has pixels
 
 
 def has_map(model: Regressor) -> bool:
@@ -30,7 +32,7 @@ def maps(model: Regressor, *, points: int = 60, output: int = 0) -> Figure:
     """For two inputs: the predicted mean and standard deviation of a new observation, under the training rows."""
     if not has_map(model):
         raise InputError("A map needs a model of two inputs that vary, both numbers or dates.")
-    grid = grid_over(model, points)
+    grid = grid_over(model, whole_number(points, "points", least=1, most=_MOST_POINTS))
     return draw(model, grid, model.predict(model._require_data().decode(grid)), output)
 
 

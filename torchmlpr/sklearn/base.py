@@ -1,13 +1,17 @@
 """What the estimators share: building their torch model, and handing it their inputs."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
+from torch import Tensor, nn
+
+from torchmlpr.core.parameters import Fixed
+from torchmlpr.training import Callback, Trainer
 
 
 class Estimator(BaseEstimator):
@@ -18,6 +22,12 @@ class Estimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With all tensors on the CPU, so that a pickle opens on a machine without a GPU."""
+        state = super().__getstate__()
+        moved = {id(tensor): _cpu_copy(tensor) for tensor in _gpu_tensors(state, set())}
+        return copy.deepcopy(state, moved) if moved else state
 
     def _new_model(self) -> Any:
         """A torch model trains its kernel or basis in place, so it gets copies."""
@@ -39,6 +49,7 @@ class Estimator(BaseEstimator):
         if reset and hasattr(self, "model_"):  # a fit that fails must not leave the last model behind the new columns
             del self.model_
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
+        X, *y = (array(each) if isinstance(each, Tensor) else each for each in (X, *y))  # type: ignore[assignment]
         is_frame = isinstance(X, pd.DataFrame)
         return validate_data(self, X, *y, reset=reset, skip_check_array=is_frame, ensure_all_finite=finite, **checks)
 
@@ -48,6 +59,22 @@ class Estimator(BaseEstimator):
         if names is None and not isinstance(X, pd.DataFrame):
             return X
         return pd.DataFrame(X).set_axis([f"x{i}" for i in range(X.shape[1])] if names is None else names, axis=1)
+
+
+def _gpu_tensors(value: Any, seen: set[int]) -> Iterator[Tensor]:
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, Tensor) and value.is_cuda:
+        yield value
+    held = vars(value) if isinstance(value, nn.Module | Fixed | Trainer | Callback) else value
+    for each in held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else ():
+        yield from _gpu_tensors(each, seen)
+
+
+def _cpu_copy(tensor: Tensor) -> Tensor:
+    values = tensor.detach().cpu()
+    return nn.Parameter(values, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else values
 
 
 def array(values: Tensor) -> NDArray[Any]:
