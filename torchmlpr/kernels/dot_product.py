@@ -14,6 +14,8 @@ from torchmlpr.kernels.base import Dims, Kernel
 from torchmlpr.kernels.start import Start
 from torchmlpr.kernels.stationary import VARIANCE_LIMITS, per_column
 
+_MOST_DEGREE = 1000
+
 
 class Linear(Kernel):
     """Σ_d variance_d (x_d − center_d)(x'_d − center_d): straight lines, with variance_d that of a slope.
@@ -72,7 +74,7 @@ class Polynomial(Linear):
         dims: Dims = None,
     ) -> None:
         super().__init__(variance, center=center, ard=ard, dims=dims)
-        self.degree = whole_number(degree, "degree", least=1)
+        self.degree = whole_number(degree, "degree", least=1, most=_MOST_DEGREE)
         self.offset = offset
 
     def _combine(self, tables: Iterator[Tensor]) -> Tensor:
