@@ -161,6 +161,7 @@ def tensors_of(result, device):
     value = draw if hasattr(result, "classes") else draw.to(device)
     found = [result.mean, result.mode, result.stddev, *result.interval(), result.expand((1, *result.batch_shape)).mean]
     if isinstance(result, Prediction):
+        found.append(result[torch.tensor([0], device=device)].mean)
         return [*found, draw, result.cdf(value), result.icdf(half), result.quantile(half), result.log_prob(value)]
     return [*found, result.covariance_matrix, result.marginal(torch.tensor([0], device=device)).mean]
 
@@ -176,7 +177,13 @@ def regression_results(model, x, y):
 
 def class_results(model, x, y):
     prediction = model.predict(x)
-    yield from (prediction, prediction.log_probs, prediction.crps(y), model.predict(x, latent=True), model.weights)
+    yield from (
+        prediction,
+        prediction.log_probs,
+        prediction.crps(list(y)),
+        model.predict(x, latent=True),
+        model.weights,
+    )
     yield from (model.prior_mean, model.prior_variance, model.log_marginal_likelihood())
 
 
@@ -225,6 +232,7 @@ def test_a_gaussian_takes_its_parts_from_either_device():
     joint, plain = Gaussian.from_quadratic(np.eye(2), gpu([1.0, 2.0])), Gaussian([-0.5, -1], gpu(np.eye(2) / 2))
     assert_close(joint.conditional(gpu([0]), [1]).mean.cpu(), plain.conditional([0], gpu([1])).mean)
     assert_close(joint.affine(np.ones((1, 2))).log_prob([1]).cpu(), plain.affine(gpu([[1, 1]])).log_prob(gpu([1])))
+    assert torch.distributions.kl_divergence(plain, joint).item() == pytest.approx(0, abs=1e-12)
     assert_close(joint.ellipse().mean(0).cpu(), plain.ellipse().mean(0), rtol=0, atol=0.05)
 
 
@@ -253,6 +261,7 @@ def test_an_estimator_takes_gpu_tensors_and_its_pickle_needs_no_gpu(make, surfac
     fitted = make().set_params(trainer=on("cuda")).fit(gpu(x), gpu(y > 0).long())
     WithoutGPU(file).dump(fitted)
     opened, method = pickle.loads(file.getvalue()), "transform" if hasattr(fitted, "transform") else "predict"
+    assert fitted.score(gpu(x), gpu(y > 0).long()) == pytest.approx(opened.score(x, y > 0), rel=1e-4)
     assert next(fitted.model_.parameters()).is_cuda
     assert getattr(opened, "kernel_", None) is getattr(opened.model_, "kernel", None)
     np.testing.assert_allclose(getattr(opened, method)(x), getattr(fitted, method)(gpu(x)), rtol=1e-4, atol=1e-5)

@@ -29,6 +29,7 @@ def conditioned(inference, rows):
         (lambda: Polynomial(BILLION), "degree can be at most 1,000"),
         (lambda: Gaussian([0, 0], np.eye(2)).ellipse(points=BILLION), "points can be at most"),
         (lambda: plots.maps(conditioned("exact", 20), points=BILLION), "points can be at most 1,000"),
+        (lambda: plots.effects(conditioned("exact", 20), output=BILLION), "has 1 target"),
         (lambda: Trainer(restarts=BILLION), "restarts can be at most 10,000"),
         (lambda: Trainer(lr=10**400), "lr must be"),
         (lambda: Trainer(tolerance=10**400), "tolerance is too large"),

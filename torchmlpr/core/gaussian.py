@@ -178,9 +178,9 @@ class Gaussian(Distribution):
     def _any_root(self) -> Tensor:
         return roots.of_covariance(self._matrix()) if self._factor is None else self._factor
 
-    def _regular(self) -> MultivariateNormal:
-        loc = self._batched(self.loc.reshape(-1))
-        return MultivariateNormal(loc, scale_tril=self._cholesky(), validate_args=False)
+    def _regular(self, device: torch.device | None = None) -> MultivariateNormal:
+        loc = self._batched(self.loc.reshape(-1).to(device))
+        return MultivariateNormal(loc, scale_tril=self._cholesky().to(device), validate_args=False)
 
     def log_prob(self, value: Any) -> Tensor:
         value = as_tensor(value, "value").to(self.loc)
@@ -274,7 +274,7 @@ class Gaussian(Distribution):
 def _divergence(p: Gaussian, q: Gaussian) -> Tensor:
     if p.loc.numel() != q.loc.numel():
         raise InputError(f"A divergence needs Gaussians of one size, not of {p.loc.numel()} and {q.loc.numel()}.")
-    return kl_divergence(p._regular(), q._regular())
+    return kl_divergence(p._regular(), q._regular(p.loc.device))
 
 
 class ColumnGaussian(Gaussian):

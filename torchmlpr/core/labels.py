@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import constraints
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.prediction import Prediction, draw_shape
+from torchmlpr.core.prediction import Prediction, draw_shape, index_for
 from torchmlpr.core.text import listing
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def _distinct(y: Any, name: str) -> tuple[list[Label], NDArray[np.intp]]:
     if hasattr(y, "isna") and (empty := np.asarray(y.isna())).any():
         y = np.where(empty, np.array(None), np.asarray(y, dtype=object))
     try:
-        values = np.atleast_1d(y.detach().cpu().numpy() if isinstance(y, Tensor) else np.asarray(y))
+        values = np.atleast_1d(np.asarray(y := without_tensors(y)))
     except ValueError as error:
         raise InputError(f"{name} must hold one label for each row: {error}.") from None
     if values.shape[1:] not in ((), (1,)):
@@ -144,6 +145,7 @@ class ClassPrediction(Prediction):
         return self._log_probs.sum(-1).exp()
 
     def __getitem__(self, index: Any) -> "ClassPrediction":
+        index = index_for(self._log_probs, index)
         return ClassPrediction(self.classes, torch.stack([part[index] for part in self._log_probs.unbind(-1)], -1))
 
     def _expanded(self, shape: torch.Size) -> "ClassPrediction":
@@ -161,7 +163,7 @@ class ClassPrediction(Prediction):
         """For labels in any shape that ends in the batch's, or for marked codes."""
         if _is_marked(value):
             return self._observed(value) > 0
-        cells = value if hasattr(value, "shape") else np.asarray(value, dtype=object)
+        cells = value if hasattr(value, "shape") else np.asarray(without_tensors(value), dtype=object)
         stacked = hasattr(cells, "reshape") and cells.shape[1:] not in ((), (1,))
         signs = signs_of(cells.reshape(-1) if stacked else value, self.classes, "value")
         return self._observed(signs[0] if len(signs) == 1 else signs.view(cells.shape) if stacked else signs) > 0

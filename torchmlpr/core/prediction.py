@@ -129,6 +129,13 @@ def of_output(prediction: Prediction, output: int) -> Prediction:
     return prediction if len(prediction.batch_shape) == 1 else prediction[:, output]
 
 
+def index_for(values: Tensor, index: Any) -> Any:
+    """The index with its tensors on the device of the values, since one on a GPU cannot pick from the CPU."""
+    if isinstance(index, tuple):
+        return tuple(index_for(values, each) for each in index)
+    return index.to(values.device) if isinstance(index, Tensor) else index
+
+
 def _as_shape(shape: Any, name: str) -> torch.Size:
     try:
         sizes = [operator.index(size) for size in ([shape] if isinstance(shape, numbers.Number) else shape)]  # type: ignore[arg-type]
@@ -184,6 +191,7 @@ class NormalPrediction(Prediction):
         return self._variance
 
     def __getitem__(self, index: Any) -> "NormalPrediction":
+        index = index_for(self._mean, index)
         return NormalPrediction(self._mean[index], self._variance[index])
 
     def _expanded(self, shape: torch.Size) -> "NormalPrediction":

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from torch import Tensor
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 
 
@@ -32,7 +32,7 @@ class Estimate:
 
 def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estimate:
     """The mean of n values. Those in one of `groups` may be related, and so may neighbours if `ordered`."""
-    values, groups = np.asarray(_on_cpu(values), dtype=np.float64).ravel(), _on_cpu(groups)
+    values, groups = np.asarray(without_tensors(values), dtype=np.float64).ravel(), without_tensors(groups)
     n, mean = len(values), float(values.mean())
     if not math.isfinite(mean):
         return Estimate(mean, math.nan, 0)
@@ -49,13 +49,6 @@ def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estima
     inflation = _correlation_time(deviations) if ordered else 1.0
     independent = n**2 / float(sizes @ sizes) / (2 * inflation - 1)
     return Estimate(mean, math.sqrt(inflation * variance), max(independent - 1, 1))
-
-
-def _on_cpu(values: Any) -> Any:
-    """NumPy cannot read a tensor that is on a GPU or has a graph, alone or in a list."""
-    if isinstance(values, list | tuple):
-        return [_on_cpu(each) for each in values]
-    return values.numpy(force=True) if isinstance(values, Tensor) else values
 
 
 def _correlation_time(deviations: NDArray[np.float64]) -> float:

@@ -13,6 +13,7 @@ from torchmlpr.core.checks import as_matrix
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import of_output
 from torchmlpr.core.scale import spread
+from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Column, Columns
 from torchmlpr.models.gp import GPRegressor
 from torchmlpr.models.regressor import Regressor
@@ -29,7 +30,7 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
 
     `held_out` is (x, y). If those rows all come after the training rows, a GP's band there is that of `forecast`.
     """
-    columns, (figure, (axes,)) = _one_input(model), panels(size=(9, 4.2))
+    columns, (figure, (axes,)) = _one_input(model, output), panels(size=(9, 4.2))
     rows = [(model._x.cpu(), model._y, DATA, "training rows")]
     if held_out is not None:
         rows.append((columns.encode(held_out[0]).cpu(), as_matrix(held_out[1], "y"), HELD_OUT, "held-out rows"))
@@ -50,7 +51,7 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
 
 def forecast(model: Regressor, x: Any, *, level: float = 0.95, output: int = 0) -> Figure:
     """For one input: the history, and the predictions at the later times x with their band."""
-    columns, (figure, (axes,)) = _one_input(model), panels(size=(9, 4.2))
+    columns, (figure, (axes,)) = _one_input(model, output), panels(size=(9, 4.2))
     times, order = model._x[:, 0].cpu().sort()
     axes.plot(
         axis_positions(columns[0], times), array(model._y[:, output])[order], color=DATA, linewidth=1, label="history"
@@ -73,7 +74,7 @@ def components(model: GPRegressor, *, output: int = 0) -> Figure:
 
     There are no bands: terms can trade a constant freely, and that uncertainty would hide their shapes.
     """
-    columns = _one_input(model)
+    columns = _one_input(model, output)
     grid = _grid(columns[0], model._x[:, 0].cpu(), _CURVE_POINTS)
     terms = model.components(columns.decode(grid[:, None]))
     figure, all_axes = panels(len(terms), size=(9, 2.2))
@@ -122,8 +123,14 @@ def effects(model: Regressor, *, output: int = 0) -> Figure:
     return figure
 
 
-def _one_input(model: Regressor) -> Columns:
+def require_output(model: Regressor, output: int) -> None:
+    if output not in range(-len(model.targets), len(model.targets)):
+        raise InputError(f"output is {output!r}, but the model has {counted(len(model.targets), 'target')}, from 0 on.")
+
+
+def _one_input(model: Regressor, output: int) -> Columns:
     columns = model._require_rows()
+    require_output(model, output)
     if len(columns) != 1:
         raise InputError(f"This figure needs one input, and the model has {len(columns)}. Use effects() instead.")
     return columns
@@ -131,6 +138,7 @@ def _one_input(model: Regressor) -> Columns:
 
 def _sensitivities(model: Regressor, output: int) -> Any:
     columns, generator = model._require_rows(), torch.Generator().manual_seed(0)
+    require_output(model, output)
     x = model._x.cpu()[torch.randperm(len(model._x), generator=generator)[:_SHUFFLED_ROWS]]
     variants = x.repeat(len(columns) + 1, 1, 1)
     for position in range(len(columns)):

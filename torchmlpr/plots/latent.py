@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.data.cells import as_text, kind_of
 from torchmlpr.models import GPLVM, PPCA
@@ -90,7 +91,7 @@ def scatter(axes: Axes, model: LatentModel, labels: Any) -> list[Layer]:
 def checked_labels(labels: Any, rows: int) -> pd.Series | None:
     if labels is None:
         return None
-    values = labels.numpy(force=True) if isinstance(labels, torch.Tensor) else labels
+    values = without_tensors(labels)
     if np.ndim(values) != 1 or len(values) != rows:
         raise InputError(f"labels must have one value for each of the {rows:,} rows.")
     return pd.Series(values).reset_index(drop=True)

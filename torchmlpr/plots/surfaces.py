@@ -8,7 +8,7 @@ from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.models.regressor import Regressor
-from torchmlpr.plots.curves import axis_positions
+from torchmlpr.plots.curves import axis_positions, require_output
 from torchmlpr.plots.style import array, concise_dates, dot_size, literal, panels
 
 _MOST_DOTS = 3000
@@ -32,6 +32,7 @@ def maps(model: Regressor, *, points: int = 60, output: int = 0) -> Figure:
     """For two inputs: the predicted mean and standard deviation of a new observation, under the training rows."""
     if not has_map(model):
         raise InputError("A map needs a model of two inputs that vary, both numbers or dates.")
+    require_output(model, output)
     grid = grid_over(model, whole_number(points, "points", least=1, most=_MOST_POINTS))
     return draw(model, grid, model.predict(model._require_data().decode(grid)), output)
 

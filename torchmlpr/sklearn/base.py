@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.parameters import Fixed
 from torchmlpr.training import Callback, Trainer
 
@@ -49,7 +50,7 @@ class Estimator(BaseEstimator):
         if reset and hasattr(self, "model_"):  # a fit that fails must not leave the last model behind the new columns
             del self.model_
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
-        X, *y = (array(each) if isinstance(each, Tensor) else each for each in (X, *y))  # type: ignore[assignment]
+        X, *y = map(without_tensors, (X, *y))  # type: ignore[assignment]
         is_frame = isinstance(X, pd.DataFrame)
         return validate_data(self, X, *y, reset=reset, skip_check_array=is_frame, ensure_all_finite=finite, **checks)
 

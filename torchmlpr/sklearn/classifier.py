@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from torchmlpr import models
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.kernels.base import Dims
 from torchmlpr.sklearn.base import Estimator, array
@@ -73,6 +74,10 @@ class BayesLogistic(ClassifierMixin, Estimator):
         """The more probable label of each row, (n,)."""
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label `predict` gets right."""
+        return super().score(X, without_tensors(y), sample_weight=without_tensors(sample_weight))
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """The probability of each of `classes_`, (n, 2), averaged over the posterior of the weights."""

@@ -8,6 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from torch import nn
 
 from torchmlpr import models
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.inference.approximations import Approximation
 from torchmlpr.kernels import Kernel
@@ -22,6 +23,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         self.model_ = self._new_model().fit(X, y, y_variance=y_variance, trainer=self.trainer)
         self._expose(self.model_)
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the variance of y that `predict` explains."""
+        return super().score(X, without_tensors(y), sample_weight=without_tensors(sample_weight))
 
     def _expose(self, model: Any) -> None:
         """Set the fitted attributes."""
