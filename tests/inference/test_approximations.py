@@ -62,7 +62,7 @@ def test_greedy_points_explain_more_than_random_ones_and_training_raises_the_bou
     with pytest.warns(FitWarning, match="probably too smooth"):
         models = [conditioned(each, x, y, "rbf(lengthscale=3, variance=2)").fix() for each in choices]
     models[2].fit(x, y, trainer=Trainer(tolerance=1))
-    k, points = models[0].kernel, [model._solved().posterior.points for model in models]
+    k, points = models[0].kernel, [model._solved().posterior.points.cpu() for model in models]
     unexplained = [(k(x) - k(x, z) @ torch.linalg.solve(k(z), k(z, x))).trace() for z in points]
     assert unexplained[1] < 0.9 * unexplained[0]
     assert models[2]._likelihood() > max(model._likelihood() for model in models[:2]) + 10

@@ -153,6 +153,15 @@ def test_auto_keeps_a_small_fit_on_the_cpu_unless_the_user_has_chosen_the_gpu(wa
     assert BayesLinear("radial(9)").fit(gpu(wave[0]).to(last), wave[1]).fit_result.device == str(last)
 
 
+@quiet
+def test_without_a_fit_a_model_follows_a_part_that_is_on_the_gpu(surface):
+    x, y = surface
+    assert_close(GPRegressor(RBF().cuda()).prior(x).variance, GPRegressor(RBF()).prior(x).variance)
+    assert GPRegressor(RBF().cuda()).condition(x, y).fit_result.device.startswith("cuda")
+    assert BayesLinear(torch.nn.Linear(3, 2).cuda()).condition(x, y).fit_result.device.startswith("cuda")
+    assert GPLVM(kernel=RBF().cuda()).condition(x).fit_result.device.startswith("cuda")
+
+
 def tensors_of(result, device):
     """A tensor itself, or all that a distribution gives when its arguments are on this device."""
     if isinstance(result, torch.Tensor):

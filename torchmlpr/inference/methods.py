@@ -16,7 +16,7 @@ from torchmlpr.inference.approximations import Approximation, Sparse, Stage, Vec
 from torchmlpr.inference.bound import Bound
 from torchmlpr.inference.exact import Exact
 from torchmlpr.inference.inducing import Inducing, greedy, variances
-from torchmlpr.inference.interface import Plan, Posterior, Problem
+from torchmlpr.inference.interface import Plan, Posterior, Problem, kernel_work
 from torchmlpr.inference.neighbours import has_distance
 from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.projected import ProjectedPosterior
@@ -45,6 +45,12 @@ def exact_suits(x: Tensor, groups: int, like: Tensor) -> bool:
     most = _MOST_EXACT_ROWS[like.device.type] * (_WIDE_FACTOR if x.shape[1] > _MANY_COLUMNS else 1)
     needed = Exact().bytes_needed(len(x), groups, like)
     return len(x) <= most and (needed < 2**26 or needed < free_memory(like.device) / 2)
+
+
+def auto_work(rows: int, columns: int) -> float:
+    """The operations in a step on a processor, where an approximate step is taken to cost as the largest exact one."""
+    side = min(rows, _MOST_EXACT_ROWS["cpu"])
+    return kernel_work(side**2, side, columns)
 
 
 class Automatic(Approximation):

@@ -16,7 +16,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, kernel_work
-from torchmlpr.inference.methods import read_method
+from torchmlpr.inference.methods import auto_work, read_method
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
 from torchmlpr.kernels import Kernel, Matern, parse
 from torchmlpr.kernels.composite import terms_of
@@ -32,7 +32,7 @@ from torchmlpr.models.projection import Projection
 from torchmlpr.models.repeats import NoiseWatch, Repeats
 from torchmlpr.models.shares import gathered
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.devices import place
+from torchmlpr.training.devices import follow_parts, place
 from torchmlpr.training.trainer import checked_trainer
 
 _PREVIEW_NEIGHBOURS = 48
@@ -168,6 +168,7 @@ class GPRegressor(Process):
         repeats = Repeats(data := self._read(x, y, y_variance, keep_columns=True))
         notes = repeats.notes("dropped" if self.repeats == "drop" else "kept")
         with self._all_or_nothing():
+            follow_parts(self)
             self._adopt(repeats.distinct if self.repeats == "drop" else data, device_of(x), reset=False)
             notes += self._solved(quiet=True).posterior.notes
         self.fit_result = FitResult(self._penalty() - self._likelihood(), device=str(self._x.device), notes=notes)
@@ -261,6 +262,7 @@ class GPRegressor(Process):
     @with_memory_advice
     def prior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of f, with its mean, before seeing any targets."""
+        follow_parts(self)
         bare = self.columns is None and self.projection is None
         columns, (kernel, mean) = Columns.of(x) if bare else self._input_columns, self._parts(live=differentiable)
         inputs = columns.encode(x).to(self._x) if bare else self._encode(x)
@@ -306,7 +308,7 @@ class GPRegressor(Process):
     def _work(self, rows: int, columns: int) -> float:
         if isinstance(self.inference, Approximation):
             return self.inference._work(rows, columns)
-        return kernel_work(rows**2, rows, columns)
+        return auto_work(rows, columns) if self.inference == "auto" else kernel_work(rows**2, rows, columns)
 
     def _preview(self) -> Self:
         if self._approximation is None or isinstance(self.inference, Sparse):

@@ -38,6 +38,12 @@ def place(
     return chosen, notes
 
 
+def follow_parts(model: nn.Module) -> None:
+    """Move a model to the GPU that a part of it is on, such as a kernel or a network that the user put there."""
+    if torch.cuda.is_initialized() and (card := _card_of(model, None)):
+        model.to(card)
+
+
 def resolve_device(device: str | torch.device, model: nn.Module | None = None, *, work: float = 0.0) -> torch.device:
     """The device that a setting stands for, for a model that has its data, or for so much other work."""
     if device != "auto":
@@ -54,11 +60,14 @@ def work_of(model: nn.Module, shape: tuple[int, ...] | None = None) -> float:
     return own + _WORK_PER_WEIGHT * rows * sum(weight.numel() for weight in free_weights(model))
 
 
-def _automatic(model: nn.Module | None, inputs: Any, work: float) -> tuple[torch.device, tuple[Note, ...]]:
+def _card_of(model: nn.Module | None, inputs: Any) -> torch.device | None:
     placed = [inputs] if model is None else [*model.parameters(), *model.buffers(), inputs]
-    for each in placed:
-        if isinstance(each, Tensor) and each.is_cuda:
-            return each.device, ()
+    return next((each.device for each in placed if isinstance(each, Tensor) and each.is_cuda), None)
+
+
+def _automatic(model: nn.Module | None, inputs: Any, work: float) -> tuple[torch.device, tuple[Note, ...]]:
+    if card := _card_of(model, inputs):
+        return card, ()
     if work < _LEAST_GPU_WORK or not torch.cuda.is_available():
         return _CPU, ()
     if fault := _fault_of(None):

@@ -22,7 +22,7 @@ from torchmlpr.inference.interface import Moments
 from torchmlpr.models.base import Model
 from torchmlpr.models.latent.table import Table, observed
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
-from torchmlpr.training.devices import place
+from torchmlpr.training.devices import follow_parts, place
 from torchmlpr.training.quasi_newton import Preconditioner, ScaledLBFGS
 from torchmlpr.training.trainer import checked_trainer
 
@@ -101,6 +101,7 @@ class LatentModel(Model):
     def condition(self, y: Any) -> Self:
         """Take these rows, without optimising. Parameters that have no value yet start from them."""
         with self._all_or_nothing():
+            follow_parts(self)
             self._adopt(y, Trainer(device=self.table.rows.device), reset=False)
             with torch.no_grad():
                 loss, notes = self.loss().item(), tuple(self._notes(fitted=False))

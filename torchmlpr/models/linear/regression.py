@@ -28,7 +28,7 @@ from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.regressor import NOISE_LIFT
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.devices import place
+from torchmlpr.training.devices import follow_parts, place
 from torchmlpr.training.trainer import checked_trainer
 
 
@@ -165,6 +165,7 @@ class BayesLinear(Summarising):
         self, data: Observations, home: torch.device, forgetting: float = 1.0, *, stream: bool = False
     ) -> Self:
         with self._all_or_nothing():
+            follow_parts(self)
             first = self.columns is None
             self._adopt(data, home, reset=False, forgetting=forgetting)
             self._provisional = (first or self._provisional) and (stream or len(data.x) < 3)
