@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 
 
@@ -31,7 +32,7 @@ class Estimate:
 
 def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estimate:
     """The mean of n values. Those in one of `groups` may be related, and so may neighbours if `ordered`."""
-    values = np.asarray(values, dtype=np.float64).ravel()
+    values, groups = np.asarray(without_tensors(values), dtype=np.float64).ravel(), without_tensors(groups)
     n, mean = len(values), float(values.mean())
     if not math.isfinite(mean):
         return Estimate(mean, math.nan, 0)

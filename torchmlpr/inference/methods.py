@@ -16,7 +16,7 @@ from torchmlpr.inference.approximations import Approximation, Sparse, Stage, Vec
 from torchmlpr.inference.bound import Bound
 from torchmlpr.inference.exact import Exact
 from torchmlpr.inference.inducing import Inducing, greedy, variances
-from torchmlpr.inference.interface import Plan, Posterior, Problem
+from torchmlpr.inference.interface import Plan, Posterior, Problem, kernel_work
 from torchmlpr.inference.neighbours import has_distance
 from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.projected import ProjectedPosterior
@@ -47,6 +47,12 @@ def exact_suits(x: Tensor, groups: int, like: Tensor) -> bool:
     return len(x) <= most and (needed < 2**26 or needed < free_memory(like.device) / 2)
 
 
+def auto_work(rows: int, columns: int) -> float:
+    """The operations in a step on a processor, where an approximate step is taken to cost as the largest exact one."""
+    side = min(rows, _MOST_EXACT_ROWS["cpu"])
+    return kernel_work(side**2, side, columns)
+
+
 class Automatic(Approximation):
     """What "auto" does where exact inference does not suit.
 
@@ -63,7 +69,7 @@ class Automatic(Approximation):
         order = shuffled(problem.x)
         points = greedy(problem, order, self.sparse.inducing, enough=_NEGLIGIBLE / 20)
         inducing, checked, total = Inducing(problem, points), order[-_CHECKED_ROWS:], points.new_zeros(())
-        for tile in row_tiles(len(checked), len(points), points):
+        for tile in row_tiles(len(checked), len(points), points, leaves=len(inducing.features)):
             some = problem.take(checked[tile])
             features = some.kernel._embed(some.x, some.columns)
             prior, noise, _ = variances(some, features)

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from torchmlpr import models
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.kernels.base import Dims
 from torchmlpr.sklearn.base import Estimator, array
@@ -74,6 +75,10 @@ class BayesLogistic(ClassifierMixin, Estimator):
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(int)]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label `predict` gets right."""
+        return super().score(X, without_tensors(y), sample_weight=without_tensors(sample_weight))
+
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """The probability of each of `classes_`, (n, 2), averaged over the posterior of the weights."""
         return np.exp(self.predict_log_proba(X))
@@ -81,8 +86,7 @@ class BayesLogistic(ClassifierMixin, Estimator):
     def predict_log_proba(self, X: Any) -> NDArray[Any]:
         """The logarithm of `predict_proba`, finite even where that rounds to 0."""
         X = self._rows(X)
-        prediction = self.model_.predict(X)
-        return np.column_stack([array(prediction.log_prob(label)) for label in prediction.classes])
+        return array(self.model_.predict(X).log_probs)
 
     def decision_function(self, X: Any) -> NDArray[Any]:
         """The log odds of the second class, (n,). Doubt about the weights keeps them nearer 0 than `coef_` would."""
