@@ -12,7 +12,7 @@ from torchmlpr import BayesLinear, FitWarning, GPRegressor, InputError, plots
 from torchmlpr.core.prediction import NormalPrediction
 from torchmlpr.evaluation import compare, refit_spread, score_stream
 from torchmlpr.evaluation.paired import holm
-from torchmlpr.models import LastValueBaseline
+from torchmlpr.models import LastValueBaseline, MeanBaseline
 
 
 class Line:
@@ -181,3 +181,14 @@ def test_a_baseline_that_repeats_a_model_is_shown_once_and_like_warnings_are_one
         notes = compare({"gp": GPRegressor()}, rows[:, :3], rows[:, 3], cv=3).notes
     (message,) = (note.message for note in notes if "repeated" in note.message)
     assert message.startswith(('"gp", in 2 of 3 splits', '"gp", in 3 of 3 splits'))
+
+
+def test_a_comparison_reports_its_splits(wave, stderr):
+    stream, made = stderr(), []
+
+    def slow():
+        made.append(stream.wait_for(f'Comparing > "slow" (1 of 1): {len(made)} of 2 splits'))
+        return MeanBaseline()
+
+    compare({"slow": slow}, *wave, cv=2, baselines=False)
+    assert "1 of 2 splits, about" in made[1]

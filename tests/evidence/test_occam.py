@@ -27,6 +27,7 @@ from torchmlpr import (
 )
 from torchmlpr.evidence import Hypothesis, estimators, grid_inputs
 from torchmlpr.evidence.estimate import Estimate
+from torchmlpr.evidence.integrand import Integrand
 from torchmlpr.kernels import RBF, Deep
 
 TOSSES = np.array([1.0] * 14 + [0.0] * 3)
@@ -264,3 +265,20 @@ def test_the_gpu_gives_what_the_cpu_does(wave):
         return np.r_[numbers.table().log_evidence, labels.table().log_evidence, grid.log_evidence[:, 7]]
 
     assert_allclose(results("cuda"), results("cpu"), atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("method", "phase"), [("monte_carlo", "sampling"), ("smc", "one move"), ("quadrature", "grid")]
+)
+def test_an_estimate_reports_its_progress_while_a_likelihood_is_under_way(method, phase, stderr, monkeypatch):
+    stream, counted, lines = stderr(), Integrand.counted_likelihood, []
+
+    def slow(integrand, u, work):
+        values = counted(integrand, u, work)
+        lines.append(lines[0] if lines else stream.wait_for(f"{len(u):,} of"))
+        return values
+
+    monkeypatch.setattr(Integrand, "counted_likelihood", slow)
+    model = BayesLogistic(prior_variance=1.0)
+    OccamEvidence({"line": model}, method=method, draws=2000).fit([0.0, 1, 2, 3], [-1, 1, -1, 1])
+    assert f'Weighing the models > "line" (1 of 1) > {phase}' in lines[0] and " left" in lines[0]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from torchmlpr import Callback, FitWarning, GPRegressor, InputError, Trainer, fixed, kernels, load
 from torchmlpr.models import SeasonalBaseline
+from torchmlpr.models.hyperpriors import HyperPosterior
 from torchmlpr.models.kernel_search import search
 from torchmlpr.training.search import Move, climb
 
@@ -169,3 +170,15 @@ class TestSeasonalBaseline:
             SeasonalBaseline(12).fit(np.arange(5), np.arange(5))
         with pytest.raises(InputError, match="positive"):
             SeasonalBaseline(0)
+
+
+def test_the_search_reports_the_kernels_that_it_has_tried(wave, stderr, monkeypatch):
+    stream, lines, laplace = stderr(), [], HyperPosterior.laplace
+
+    def slow(posterior):
+        lines.append(stream.wait_for(f"Searching: {len(lines)} of at most 2 kernels"))
+        return laplace(posterior)
+
+    monkeypatch.setattr(HyperPosterior, "laplace", slow)
+    GPRegressor("auto(2)").fit(*wave)
+    assert "1 of at most 2 kernels, at most" in lines[1]

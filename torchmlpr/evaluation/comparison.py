@@ -5,12 +5,14 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
+from torchmlpr.core.progress import Work, working
 from torchmlpr.core.text import aligned, in_words
 from torchmlpr.evaluation import cells, paired
 from torchmlpr.evaluation.estimates import Estimate
@@ -229,29 +231,44 @@ def run(
     named |= {name: model for name, model in simple.items() if baselines and name not in named}
     split_losses = cells.split_losses if latent else _split_losses
     losses, failures, notes = {}, {}, list[Note]()
-    for name, model in named.items():
-        on_model(name)
-        parts, said = [], dict[str, list[str]]()
-        for number, (train, held_out) in enumerate(layout.splits, start=1):
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", FitWarning)
-                try:
-                    parts.append(split_losses(model, sample, Split(train, held_out), trainer))
-                except Exception as error:
-                    failures[name] = f"in split {number} of {len(layout.splits)}: {_one_line(error)}"
-                    break
-            messages = (_one_line(warning.message) for warning in caught)
-            for gist, message in {re.sub(r"[\d.,]+", "", message): message for message in messages}.items():
-                said.setdefault(gist, []).append(message)  # the same warning has other figures in each split
-        else:
-            losses[name] = pd.concat(parts).groupby(level=0).mean().reindex(layout.scored, fill_value=0.0)
-        for alike in list(said.values())[:3] if name in models else ():
-            where = f"in {len(alike)} of {len(layout.splits)} splits"
-            notes.append(Note("fit_warning", f'"{name}", {where}: {alike[0]}', worrying=True))
+    with working("Comparing", show=trainer.progress):
+        for place, (name, model) in enumerate(named.items(), start=1):
+            on_model(name)
+            with working(f'"{name}" ({place} of {len(named)})', len(layout.splits), unit="split") as work:
+                parts, said, failure = _in_each_split(
+                    partial(split_losses, model, sample, trainer=trainer), layout, work
+                )
+            if failure:
+                failures[name] = failure
+            else:
+                losses[name] = pd.concat(parts).groupby(level=0).mean().reindex(layout.scored, fill_value=0.0)
+            for alike in said[:3] if name in models else ():
+                where = f"in {len(alike)} of {len(layout.splits)} splits"
+                notes.append(Note("fit_warning", f'"{name}", {where}: {alike[0]}', worrying=True))
     if not losses:
         causes = {why: name for name, why in reversed(failures.items())}
         raise InputError("Every model failed. " + " ".join(f'"{name}" {why}' for why, name in causes.items()))
     return Comparison(metric, losses, layout, failures, tuple(notes))
+
+
+def _in_each_split(
+    split_losses: Callable[[Split], pd.DataFrame], layout: Plan, work: Work
+) -> tuple[list[pd.DataFrame], list[list[str]], str]:
+    """One model's losses in each split, its warnings with like ones together, and why it failed if it did."""
+    parts, said, failure = [], dict[str, list[str]](), ""
+    for number, (train, held_out) in enumerate(layout.splits, start=1):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", FitWarning)
+            try:
+                parts.append(split_losses(Split(train, held_out)))
+            except Exception as error:
+                failure = f"in split {number} of {len(layout.splits)}: {_one_line(error)}"
+                break
+        messages = (_one_line(warning.message) for warning in caught)
+        for gist, message in {re.sub(r"[\d.,]+", "", message): message for message in messages}.items():
+            said.setdefault(gist, []).append(message)  # the same warning has other figures in each split
+        work.advance()
+    return parts, list(said.values()), failure
 
 
 def _split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:

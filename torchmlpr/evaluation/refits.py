@@ -8,6 +8,7 @@ import pandas as pd
 
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import warn_of
+from torchmlpr.core.progress import working
 from torchmlpr.evaluation.comparison import run
 from torchmlpr.evaluation.metrics import LABELS
 from torchmlpr.evaluation.sample import Sample
@@ -49,11 +50,14 @@ def refit_spread(
     while `model`, if it is a function, builds a network. A fit with nothing random in it has no spread.
     The other arguments are those of `compare`.
     """
+    refits = whole_number(refits, "refits", least=2)
     sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time)
     layout, trainer, scores = plan(sample, cv, seed), copy.copy(checked_trainer(trainer)), {}
-    for each in range(seed, seed + whole_number(refits, "refits", least=2)):
-        trainer.seed, name = each, f"seed {each}"
-        result = run({name: model}, sample, layout, "nlpd", trainer, baselines=False)
-        warn_of(result.notes)
-        scores[each] = [estimate.value for estimate in result.scores(name).values()]
+    with working("Refitting", refits, unit="seed", show=trainer.progress) as work:
+        for each in range(seed, seed + refits):
+            trainer.seed, name = each, f"seed {each}"
+            result = run({name: model}, sample, layout, "nlpd", trainer, baselines=False)
+            warn_of(result.notes)
+            scores[each] = [estimate.value for estimate in result.scores(name).values()]
+            work.advance()
     return RefitSpread(pd.DataFrame(list(scores.values()), pd.Index(list(scores), name="seed"), list(LABELS)))

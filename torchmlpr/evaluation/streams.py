@@ -8,6 +8,7 @@ import pandas as pd
 
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.progress import working
 from torchmlpr.evaluation.estimates import Estimate
 from torchmlpr.evaluation.metrics import row_losses, summarise
 from torchmlpr.evaluation.sample import Sample
@@ -41,9 +42,11 @@ def score_stream(
         y = y[list(model.targets)]
     sample = Sample.of(encoded, y, y_variance=y_variance)
     inputs = pd.DataFrame(x).iloc if any(model.columns.levels) else encoded  # a table is slow to read row by row
-    for start in range(0, len(sample), size):
-        batch, rows = sample.take(slice(start, start + size)), inputs[start : start + size]
-        parts.append(row_losses(model.predict(rows, y_variance=batch.y_variance), batch.targets))
-        model.update(rows, batch.y, y_variance=batch.y_variance, **options)
+    with working("Scoring the stream", len(sample), unit="row") as work:
+        for start in range(0, len(sample), size):
+            batch, rows = sample.take(slice(start, start + size)), inputs[start : start + size]
+            parts.append(row_losses(model.predict(rows, y_variance=batch.y_variance), batch.targets))
+            model.update(rows, batch.y, y_variance=batch.y_variance, **options)
+            work.advance(len(batch))
     losses = pd.concat(parts, ignore_index=True)
     return StreamResult(summarise(losses, ordered=True), losses, model)

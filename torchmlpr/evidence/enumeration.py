@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from torchmlpr.core.progress import working
 from torchmlpr.evidence.integrand import log_standard_normal
 from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
 from torchmlpr.models.logistic.regression import BayesLogistic
@@ -123,8 +124,10 @@ class Lattice:
 
     def log_evidence(self) -> Tensor:
         total, log_cell = _LogSum(self._family.offset), self._steps.log().sum().item()
-        for z in self._blocks():
-            total.add(self._family.logits(z), log_standard_normal(z.T) + log_cell)
+        with working("quadrature", round(self.nodes), unit="node") as work:
+            for z in self._blocks():
+                total.add(self._family.logits(z), log_standard_normal(z.T) + log_cell)
+                work.advance(z.shape[1])
         values = total.total.reshape(-1)
         values = values.logaddexp(values.flip(0)) if self._mirrored else values
         return values.log_softmax(0)  # which gives back the prior's mass beyond the grid
@@ -160,10 +163,12 @@ def sampled(family: Family, draws: int, seed: int, *, zoom: bool) -> tuple[Tenso
     for in_logs in (False, True):
         generator = np.random.default_rng(seed)  # its normals come three times as fast as torch's
         sums = family.offset.new_full((2, 2 ** len(family.offset)), -math.inf)  # of the batches' means and squares
-        for size in sizes:
-            blocks = (_draws(family, min(block, size - at), generator, zooms) for at in range(0, size, block))
-            mean = (_log_total if in_logs else _total)(blocks) - math.log(size)
-            sums = sums.logaddexp(torch.stack([mean, 2 * mean]) + math.log(size / draws))
+        with working("sampling", draws, unit="draw") as work:
+            for size in sizes:
+                blocks = (_draws(family, min(block, size - at), generator, zooms) for at in range(0, size, block))
+                mean = (_log_total if in_logs else _total)(blocks) - math.log(size)
+                sums = sums.logaddexp(torch.stack([mean, 2 * mean]) + math.log(size / draws))
+                work.advance(size)
         if sums[0].min() > math.log(_UNDERFLOW):
             break
     return sums[0], ((sums[1] - 2 * sums[0]).expm1().clamp_min(0) / max(len(sizes) - 1, 1)).sqrt()

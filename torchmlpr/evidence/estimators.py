@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.progress import working
 from torchmlpr.evidence.estimate import Estimate, Tally
 from torchmlpr.evidence.integrand import Integrand, Mode
 from torchmlpr.evidence.proposal import Proposal, effective_draws
@@ -25,9 +26,10 @@ _PRIOR_REACH = 6.0  # deviations
 def monte_carlo(integrand: Integrand, draws: int | None) -> Estimate:
     """The mean likelihood of draws from the prior."""
     tally, total = Tally(), draws or integrand.draws
-    while tally.count < total:
-        size = min(max(tally.count, 256), _BATCH, total - tally.count)
-        tally.add(integrand.log_likelihood(integrand.sample_prior(size)))
+    with working("sampling", total, unit="draw") as work:
+        while tally.count < total:
+            size = min(max(tally.count, 256), _BATCH, total - tally.count)
+            tally.add(integrand.counted_likelihood(integrand.sample_prior(size), work))
     return tally.estimate("monte_carlo")
 
 
@@ -35,32 +37,34 @@ def _trained_proposal(integrand: Integrand) -> Proposal:
     """Each round trains on all draws so far, weighted as draws from the mixture of all proposals so far."""
     proposals, size = [Proposal.at_modes(integrand)], max(integrand.draws // 16, 256)
     rounds: list[tuple[Tensor, Tensor, Tensor]] = []
-    for _ in range(_TRAINING_ROUNDS):
-        u = proposals[-1].sample(size)
-        rounds.append((u, prior := integrand.log_prior(u), joint := integrand.log_likelihood(u) + prior))
-        good = effective_draws(joint - proposals[-1].log_prob(u, prior)) >= _WELL_TRAINED * size
-        u, prior, joint = map(torch.cat, zip(*rounds, strict=True))
-        if not joint.isfinite().any():
-            break
-        mixture = torch.stack([proposal.log_prob(u, prior) for proposal in proposals]).logsumexp(0)
-        latest = proposals[-1]
-        if not good and len(rounds) > 1:  # training alone has not sufficed
-            latest = latest.reaching(u[(joint - latest.log_prob(u, prior)).nan_to_num(-math.inf).argmax()])
-        proposals.append(latest.trained(u, joint - mixture))
-        if good:
-            break
+    with working("training the proposal", _TRAINING_ROUNDS * size, unit="draw", at_most=True) as work:
+        for _ in range(_TRAINING_ROUNDS):
+            u = proposals[-1].sample(size)
+            rounds.append((u, prior := integrand.log_prior(u), joint := integrand.counted_likelihood(u, work) + prior))
+            good = effective_draws(joint - proposals[-1].log_prob(u, prior)) >= _WELL_TRAINED * size
+            u, prior, joint = map(torch.cat, zip(*rounds, strict=True))
+            if not joint.isfinite().any():
+                break
+            mixture = torch.stack([proposal.log_prob(u, prior) for proposal in proposals]).logsumexp(0)
+            latest = proposals[-1]
+            if not good and len(rounds) > 1:  # training alone has not sufficed
+                latest = latest.reaching(u[(joint - latest.log_prob(u, prior)).nan_to_num(-math.inf).argmax()])
+            proposals.append(latest.trained(u, joint - mixture))
+            if good:
+                break
     return proposals[-1]
 
 
 def importance(integrand: Integrand, draws: int | None, proposal: Proposal | None = None) -> Estimate:
     """The mean of likelihood × prior / proposal, over draws that played no part in training the proposal."""
     proposal, tally, total = proposal or _trained_proposal(integrand), Tally(), draws or integrand.draws
-    while tally.count < total:
-        u = proposal.sample(min(max(total // 16, 256), _BATCH, total - tally.count))
-        prior = integrand.log_prior(u)
-        tally.add(integrand.log_likelihood(u) + prior - proposal.log_prob(u, prior))
-        if draws is None and tally.count >= total // 4 and tally.standard_error < integrand.precision:
-            break
+    with working("sampling", total, unit="draw", at_most=draws is None) as work:
+        while tally.count < total:
+            u = proposal.sample(min(max(total // 16, 256), _BATCH, total - tally.count))
+            prior = integrand.log_prior(u)
+            tally.add(integrand.counted_likelihood(u, work) + prior - proposal.log_prob(u, prior))
+            if draws is None and tally.count >= total // 4 and tally.standard_error < integrand.precision:
+                break
     return tally.estimate("importance")
 
 
@@ -113,13 +117,15 @@ def _around(integrand: Integrand, proposal: Proposal, index: int, points: int) -
     location, root = proposal.locations[index], proposal.roots[index]
     reaches = ((_PRIOR_REACH + location.abs().max()) / root.norm(dim=0)).clamp(_PRIOR_REACH, 1e3).asinh()
     axes = [torch.linspace(-reach, reach, points, dtype=torch.float64) for reach in reaches.tolist()]
-    totals = []
-    for start in range(0, size := points ** len(axes), _BATCH):
-        places = torch.arange(start, min(start + _BATCH, size))
-        s = torch.stack([axis[places // points**power % points] for power, axis in enumerate(axes)], dim=1)
-        u = location + s.sinh() @ root.T
-        share = proposal.log_components(u).log_softmax(0)[index]
-        totals.append((integrand.log_joint(u) + share + s.cosh().log().sum(1)).logsumexp(0))
+    totals, size = [], points ** len(axes)
+    with working(f"grid of {points} points a side", size, unit="node") as work:
+        for start in range(0, size, _BATCH):
+            places = torch.arange(start, min(start + _BATCH, size))
+            s = torch.stack([axis[places // points**power % points] for power, axis in enumerate(axes)], dim=1)
+            u = location + s.sinh() @ root.T
+            share = proposal.log_components(u).log_softmax(0)[index]
+            joint = integrand.counted_likelihood(u, work) + integrand.log_prior(u)
+            totals.append((joint + share + s.cosh().log().sum(1)).logsumexp(0))
     return torch.stack(totals).logsumexp(0) + (root.diagonal() * 2 * reaches / (points - 1)).log().sum()
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.objective import Objective
+from torchmlpr.core.progress import Work, working
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
 
@@ -62,6 +63,7 @@ class Integrand:
     draws = 2**16  # that an estimator may spend by default
     precision = 0.01  # the standard error at which it stops early
     random_starts = 0
+    draws_per_report = 2**62  # fewer where each takes long
 
     def __init__(self, generator: torch.Generator) -> None:
         self.generator = generator
@@ -69,6 +71,14 @@ class Integrand:
     def log_likelihood(self, u: Tensor) -> Tensor:
         """(S,) for (S, d), in bounded memory."""
         raise NotImplementedError
+
+    def counted_likelihood(self, u: Tensor, work: Work) -> Tensor:
+        """`log_likelihood`, with the draws counted as progress."""
+        parts = []
+        for some in u.split(self.draws_per_report):
+            parts.append(self.log_likelihood(some))
+            work.advance(len(some))
+        return torch.cat(parts)
 
     def log_prior(self, u: Tensor) -> Tensor:
         return log_standard_normal(u)
@@ -96,7 +106,9 @@ class Integrand:
     def modes(self) -> list[Mode]:
         """The distinct peaks that were found, the heaviest first. There are none if the likelihood has no gradient."""
         found: list[Mode] = []
-        for mode in sorted(self._peaks(), key=lambda mode: -mode.log_mass):
+        with working("finding the modes"):
+            peaks = sorted(self._peaks(), key=lambda mode: -mode.log_mass)
+        for mode in peaks:
             distinct = not any(known.holds(mode.location) for known in found)
             if distinct and (not found or mode.log_mass > found[0].log_mass - _NEGLIGIBLE):
                 found.append(mode)
@@ -126,7 +138,7 @@ class Integrand:
 
 def climb(module: nn.Module, device: str | torch.device) -> float:
     """Minimise a module's loss with Newton steps, and return it."""
-    trainer = Trainer("newton", max_steps=100, tolerance=1e-4, device=device, progress=False)
+    trainer = Trainer("newton", max_steps=100, tolerance=1e-4, device=device)
     return unless_interrupted(trainer.fit(module)).loss
 
 

@@ -39,6 +39,7 @@ class Hyperparameters(Integrand):
         costly = is_gp and len(model._x) > _FEW_ROWS
         self.draws = max(int(4096 * _FEW_ROWS / len(model._x)), 1024) if costly else 4096
         self.random_starts = 2 if is_gp and not costly else 0
+        self.draws_per_report = stacked.EMBEDDED if stacked.can_stack(posterior) else 4
 
     @torch.no_grad()
     def log_likelihood(self, u: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchmlpr.core.checks import device_of
 from torchmlpr.core.errors import InputError, Note, unknown, warn_of
+from torchmlpr.core.progress import working
 from torchmlpr.data.columns import Columns
 from torchmlpr.evidence.enumeration import Family, Lattice, all_labelings, sampled
 from torchmlpr.evidence.estimators import MOST_QUADRATURE_DIMENSIONS, estimate
@@ -127,7 +128,7 @@ def over_labelings(
             raise InputError(f'"{name}" is a {type(model).__name__}, which gives a labeling no probability.')
     rows, notes = [], []
     for name, model in models.items():
-        with blamed_on(name), torch.no_grad():
+        with blamed_on(name), torch.no_grad(), working(f'"{name}"'):
             together = isinstance(model, BayesLogistic) and method not in ("laplace", "smc")
             rows.append((_together if together else _one_by_one)(model, x, method, draws, seed, device))
         if count := int((~rows[-1][2]).sum()):
@@ -173,9 +174,11 @@ def _one_by_one(
             f"Pass at most {_MOST_POINTS_ONE_BY_ONE} points."
         )
     generator, found = torch.Generator().manual_seed(seed), []
-    for y in all_labelings(len(x)).double():
-        member = model if is_own(model) else _conditioned(model, x, y, device)
-        found.append(estimate(integrand_of(member, x, y, generator), method, draws)[0])
+    with working("one by one", 2 ** len(x), unit="labeling") as work:
+        for y in all_labelings(len(x)).double():
+            member = model if is_own(model) else _conditioned(model, x, y, device)
+            found.append(estimate(integrand_of(member, x, y, generator), method, draws)[0])
+            work.advance()
     values, errors = torch.tensor([(each.log_evidence, each.standard_error) for each in found], dtype=torch.float64).T
     methods = " and ".join(dict.fromkeys(each.method for each in found))
     return values, errors, torch.tensor([not each.doubt for each in found]), methods

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.objective import Objective
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import aligned, counted
 from torchmlpr.evidence import members
 from torchmlpr.evidence.estimators import ESTIMATORS, estimate
@@ -94,7 +95,10 @@ class OccamEvidence(Model):
         otherwise importance sampling. `method` and `draws` replace this module's own.
         """
         method, draws = _settings(method or self.method, self.draws if draws is None else draws)
-        return over_labelings(self.models, x, method, draws, whole_number(seed, "seed"), resolve_device(device, self))
+        with working("Weighing every labeling"):
+            return over_labelings(
+                self.models, x, method, draws, whole_number(seed, "seed"), resolve_device(device, self)
+            )
 
     def table(self) -> "pd.DataFrame":
         """A row for each model, the most probable first.
@@ -160,16 +164,18 @@ class OccamEvidence(Model):
         began, quiet, state = time.perf_counter(), copy.copy(trainer), TrainingState(self, len(self.members))
         quiet.callbacks, options = [], {} if y_variance is None else {"y_variance": y_variance}
         notes: list[Note] = []
-        with self._all_or_nothing(BaseException):  # Ctrl-C too: probabilities among some of the models would mislead
+        labels = {name: f'"{name}" ({place} of {len(self._names)})' for place, name in enumerate(self._names, start=1)}
+        # Ctrl-C undoes it too, since probabilities among some of the models would mislead.
+        with self._all_or_nothing(BaseException), working("Weighing the models", show=trainer.progress):
             self.to(resolve_device(trainer.device, self))
             for name, model in self.models.items():  # all of them first, so that a refusal comes early
-                with members.blamed_on(name):
+                with members.blamed_on(name), working(labels[name]):
                     marks = members.give_data(model, x, y, options, quiet if fit else None)
                 notes += [Note(mark.kind, f'Model "{name}": {mark.message}', mark.worrying) for mark in marks]
             self._found = {}
             call_hook(trainer.callbacks, "on_fit_start", state)
             for state.step, (name, model) in enumerate(self.models.items(), start=1):
-                with members.blamed_on(name):
+                with members.blamed_on(name), working(labels[name]):
                     self._found[name] = self._entry(model, x, y, trainer.seed + state.step)
                 state.loss = state.best_loss = self.loss().item()
                 call_hook(trainer.callbacks, "on_step", state)

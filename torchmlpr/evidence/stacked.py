@@ -19,21 +19,25 @@ from torchmlpr.models.hyperpriors import HyperPosterior
 
 _MOST_ROWS = 400
 _CELLS = 2**17  # of one stack, which should stay in the processor's cache
-_EMBEDDED = 256  # draws whose features are made in one call
+EMBEDDED = 256  # draws whose features are made in one call
+
+
+def can_stack(posterior: HyperPosterior) -> bool:
+    model = posterior.model
+    return (
+        isinstance(model, GPRegressor)
+        and len(model._x) <= _MOST_ROWS
+        and bool(posterior.free)
+        and all(type(k) in (Sum, Product, *NAMED.values()) for k in model.modules() if isinstance(k, Kernel))
+        and not (len(model.targets) > 1 and model._y_variance.any())
+    )
 
 
 def log_likelihoods(posterior: HyperPosterior, points: Tensor) -> Tensor:
     """For standardised points (S, d). It is NaN where the model must be asked itself, as when jitter is needed."""
-    model = posterior.model
-    if (
-        not isinstance(model, GPRegressor)
-        or len(model._x) > _MOST_ROWS
-        or not posterior.free
-        or not all(type(k) in (Sum, Product, *NAMED.values()) for k in model.modules() if isinstance(k, Kernel))
-        or (len(model.targets) > 1 and model._y_variance.any())
-    ):
+    if not can_stack(posterior):
         return points.new_full((len(points),), math.nan)
-    return torch.cat([_evaluate(posterior, model, batch) for batch in points.split(_EMBEDDED)])
+    return torch.cat([_evaluate(posterior, posterior.model, batch) for batch in points.split(EMBEDDED)])
 
 
 def _evaluate(posterior: HyperPosterior, model: Any, points: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from torchmlpr.core.progress import working
 from torchmlpr.evidence.estimate import Estimate
 from torchmlpr.evidence.integrand import Integrand, normal
 from torchmlpr.evidence.proposal import Proposal, effective_draws, log_student, sample_student
@@ -33,7 +34,9 @@ class _Particles:
         self.evaluations += len(u)
         prior = self.integrand.log_prior(u)
         base = prior if self.start is None else self.start.log_prob(u, prior)
-        return base, (self.integrand.log_likelihood(u) + (prior - base)).nan_to_num(-math.inf, -math.inf, -math.inf)
+        with working("one move", len(u), unit="particle") as work:
+            likelihood = self.integrand.counted_likelihood(u, work)
+        return base, (likelihood + (prior - base)).nan_to_num(-math.inf, -math.inf, -math.inf)
 
     def resample(self, log_weights: Tensor) -> None:
         """Systematically, within each island."""
@@ -95,14 +98,16 @@ def sequential(integrand: Integrand, draws: int | None, start: Proposal | None =
     size = max((draws or integrand.draws // (16 if cheap else 8)) // _ISLANDS, 16, integrand.dimension // 2)
     particles = _Particles(integrand, start, _ISLANDS * size)
     log_evidences, left, renewals = torch.zeros(_ISLANDS, dtype=torch.float64), 1.0, list[float]()
-    for _ in range(_MOST_TEMPERATURES):
-        step = _next_step(particles.ratio, left)
-        log_weights = step * particles.ratio.view(_ISLANDS, size)
-        log_evidences += log_weights.logsumexp(1) - math.log(size)
-        if (left := left - step) <= 0:
-            break
-        particles.resample(log_weights)
-        renewals.append(particles.move(1 - left, 20 if cheap else 3))
+    with working("tempering", _MOST_TEMPERATURES, unit="temperature", at_most=True) as work:
+        for _ in range(_MOST_TEMPERATURES):
+            step = _next_step(particles.ratio, left)
+            log_weights = step * particles.ratio.view(_ISLANDS, size)
+            log_evidences += log_weights.logsumexp(1) - math.log(size)
+            if (left := left - step) <= 0:
+                break
+            particles.resample(log_weights)
+            renewals.append(particles.move(1 - left, 20 if cheap else 3))
+            work.advance()
     value = log_evidences.logsumexp(0).item() - math.log(_ISLANDS)
     error = ((log_evidences - value).exp().std() / math.sqrt(_ISLANDS)).nan_to_num(math.inf).item()
     doubt = ""

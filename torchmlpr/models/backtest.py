@@ -15,6 +15,7 @@ from torch import Tensor
 
 from torchmlpr.core.errors import Note
 from torchmlpr.core.linalg import whiten
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.inference.tiles import factorise
 from torchmlpr.training import Trainer
@@ -53,7 +54,8 @@ def backtest(model: "Process") -> Backtest:
         message = "There are too few times for a backtest, so the band allows only for what the kernel describes."
         return Backtest(times[:0], model._y[:0], Note("backtest", message, worrying=True))
     later = int((rank >= cut).sum())
-    squares = _squared_errors(_without_hindsight(model, order[:-later]), order[-_MOST_ROWS:], later)
+    with working("Backtesting"):
+        squares = _squared_errors(_without_hindsight(model, order[:-later]), order[-_MOST_ROWS:], later)
     own, before = slice(-later, None), slice(-later - 1, -1)
     steps, gaps = rank[own, None] - rank[before], times[own, None] - times[before]
     reach = (len(distinct) - cut + 1) // 2  # further ahead, too few origins are left
@@ -77,7 +79,7 @@ def _without_hindsight(model: "Process", earlier: Tensor) -> "Process":
         twin = copy.deepcopy(model)
         twin._adopt(model._data.take(earlier), model._home, reset=False)
         twin._near_optimum = True
-        quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=model._x.device, progress=False)
+        quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=model._x.device)
         unless_interrupted(quick.fit(twin))
         twin._store(model._data, model._home)
     return twin

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,6 +16,7 @@ from torchmlpr.core import syntax
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError
 from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.core.progress import Work, working
 from torchmlpr.core.text import counted
 from torchmlpr.kernels import Kernel
 from torchmlpr.kernels.composite import terms_of
@@ -95,12 +97,15 @@ class KernelSearch(Parametrized):
         began, columns = time.perf_counter(), model._input_columns
         alone, trials = len(columns) == 1, _Trials(self._on_sample(model, trainer.seed), trainer.seed)
         moves, tried = Moves(model._inputs, model._modelled()[0][:, 0], columns), list[_Fitted]()
+        budget = self.max_fits or _FITS[alone]
         try:
-            with warnings.catch_warnings(action="ignore", category=FitWarning):  # only the winner's concern the user
-                search = climb(
-                    moves.seeds(), trials.moves_by(moves), trials.fit, _evidence, self.max_fits or _FITS[alone]
-                )
-                for fitted in search:
+            with (
+                warnings.catch_warnings(action="ignore", category=FitWarning),  # only the winner's concern the user
+                working("Searching", budget, unit="kernel", at_most=True, show=trainer.progress) as work,
+            ):
+                for fitted in climb(
+                    moves.seeds(), trials.moves_by(moves), partial(trials.fit, work), _evidence, budget
+                ):
                     tried.append(fitted)
                     unless_interrupted(fitted.result)
             interrupted = False
@@ -179,7 +184,7 @@ class _Trials:
 
         return onward
 
-    def fit(self, kernel: Kernel) -> _Fitted | None:
+    def fit(self, work: Work, kernel: Kernel) -> _Fitted | None:
         model = copy.deepcopy(self._parent)
         model._may_start_again = not any(slot.record.sized for slot in slots(kernel))
         model.kernel = kernel
@@ -193,6 +198,8 @@ class _Trials:
         except (NumericalError, torch.linalg.LinAlgError) as error:
             self.failure = str(error)
             return None
+        finally:
+            work.advance()
         model._may_start_again = False
         # A term that adds nothing to the fit is its parent over again, and would win by the approximation's error.
         if len(kernel._leaves()) > len(self._parent.kernel._leaves()) and best_fit < self._to_beat:
