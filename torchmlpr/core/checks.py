@@ -1,5 +1,6 @@
 """Turning what a user passes into tensors, or saying why it cannot be done."""
 
+import math
 import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.text import shortened
 
+LARGEST = {torch.float64: 1e150, torch.float32: 1e17}  # of a cell, so that sums of many squares are still finite
 _LARGE = 2**20  # cells
 _LARGEST_WHOLE = 2**64 - 1  # the largest seed that PyTorch takes
 
@@ -53,21 +55,40 @@ def as_matrix(values: Any, name: str) -> Tensor:
     return tensor[:, None] if tensor.ndim == 1 else tensor
 
 
-def require_finite(matrix: Tensor, name: str, columns: Sequence[str] | None = None, *, gaps: bool = False) -> None:
-    """Raise an error that names the first infinite cell of an (n, d) matrix, or empty one unless `gaps` allows it."""
-    # The sum is many times cheaper than testing each cell, and is finite whenever nothing is wrong.
-    if matrix.detach().sum().isfinite():
+def require_finite(
+    matrix: Tensor,
+    name: str,
+    columns: Sequence[str] | None = None,
+    *,
+    gaps: bool = False,
+    largest: float = LARGEST[torch.float64],
+) -> None:
+    """Name the first cell of an (n, d) matrix that is beyond ±`largest`, or empty unless `gaps` allows that."""
+    # The extremes are many times cheaper than a test of each cell, and are NaN if any cell is.
+    if not matrix.numel() or torch.stack(matrix.detach().aminmax()).abs().max().item() <= largest:
         return
-    bad = (matrix.isinf() if gaps else ~matrix.isfinite()).nonzero()
+    size = matrix.detach().double().abs()
+    bad = (size > largest if gaps else ~(size <= largest)).nonzero()
     if len(bad):
         row, column = bad[0].tolist()
         value = matrix[row, column].item()
         label = f'"{columns[column]}"' if columns else column
-        others = f" ({len(bad):,} cells in all are not finite)" if len(bad) > 1 else ""
+        if math.isfinite(value):
+            raise InputError(f"{name}, row {row}, column {label} {too_large(value, largest)}")
+        count = int((~size[*bad.T].isfinite()).sum())
+        others = f" ({count:,} cells in all are not finite)" if count > 1 else ""
         raise InputError(
             f"{name}, row {row}, column {label} is {'empty (NaN)' if value != value else value}{others}. "
             "Fill it in or leave the row out."
         )
+
+
+def too_large(value: float, largest: float = LARGEST[torch.float64]) -> str:
+    """The end of a message that begins by naming a cell."""
+    return (
+        f"is {value:.6g}, and beyond ±{largest:g} a variance cannot be computed. Correct the cell, or change the "
+        "column's units."
+    )
 
 
 def one_of(value: Any, name: str, options: Iterable[Any]) -> Any:

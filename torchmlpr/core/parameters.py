@@ -1,9 +1,10 @@
 """Hyperparameters: declared in one line, read and assigned in data units, optimised free of units."""
 
 import functools
+import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self, overload
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from torchmlpr.core.checks import as_tensor
 from torchmlpr.core.errors import InputError, unknown
+from torchmlpr.core.precision import require_supported
 
 
 @dataclass(frozen=True)
@@ -231,6 +233,21 @@ class Parametrized(nn.Module):
             declared.__set__(self, value)
         else:
             super().__setattr__(name, value)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every cast and move comes through here. A cast is checked before any tensor changes."""
+        own = next(
+            (each for each in itertools.chain(self.parameters(), self.buffers()) if each.is_floating_point()), None
+        )
+        if own is not None and (dtype := fn(own.detach().new_empty(0)).dtype) != own.dtype:
+            require_supported(dtype)
+            for module in self.modules() if recurse and dtype != torch.float64 else ():
+                if isinstance(module, Parametrized):
+                    module._require_precision(dtype)
+        return super()._apply(fn, recurse)
+
+    def _require_precision(self, dtype: torch.dtype) -> None:
+        """Refuse a dtype that is too coarse for the module's data."""
 
     def fix(self, *names: str) -> Self:
         """Hold the named hyperparameters, such as `"kernel.lengthscale"`; with no name, all of them."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+SMALLEST = {torch.float64: 1e-150, torch.float32: 1e-16}  # of a scale, so that small shares of its square are not 0
 _TAIL = 0.01  # the share of rows at each end that cannot inflate a scale
 _ROUNDING = 8  # variation of fewer units in the last place than this is rounding
 
@@ -11,7 +12,7 @@ def without_outliers(values: Tensor) -> Tensor:
     """Each column of (n, d) clipped to its central 98%, unless nothing would vary then."""
     cut = max(int(_TAIL * len(values)), 1 if len(values) >= 20 else 0)
     low, high = (values.topk(cut + 1, dim=0, largest=largest).values[-1] for largest in (False, True))
-    return torch.where(high > low, values.clamp(low, high), values)
+    return torch.where(high - low > SMALLEST[values.dtype], values.clamp(low, high), values)
 
 
 def varies(variation: Tensor, size: Tensor) -> Tensor:

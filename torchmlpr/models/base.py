@@ -121,6 +121,8 @@ class Model(Parametrized):
             before = copy.deepcopy(self.state_dict())
             try:
                 yield
+                if (dtype := next(self.buffers(), torch.empty(0).double()).dtype) == torch.float32:
+                    self._require_precision(dtype)  # only now is it known how fine a detail the model resolves
             except undone:
                 self.load_state_dict(before)
                 raise

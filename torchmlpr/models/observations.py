@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
+from torchmlpr.core.checks import LARGEST, as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
@@ -86,7 +86,7 @@ def read_variance(y_variance: Any, rows: int, outputs: int) -> Tensor:
     if len(matrix) != rows or matrix.shape[1] not in (1, outputs):
         shapes = f"({rows},)" + (f" or ({rows}, {outputs})" if outputs > 1 else "")
         raise InputError(f"y_variance has shape {tuple(values.shape)}, where one number or {shapes} is needed.")
-    require_finite(matrix, "y_variance")
+    require_finite(matrix, "y_variance", largest=LARGEST[torch.float64] ** 2)
     if (matrix < 0).any():
         raise InputError(f"y_variance, row {int((matrix < 0).nonzero()[0, 0])} is negative.")
     return matrix

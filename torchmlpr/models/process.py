@@ -180,6 +180,7 @@ class Process(Regressor):
         return -self._y.log().sum() if self._is_log else 0.0
 
     def _adopt(self, data: Observations, home: torch.device, *, reset: bool) -> None:
+        self._require_room(data, self._x.dtype)
         groups = len(data.targets) if data.y_variance.any() else 1
         too_large = self.inference == "auto" and not exact_suits(data.x, groups, self._x)
         if self.inference == "exact":

@@ -1,11 +1,13 @@
 """A model of y given x, which keeps its training rows and their columns."""
 
+import warnings
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import InputError, warn_of
+from torchmlpr.core import precision
+from torchmlpr.core.errors import FitWarning, InputError, warn_of
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
@@ -113,6 +115,41 @@ class Regressor(Model):
         self.columns, self.targets, self._flat, self._home = data.columns, data.targets, data.flat, home
         self._x, self._y, self._y_variance = (part.to(self._x) for part in (data.x, data.y, data.y_variance))
 
+    def _require_room(self, data: Observations, dtype: torch.dtype) -> None:
+        precision.require_room(data.x, dtype, "x", data.columns.names)
+        if not self._is_log or dtype != torch.float64:  # in float64, the logarithm of any target can be used
+            precision.require_room(data.y, dtype, "y", data.targets, target=True)
+
+    def _require_precision(self, dtype: torch.dtype) -> None:
+        if self.columns is not None and len((data := self._outline()).x):
+            self._require_room(data, dtype)
+            y = data.y.log() if self._is_log else data.y
+            precision.require_same_answers(self._probed, data.x, y, dtype, (data.columns.names, data.targets))
+
+    def _outline(self) -> Observations:
+        """The training rows or, if they are not kept, some rows with their means and spreads."""
+        return self._data
+
+    @torch.no_grad()
+    def _probed(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The predictive mean and standard deviation at encoded rows, (m, p), for a check that leaves no trace."""
+        modes, result = {module: module.training for module in self.modules()}, self.fit_result
+        try:
+            with warnings.catch_warnings(action="ignore", category=FitWarning):
+                prediction = self.eval().predict(self._require_data().decode(rows))
+        finally:
+            self.fit_result = result
+            for module, mode in modes.items():
+                module.training = mode
+        mean, stddev = (each.reshape(len(rows), -1) for each in (prediction.mean, prediction.stddev))
+        return (mean.log(), stddev / mean) if self._is_log else (mean, stddev)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        for name in ("x", "y"):  # loading a float64 model into a float32 one is a cast too
+            if (values := state_dict.get(f"{prefix}_{name}")) is not None and values.dtype != self._x.dtype:
+                precision.require_room(values, self._x.dtype, name, Columns.numbered(values.shape[1], name).names)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def _require_rows(self) -> Columns:
         if self.columns is not None and not len(self._x):
             raise InputError("This needs the training rows, which keep_data=False has let go.")
@@ -128,7 +165,8 @@ class Regressor(Model):
 
     def _like_y(self, values: Tensor, device: torch.device) -> Tensor:
         """(n, p) values in the shape that y came in."""
-        return (values[:, 0] if self._flat and values.shape[1] == 1 else values).to(device)
+        values = precision.without_overflow(values.to(device))
+        return values[:, 0] if self._flat and values.shape[1] == 1 else values
 
     def _learned(self) -> dict[str, Any]:
         columns = self.columns and self.columns.to_json()

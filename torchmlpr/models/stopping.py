@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from torchmlpr.core.errors import FitWarning, Note
+from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.text import counted
 from torchmlpr.models.observations import Observations
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
@@ -41,6 +41,8 @@ class _Scorer(Callback):
         modes = {module: module.training for module in self._model.modules()}
         try:
             score = self._model.eval().predict(self._x).log_prob(self._y).mean().item()
+        except InputError:  # a step has thrown the network so far that its predictions overflow
+            score = -math.inf
         finally:
             for module, mode in modes.items():
                 module.training = mode

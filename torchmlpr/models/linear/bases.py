@@ -31,6 +31,10 @@ class Basis(Parametrized):
     def _names(self, columns: list[str]) -> list[str]:
         return columns
 
+    def _extent(self, means: Tensor, spreads: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        """About where each of `width` input columns lies and how far it spreads, given that of the working features."""
+        return means[:width], spreads[:width]
+
     def _working(self, x: Tensor) -> Tensor:
         """Features that span the same functions, given an intercept, but may be better conditioned."""
         return self(x)
@@ -87,6 +91,9 @@ class PolynomialBasis(Basis):
 
     def _start(self, x: Tensor, *, intercept: bool) -> None:
         self._centre = x.mean(0) * intercept
+
+    def _extent(self, means: Tensor, spreads: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        return self._centre + means[:width], spreads[:width]
 
     def _working(self, x: Tensor) -> Tensor:
         return self(x - self._centre)
@@ -153,6 +160,9 @@ class RadialBasis(Basis):
         self._width = _per_column(self._given_width, x, "width") if given else scale
         self._reach = torch.where((gaps > 0) & (not given), 2 * gaps, 1.0)
 
+    def _extent(self, means: Tensor, spreads: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        return self._centres.mean(0), self._width
+
     def _names(self, columns: list[str]) -> list[str]:
         return [f"bump {index + 1}" for index in range(len(self._centres))]
 
@@ -201,6 +211,9 @@ class FourierBasis(Basis):
         twice = 2 * torch.maximum(x.amax(0) - x.amin(0), spread(x))
         self._period = twice if self._given_period is None else _per_column(self._given_period, x, "period")
         self._origin = x.mean(0)
+
+    def _extent(self, means: Tensor, spreads: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        return self._origin, self._period / 8
 
     def _working(self, x: Tensor) -> Tensor:
         return self(x - self._origin)

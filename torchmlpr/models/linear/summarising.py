@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from torchmlpr.core.checks import LARGEST
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.models.linear import priors
+from torchmlpr.models.linear.bases import Basis
 from torchmlpr.models.linear.features import Features
 from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised, fading
 from torchmlpr.models.observations import Observations
@@ -37,6 +40,7 @@ class Summarising(Regressor):
         ranks.each(lambda: self._require_usable(own))
         needs_all = self.keep_data or ranks.size == 1 or getattr(self.features.basis, "_laid_out_by_data", False)
         data = gathered(own if needs_all else own.take(slice(None, None, math.ceil(len(own.x) / _LAYOUT_ROWS))), ranks)
+        self._require_room(data, self._x.dtype)
         x, y, known = data.x.to(self._x), data.y.to(self._x), self.features.columns
         fresh = reset or known is None or known.levels != data.columns.levels or len(self._level) != y.shape[1]
         if fresh:
@@ -53,11 +57,24 @@ class Summarising(Regressor):
 
     def _add(self, more: Observations, forgetting: float) -> None:
         self._require_usable(more)
+        if self._x.dtype != torch.float64:
+            self._require_room(self._outline().followed_by(more), self._x.dtype)
         weights, decay = fading(len(more.x), forgetting).to(self._x), forgetting ** len(more.x)
         self._summary().add(self._rows(more.x, more.y, weights), weights, decay=decay)
         if self.keep_data:
             self._store(self._data.followed_by(more), self._home)
             self._row_weights = torch.cat([self._row_weights * decay, weights])
+
+    def _outline(self) -> Observations:
+        if self.keep_data or not isinstance(self.features.basis, Basis):
+            return self._data
+        features, (means, spreads, varies) = self.features, self._measure().double()
+        numbers, spreads = features._positions()[0], spreads * varies
+        middle, reach = features.basis._extent(features._shift + means[: len(features._shift)], spreads, len(numbers))
+        steps, x = means.new_tensor([[-1.2], [0], [1.2]]), means.new_zeros(3, len(self._require_data()))
+        x[:, numbers] = middle + steps * reach
+        y = self._level + means[features.count :] + steps * spreads[features.count :]
+        return replace(self._data, x=x, y=y, y_variance=x.new_zeros(3, 1))
 
     def _whitened(self, prior: priors.Affine, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor]:
         """A and t such that the data say t = Au + standard normal noise, and the noise's normalising constant."""
@@ -105,8 +122,10 @@ class Summarising(Regressor):
         """Weighted tiles of [design, y − level]."""
         for inputs, targets, weight in zip(*(part.split(TILE_ROWS) for part in (x, y, weights)), strict=True):
             tile = torch.cat([self._design(inputs, live=False), targets - self._level], dim=1)
-            if not tile.sum().isfinite():
-                raise InputError("The basis gave features that are not finite. Rescale x, or use a lower degree.")
+            if tile.numel() and not torch.stack(tile.aminmax()).abs().max() <= 2 * LARGEST[self._x.dtype]:
+                raise InputError(
+                    "The basis gave features that are too large or not finite. Rescale x, or use a lower degree."
+                )
             yield tile if (weight == 1).all() else tile * weight[:, None].sqrt()
 
     def _summary(self) -> Summarised:
