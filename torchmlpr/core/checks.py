@@ -64,8 +64,7 @@ def require_finite(
     largest: float = LARGEST[torch.float64],
 ) -> None:
     """Name the first cell of an (n, d) matrix that is beyond ±`largest`, or empty unless `gaps` allows that."""
-    # The extremes are many times cheaper than a test of each cell, and are NaN if any cell is.
-    if not matrix.numel() or torch.stack(matrix.detach().aminmax()).abs().max().item() <= largest:
+    if is_within(matrix, largest):
         return
     size = matrix.detach().double().abs()
     bad = (size > largest if gaps else ~(size <= largest)).nonzero()
@@ -81,6 +80,13 @@ def require_finite(
             f"{name}, row {row}, column {label} is {'empty (NaN)' if value != value else value}{others}. "
             "Fill it in or leave the row out."
         )
+
+
+def is_within(values: Tensor, largest: float) -> bool:
+    """Whether no value is NaN or beyond ±`largest`."""
+    flat = values.detach().reshape(-1)
+    # The norm is many times cheaper than a test of each value, and nearly always decides.
+    return math.sqrt(flat.dot(flat).item()) <= largest or bool((flat.double().abs() <= largest).all())
 
 
 def too_large(value: float, largest: float = LARGEST[torch.float64]) -> str:

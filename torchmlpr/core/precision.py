@@ -1,5 +1,6 @@
 """Whether data fit into float64 or float32: their squares must stay in range, and rounding must not blur them."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -27,15 +28,17 @@ def require_room(
     """Refuse (n, d) values that a model cannot compute with in this dtype. A constant input can be of any size."""
     if not values.numel():
         return
-    low, high = values.double().aminmax(dim=0)
-    size, extent = torch.maximum(low.abs(), high.abs()), high - low
-    scale = torch.where(extent > 0, extent, size * target)
-    if (tiny := (scale > 0) & (scale < SMALLEST[dtype])).any():
-        column = int(tiny.nonzero()[0])
-        raise InputError(
-            f'{name}, column "{shortened(columns[column])}" has a scale of only {scale[column]:.3g}, and below '
-            f"{SMALLEST[dtype]:g} its variance cannot be computed in {dtype}. Change its units."
-        )
+    # The first and the last row clear nearly every column, which spares a pass over all the others.
+    doubtful = ((values[0] - values[-1]).abs() < SMALLEST[dtype]) & (values[0].abs() < math.sqrt(SMALLEST[dtype]))
+    if doubtful.any():
+        low, high = values.double().aminmax(dim=0)
+        scale = torch.where(high > low, high - low, high.abs() * target)
+        if (tiny := (scale > 0) & (scale < SMALLEST[dtype])).any():
+            column = int(tiny.nonzero()[0])
+            raise InputError(
+                f'{name}, column "{shortened(columns[column])}" has a scale of only {scale[column]:.3g}, and below '
+                f"{SMALLEST[dtype]:g} its variance cannot be computed in {dtype}. Change its units."
+            )
     if dtype != torch.float64:
         require_finite(values, name, columns, largest=LARGEST[dtype])
         rounding = rounding_of(values, dtype)

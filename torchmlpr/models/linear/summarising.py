@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchmlpr.core.checks import LARGEST
+from torchmlpr.core.checks import LARGEST, is_within
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.ranks import ALONE, Ranks
@@ -122,7 +122,7 @@ class Summarising(Regressor):
         """Weighted tiles of [design, y − level]."""
         for inputs, targets, weight in zip(*(part.split(TILE_ROWS) for part in (x, y, weights)), strict=True):
             tile = torch.cat([self._design(inputs, live=False), targets - self._level], dim=1)
-            if tile.numel() and not torch.stack(tile.aminmax()).abs().max() <= 2 * LARGEST[self._x.dtype]:
+            if not is_within(tile, 2 * LARGEST[self._x.dtype]):
                 raise InputError(
                     "The basis gave features that are too large or not finite. Rescale x, or use a lower degree."
                 )
