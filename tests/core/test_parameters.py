@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import pytest
 import torch
 
@@ -71,3 +74,50 @@ def test_an_optimiser_built_before_the_data_stays_valid(surface):
     assert model.loss().item() < first - 10
     assert early_graph.shape == ()
     assert len(set(model.kernel.log_lengthscale.grad.tolist())) == 3
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ("kernel.lengthscale[0] = 3.0", [3, 2]),
+        ("kernel.lengthscale[1] *= 3", [1, 6]),
+        ("kernel.lengthscale *= 2", [2, 4]),
+        ("kernel.lengthscale.mul_(2).add_(1)", [3, 5]),
+        ("kernel.lengthscale.fill_(3)", [3, 3]),
+        ("kernel.lengthscale[1].fill_(3)", [1, 3]),
+        ("kernel.lengthscale.data.fill_(3)", [3, 3]),
+        ("kernel.lengthscale.data[0] = 3", [3, 2]),
+        ("kernel.lengthscale.data *= 2", [2, 4]),
+        ("kernel.lengthscale.data = torch.tensor([4.0, 5.0])", [4, 5]),
+        ("kernel.lengthscale.detach().view(2, 1)[1] = 3", [1, 3]),
+        ("torch.nn.init.constant_(kernel.lengthscale, 3)", [3, 3]),
+        ("for entry in kernel.lengthscale.data: entry.add_(1)", [2, 3]),
+        ("old = kernel.lengthscale; kernel.lengthscale = 7; old[0] = 3", [3, 7]),
+        ("kernel.lengthscale.clone().fill_(3)", [1, 2]),
+        ("kernel.lengthscale[[0, 1]].fill_(3)", [1, 2]),
+        ("own = kernel.lengthscale.detach(); own /= 2", [1, 2]),
+        ("torch.nn.Parameter(kernel.lengthscale.detach()).data.fill_(3)", [1, 2]),
+    ],
+)
+@pytest.mark.parametrize("held", [False, True])
+def test_an_edit_in_place_is_an_assignment_and_a_copy_is_not_linked(edit, expected, held):
+    kernel = RBF(fixed([1, 2]) if held else [1, 2])
+    exec(edit, {"kernel": kernel, "torch": torch})
+    assert kernel.lengthscale.tolist() == pytest.approx(expected)
+    assert kernel.log_lengthscale.requires_grad != held
+
+
+def test_edits_in_place_reach_predictions_and_are_checked(wave):
+    edited, assigned = (GPRegressor().condition(*wave) for _ in range(2))
+    edited.noise_variance.fill_(0.5), edited.mean.constant.fill_(-2)
+    assigned.noise_variance, assigned.mean.constant = 0.5, -2
+    assert torch.equal(edited.predict([30.0]).quantile(0.9), assigned.predict([30.0]).quantile(0.9))
+    with pytest.raises(InputError, match="lengthscale must be positive"):
+        edited.kernel.lengthscale[0] = -1
+
+
+def test_a_value_prints_copies_and_pickles_as_a_plain_tensor():
+    value = RBF(fixed(2.0)).lengthscale
+    assert (f"{value:.2f}", repr(value)) == ("2.00", "tensor(2., dtype=torch.float64)")
+    for other in (copy.deepcopy(value), pickle.loads(pickle.dumps(value)), value * 1):
+        assert type(other) is torch.Tensor and other == 2

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self, overload
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from torchmlpr.core.checks import as_tensor
 from torchmlpr.core.errors import InputError, unknown
+from torchmlpr.core.linked import linked
 from torchmlpr.core.precision import require_supported
 
 
@@ -58,7 +60,18 @@ class Hyperparameter:
     @overload
     def __get__(self, module: "Parametrized", owner: type) -> Tensor: ...
     def __get__(self, module: "Parametrized | None", owner: type) -> Self | Tensor:
-        return self if module is None else self._decode(module, getattr(module, self.stored))
+        if module is None:
+            return self
+        # A model's cache may keep the value, and must not keep the model alive through it.
+        return linked(
+            self._decode(module, getattr(module, self.stored)), functools.partial(self._edited, weakref.ref(module))
+        )
+
+    def _edited(self, owner: "weakref.ref[Parametrized]", values: Tensor, changed: Tensor) -> None:
+        """An edit in place is an assignment of the entries that it changed."""
+        if (module := owner()) is not None:
+            current = self._decode(module, getattr(module, self.stored))
+            self.__set__(module, values.to(current).where(changed.to(current.device), current))
 
     def __set__(self, module: "Parametrized", value: Any) -> None:
         parameter, record = getattr(module, self.stored), module._records[self.name]
