@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.objective import Objective
-from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.core.parameters import Parametrized, Slot, slots
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.training.state import FitResult
@@ -67,6 +67,17 @@ class Model(Parametrized):
     def _wall_stiffness(self) -> float:
         """The likelihood pushes on a limit with a force that grows with the data, so the wall must too."""
         return 1.0
+
+    _may_start_from_data = True
+
+    def _fits_poorly(self) -> bool:
+        """The Trainer's hook: whether the fit shows signs of having begun in a bad place."""
+        return False
+
+    def _start_from_data(self, given: Sequence[Slot]) -> None:
+        """The Trainer's hook: go to where a fit would have started if these had been left None."""
+        for slot in given:
+            slot.declared._store(slot.module, getattr(slot.module, slot.declared.typical))
 
     def hyperparameters(self) -> dict[str, float]:
         """Every entry of every hyperparameter in data units, under names like `kernel.lengthscale[age]`."""

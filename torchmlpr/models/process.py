@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchmlpr.core.errors import Note, NumericalError, warn_of
 from torchmlpr.core.objective import Objective, Round
-from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.parameters import Positive, Slot, slots
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread, without_outliers
 from torchmlpr.data.columns import Columns
@@ -214,6 +214,18 @@ class Process(Regressor):
             self.inference._start(x, columns, self._live_problem, reset=reset)
 
     _may_start_again = False
+
+    @property
+    def _may_start_from_data(self) -> bool:  # type: ignore[override]
+        return self._may_start_again
+
+    def _fits_poorly(self) -> bool:
+        posterior = self._solved(quiet=True).posterior
+        notes = diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind)
+        return any(note.kind == "no_signal" for note in notes) or diagnosis.missed_scales(posterior) is not None
+
+    def _start_from_data(self, given: Sequence[Slot]) -> None:
+        self._start(reset=True)
 
     def _further_starts(self) -> Iterator[None]:
         """The Trainer's hook for further attempts, as where the first has taken a quick variation for noise."""

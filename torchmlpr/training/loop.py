@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from torchmlpr.training import optimizers
 from torchmlpr.training.descent import Descent, Rule, Snapshot
 from torchmlpr.training.journal import Journal
 from torchmlpr.training.newton import Newton
+from torchmlpr.training.starts import GivenStarts
 from torchmlpr.training.state import FitResult, StopReason, TrainingState, call_hook
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 _ROUGH_SHARE = 1 / 20  # of an optimiser's usual steps, in each rough round
 _MOST_ROUGH_SHARE = 1 / 8  # of the steps that the user allows
+_CLEAR_GAIN = 10  # tolerances: two runs to one optimum differ by less
+_NO_MORE = object()
 
 
 class Fit:
@@ -43,6 +47,9 @@ class Fit:
         self.evaluations = 0
         self.history: list[float] = []  # one loss for each step
         self.failures: list[str] = []
+        self.earlier_loss = math.inf  # the best from the given values, once the fit has started again without them
+        self.remarks: list[Note] = []
+        self.reason: StopReason = "failed"  # why the run that found the best loss ended
         self.state = TrainingState(model, max_steps=0)
         self.callbacks = list(trainer.callbacks)
 
@@ -98,24 +105,20 @@ class Fit:
 
     def _all_runs(self) -> StopReason:
         """Why the run that found the best loss ended."""
-        reason: StopReason = "failed"
-        for run, _ in enumerate(self._starts()):
-            self.state.run, before = run, self.best
-            ending = self._one_run()
-            if ending == "callback":
-                return ending
-            reason = reason if self.best is before else ending
-        return reason
+        with closing(self._starts()) as starts:
+            for run, _ in enumerate(starts):
+                self.state.run, before = run, self.best
+                ending = self._one_run()
+                if ending == "callback":
+                    return ending
+                self.reason = self.reason if self.best is before else ending
+        return self.reason
 
-    def _starts(self) -> Iterator[None]:
+    def _starts(self) -> Generator[None, None, None]:
         """Put the model at each starting point in turn."""
+        given = GivenStarts(self.model)
         yield
-        self.best.restore()
-        if math.isfinite(self.best.loss) and self.state.max_steps and hasattr(self.model, "_further_starts"):
-            for _ in self.model._further_starts():
-                if not self.first.is_current() and not self.best.is_current():
-                    yield
-                self.best.restore()
+        yield from self._further_starts(nullcontext)
         generator = torch.Generator().manual_seed(self.trainer.seed)
         spreads = {
             id(s.parameter): s.declared.restart_spread for s in slots(self.model) if isinstance(s.declared, Positive)
@@ -128,6 +131,39 @@ class Fit:
                 # A module that declares no hyperparameters has all its parameters moved.
                 parameter.detach().add_(move * spreads.get(id(parameter), 0.0 if spreads else 1.0))
             yield
+        self.best.restore()
+        if self.state.max_steps and given.are_in_doubt(fitted=math.isfinite(self.best.loss)):
+            yield from self._starts_from_data(given)
+
+    def _further_starts(self, context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+        """Those that the model asks for, having seen the best point so far. It sets each up within `context`."""
+        self.best.restore()
+        if math.isfinite(self.best.loss) and self.state.max_steps and hasattr(self.model, "_further_starts"):
+            starts = iter(self.model._further_starts())
+            while True:
+                with context():
+                    if next(starts, _NO_MORE) is _NO_MORE:
+                        return
+                if not self.first.is_current() and not self.best.is_current():
+                    yield
+                self.best.restore()
+
+    def _starts_from_data(self, given: GivenStarts) -> Iterator[None]:
+        """The starts of a fit that was given no values. Their best is kept only if it is clearly the better."""
+        earlier, earlier_reason, self.earlier_loss = self.best, self.reason, self.best.loss
+        self.first.restore()
+        given.start_from_data()
+        self.best = Snapshot(self.kept)
+        try:
+            yield
+            yield from self._further_starts(given.ignored)
+        finally:  # also after Ctrl-C, or a callback's stop
+            self._account()
+            if self.best.loss < earlier.loss - _CLEAR_GAIN * self.trainer.tolerance:
+                self.remarks.append(given.note)
+            else:
+                self.best, self.reason = earlier, earlier_reason
+                given.restore_suggestions()
 
     def _one_run(self) -> StopReason:
         ending: StopReason | None = None
@@ -193,7 +229,8 @@ class Fit:
         self.history.append(descent.tally.history[-1])
         state.step, state.loss, state.gradient_norm = len(self.history), self.history[-1], descent.gradient_norm()
         comparable = self.is_final or self.best is self.first
-        state.best_loss = min(self.best.loss, descent.best.loss) if comparable else self.best.loss
+        best = min(self.best.loss, descent.best.loss) if comparable else self.best.loss
+        state.best_loss = min(best, self.earlier_loss)
         call_hook(self.callbacks, "on_step", self.state)
         if self.ranks.size > 1:  # a callback may be on one rank alone
             state.stop = bool(self.ranks.sum(torch.tensor(float(state.stop))))
@@ -210,6 +247,7 @@ class Fit:
         }
         if not result.converged:
             yield Note("stopped_early", early[result.stop_reason], worrying=result.stop_reason != "callback")
+        yield from self.remarks
         if self.failures:
             message = f"{counted(len(self.failures), 'step')} failed, and the fit went on without. {self.failures[-1]}"
             yield Note("failed_steps", message)
