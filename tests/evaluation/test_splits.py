@@ -1,7 +1,10 @@
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.model_selection import GroupKFold, KFold
+import torch
+from sklearn.model_selection import GroupKFold, KFold, LeavePOut, StratifiedKFold
 
 from torchmlpr import InputError
 from torchmlpr.evaluation import split
@@ -65,3 +68,49 @@ def test_the_seed_decides_a_random_split():
 def test_a_bad_split_is_explained(rows, options, cause):
     with pytest.raises(InputError, match=cause):
         split(X[:rows], X[:rows], **options)
+
+
+RARE = np.where(np.arange(100) % 20 == 7, "fault", "ok")
+
+
+@pytest.mark.parametrize("y", [RARE, RARE == "fault", (RARE == "fault").astype(int), pd.Series(RARE, dtype="category")])
+@pytest.mark.parametrize("cv", [5, 0.2])
+@pytest.mark.parametrize("groups", [None, np.arange(100) // 2])
+def test_each_part_has_its_share_of_a_rare_class(y, cv, groups):
+    for seed in range(5):
+        for _, held_out in split(X, y, cv=cv, groups=groups, seed=seed):
+            assert (len(held_out), (RARE[held_out] == "fault").sum()) == (20, 1)
+            assert groups is None or len(set(groups[held_out])) == 10
+
+
+def test_several_classes_are_stratified_as_by_scikit_learn(rng):
+    y = rng.permutation(np.repeat(["a", "b", "c"], [65, 25, 10]))
+    ours, theirs = split(X, y), StratifiedKFold().split(X, y)
+    assert [Counter(y[held]) for _, held in ours] == [Counter(y[held]) for _, held in theirs]
+
+
+def test_a_class_of_two_rows_is_on_both_sides_and_a_class_of_one_is_trained_on():
+    y = np.array(["one", "two", "two"] + ["many"] * 97)
+    for seed in range(5):
+        assert Counter(y[split(X, y, cv=0.1, seed=seed)[0].held_out]) == {"two": 1, "many": 9}
+
+
+def test_numbers_are_split_in_the_order_of_the_seed_whatever_their_values():
+    order = np.random.default_rng(3).permutation(100)
+    for y in (X, (RARE == "ok") * 1.0, (RARE == "ok") + 5):
+        assert split(X, y, cv=0.25, seed=3)[0].held_out.tolist() == np.flatnonzero(order >= 75).tolist()
+        assert split(X, y, cv=4, seed=3)[1].held_out.tolist() == np.flatnonzero(order % 4 == 1).tolist()
+
+
+def test_positions_may_be_tensors_on_any_device():
+    rows = torch.arange(100, device="cuda" if torch.cuda.is_available() else "cpu")
+    for pair in ((rows[:70], rows[70:]), (rows < 70, rows >= 70), (list(rows[:70]), list(rows[70:]))):
+        assert split(X, X, cv=[pair])[0].held_out.tolist() == list(range(70, 100))
+
+
+def test_too_many_splits_are_refused_before_they_fill_the_memory(monkeypatch):
+    with pytest.raises(InputError, match="at most 100,000 splits"):
+        split(np.arange(200_000.0), np.arange(200_000.0), cv=200_000)
+    monkeypatch.setattr("torchmlpr.evaluation.splits.total_memory", lambda _: 2**20)
+    with pytest.raises(InputError, match="too much memory"):
+        split(X, X, cv=LeavePOut(20))

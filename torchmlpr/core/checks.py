@@ -33,6 +33,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         array = _copied(array)
+    except OverflowError:
+        raise InputError(f"{name} holds a number above 1e308, which is too large to compute with.") from None
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
     if np.ma.isMaskedArray(values):
@@ -97,6 +99,14 @@ def too_large(value: float, largest: float = LARGEST[torch.float64]) -> str:
     )
 
 
+def quoted(value: Any) -> str:
+    """A value for a message, however long it is."""
+    try:
+        return shortened(repr(value))
+    except ValueError:  # Python writes no integer of more than 4,300 digits
+        return "a number with thousands of digits"
+
+
 def one_of(value: Any, name: str, options: Iterable[Any]) -> Any:
     """Return `value` if it is among the options."""
     options = list(options)
@@ -108,15 +118,15 @@ def one_of(value: Any, name: str, options: Iterable[Any]) -> Any:
 def whole_number(value: Any, name: str, *, least: int = 0, most: int = _LARGEST_WHOLE) -> int:
     """Return `value` as an int, if it is a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {shortened(repr(value))}.")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {quoted(value)}.")
     if value > most:  # type: ignore[operator]
-        raise InputError(f"{name} can be at most {most:,}, not {shortened(repr(value))}.")
+        raise InputError(f"{name} can be at most {most:,}, not {quoted(value)}.")
     return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
 
 
 def require_level(level: float) -> None:
     if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {quoted(level)}.")
 
 
 def device_of(values: Any) -> torch.device:

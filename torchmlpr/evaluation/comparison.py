@@ -14,7 +14,7 @@ import pandas as pd
 from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
 from torchmlpr.core.progress import Work, working
 from torchmlpr.core.text import aligned, in_words
-from torchmlpr.evaluation import cells, paired
+from torchmlpr.evaluation import cells, paired, shortfalls
 from torchmlpr.evaluation.estimates import Estimate
 from torchmlpr.evaluation.fitting import baselines_for, fit_and_predict, require_model, takes_labels
 from torchmlpr.evaluation.metrics import (
@@ -41,7 +41,7 @@ class Comparison:
     losses: Mapping[str, pd.DataFrame] = field(repr=False)  # each held-out row's; "rmse" is the squared error
     _plan: Plan = field(repr=False)
     failures: Mapping[str, str] = field(default_factory=dict)  # why a model has no losses
-    notes: tuple[Note, ...] = ()  # what the fits warned of
+    notes: tuple[Note, ...] = ()  # what the splits cannot show, and what the fits warned of
 
     @property
     def splits(self) -> list[Split]:
@@ -230,7 +230,7 @@ def run(
     simple = {"column means": cells.ColumnMeans()} if latent else baselines_for(sample)
     named |= {name: model for name, model in simple.items() if baselines and name not in named}
     split_losses = cells.split_losses if latent else _split_losses
-    losses, failures, notes = {}, {}, list[Note]()
+    losses, failures, notes = {}, {}, shortfalls.of_plan(sample, layout)
     with working("Comparing", show=trainer.progress):
         for place, (name, model) in enumerate(named.items(), start=1):
             on_model(name)

@@ -15,6 +15,7 @@ from torchmlpr.core.parameters import free_weights
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.shortfalls import scorable
 from torchmlpr.evaluation.splits import plan
 from torchmlpr.models import BayesLinear, BayesLogistic, LastValueBaseline, MeanBaseline, SeasonalBaseline
 from torchmlpr.models.baselines import BaseRateBaseline, has_season
@@ -77,11 +78,15 @@ def fit_and_predict(model: Any, training: Sample, new: Sample, trainer: Trainer)
     if isinstance(model, Regressor):
         model.fit(training.x, training.y, y_variance=training.y_variance, trainer=trainer)
         unless_interrupted(model.fit_result)
-        return predict_rows(model, new)
+        return scorable(_forecast(model, new), training.targets, new)
+    return scorable(_fit_another_kind(model, training, new, trainer.seed), training.targets, new)
+
+
+def _fit_another_kind(model: Any, training: Sample, new: Sample, seed: int) -> Prediction:
     if isinstance(model, LastValueBaseline | SeasonalBaseline) and training.times is not None:
         return model.fit(training.times, training.y).predict(new.times)
     if hasattr(model, "get_params"):
-        return _scikit_learn(model, training, new, trainer.seed)
+        return _scikit_learn(model, training, new, seed)
     model.fit(training.x, training.y)
     prediction = model.predict(new.x)
     if not isinstance(prediction, Prediction):
@@ -90,6 +95,11 @@ def fit_and_predict(model: Any, training: Sample, new: Sample, trainer: Trainer)
 
 
 def predict_rows(model: Regressor, new: Sample) -> Prediction:
+    """The prediction by which a fitted model is scored on held-out rows."""
+    return scorable(_forecast(model, new), model._outline().y, new)
+
+
+def _forecast(model: Regressor, new: Sample) -> Prediction:
     """Rows that were held out by time are forecast."""
     return (model.predict if new.times is None else model._predict_later)(new.x, y_variance=new.y_variance)
 
@@ -112,7 +122,7 @@ def _classify(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Pr
 
 def _seeded(estimator: Any, seed: int) -> Any:
     unseeded = [key for key, value in estimator.get_params().items() if key.endswith("random_state") and value is None]
-    return estimator.set_params(**dict.fromkeys(unseeded, seed))
+    return estimator.set_params(**dict.fromkeys(unseeded, seed % 2**32))  # NumPy's seeds have 32 bits
 
 
 def _scikit_learn(estimator: Any, training: Sample, new: Sample, seed: int) -> Prediction:

@@ -77,6 +77,8 @@ def difference(first: NDArray[np.float64], second: NDArray[np.float64], metric: 
     """
     with np.errstate(invalid="ignore"):
         gaps, rows = first - second, plan.scored
+        unit = 2.0 ** (math.frexp(np.abs(gaps).max())[1] - 1)  # so that squares of huge losses do not overflow
+        gaps = gaps / unit
         estimate = mean_of(gaps, **plan.dependence)
     if not math.isfinite(estimate.standard_error):
         return Estimate(value_of(first, metric) - value_of(second, metric), math.nan, 0)
@@ -88,7 +90,7 @@ def difference(first: NDArray[np.float64], second: NDArray[np.float64], metric: 
             folds[each.held_out] = number
         variance = max(variance, mean_of(gaps, groups=folds[rows]).standard_error ** 2)
     # a − b = (a² − b²) / (a + b)
-    scale = 1 / (value_of(first, metric) + value_of(second, metric)) if metric == "rmse" else 1.0
+    scale = unit / (value_of(first, metric) + value_of(second, metric)) if metric == "rmse" else unit
     return Estimate(scale * estimate.value, scale * math.sqrt(variance), estimate.degrees_of_freedom)
 
 

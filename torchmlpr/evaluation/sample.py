@@ -47,7 +47,7 @@ class Sample:
         """
         require_same_order(x, y)
         if gaps or hasattr(x, "iloc") or Columns.of(x) != Columns.numbered(len(Columns.of(x))):
-            x = frames.as_frame(_on_cpu(x))
+            x = frames.as_frame(on_cpu(x))
             x = pd.DataFrame({name: cells.typed(values) for name, values in x.items()})
         else:
             x = as_matrix(x, "x").detach().cpu().numpy()
@@ -85,6 +85,11 @@ class Sample:
         labels = pd.Categorical.from_codes(self.targets[:, 0].long().numpy(), pd.Index(self.classes, dtype=object))
         return pd.Series(labels, self.x.index if hasattr(self.x, "iloc") else None, name=getattr(self.y, "name", None))
 
+    @property
+    def class_codes(self) -> Rows:
+        """Each row's place in `classes`."""
+        return np.ravel(self.y).astype(np.intp)
+
     def take(self, rows: Rows | slice) -> "Sample":
         def pick(values: Any) -> Any:
             return None if values is None else getattr(values, "iloc", values)[rows]
@@ -109,7 +114,10 @@ class Sample:
         return np.arange(len(self)) if coarse else labels
 
 
-def _on_cpu(values: Any) -> Any:
+def on_cpu(values: Any) -> Any:
+    """NumPy cannot read a tensor that is on a GPU or has a graph, alone or in a list."""
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+        return [on_cpu(each) for each in values]
     return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
 
 
@@ -118,9 +126,9 @@ def _per_row(values: Any, name: str, x: Any) -> pd.Series:
         if values not in getattr(x, "columns", ()):
             raise unknown("column", values, getattr(x, "columns", ()))
         values = x[values]
-    if np.ndim(_on_cpu(values)) != 1 or len(values) != len(x):
+    if np.ndim(on_cpu(values)) != 1 or len(values) != len(x):
         raise InputError(f"{name} must be a column's name, or have one value for each of the {len(x):,} rows.")
-    series = pd.Series(_on_cpu(values), name=name).reset_index(drop=True)
+    series = pd.Series(on_cpu(values), name=name).reset_index(drop=True)
     if series.isna().any():
         raise InputError(f"{name}, row {series.isna().idxmax()} is empty.")
     return series

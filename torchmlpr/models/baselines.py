@@ -1,16 +1,17 @@
 """Simple predictors that a model has to beat. The linear baseline is `BayesLinear()` itself."""
 
-import math
 import numbers
+import sys
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
+from torchmlpr.core.checks import as_matrix, as_tensor, quoted, require_finite
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import ClassPrediction, classes_of, signs_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.scale import varies
 from torchmlpr.data.columns import Columns
 from torchmlpr.kernels.periodogram import CALENDAR, strongest_cycle, strongest_period
 from torchmlpr.models.observations import Observations
@@ -37,7 +38,9 @@ class MeanBaseline:
         others, deviations = max(len(self._values) - 1, 1), self._values - self._mean
         squares = deviations.square().sum(0) - deviations.square() * (1 + 1 / others)
         variance = squares.clamp_min(0) / max(others - 1, 1) * (1 + 1 / others)
-        return NormalPrediction(self._mean - deviations / others, variance)
+        # Where all the others agree, they say nothing about the size of an error.
+        learned = varies(squares, len(deviations) * deviations.square())
+        return NormalPrediction(self._mean - deviations / others, variance.where(learned, self._variance))
 
 
 class BaseRateBaseline:
@@ -103,8 +106,8 @@ class SeasonalBaseline:
     """
 
     def __init__(self, period: float | None = None) -> None:
-        if period is not None and not (isinstance(period, numbers.Real) and 0 < period < math.inf):
-            raise InputError(f"period must be a positive number, not {period!r}.")
+        if period is not None and not (isinstance(period, numbers.Real) and 0 < period <= sys.float_info.max):
+            raise InputError(f"period must be a positive number, not {quoted(period)}.")
         self._given = period
 
     def fit(self, x: Any, y: Any) -> Self:

@@ -31,7 +31,7 @@ class Observations:
             raise InputError(f"x has {counted(len(inputs), 'row')}, but y has {len(outputs):,}.")
         if not inputs.shape[1] or not outputs.shape[1]:
             raise InputError(f"{'y' if inputs.shape[1] else 'x'} has no columns.")
-        targets = _target_names(y, outputs.shape[1])
+        targets = target_names(y, outputs.shape[1])
         require_finite(outputs, "y", targets)
         if positive and (outputs <= 0).any():
             row, column = (outputs <= 0).nonzero()[0].tolist()
@@ -72,7 +72,7 @@ def require_same_order(x: Any, y: Any) -> None:
         )
 
 
-def _target_names(y: Any, count: int) -> tuple[str, ...]:
+def target_names(y: Any, count: int) -> tuple[str, ...]:
     names: Sequence[object] = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     if len(names) == count and None not in names:
         return tuple(map(str, names))
