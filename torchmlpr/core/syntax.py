@@ -2,11 +2,13 @@
 
 import ast
 import inspect
+import sys
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.parameters import fixed
+from torchmlpr.core.text import shortened
 
 Built = TypeVar("Built")
 
@@ -23,6 +25,11 @@ def tree(text: str, what: str) -> ast.expr:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         shown, cause = text if len(text) < 200 else f"{text[:60]}…", getattr(error, "msg", "it is nested too deeply")
         raise InputError(f'The {what} "{shown}" cannot be read: {cause}.') from None
+    numbers = (node.value for node in ast.walk(root) if isinstance(node, ast.Constant) and isinstance(node.value, int))
+    if any(number > sys.float_info.max for number in numbers):
+        raise InputError(
+            f'The {what} "{shortened(text)}" holds a number above 1e308, which is too large to compute with.'
+        )
     level: list[ast.AST] = [root]
     for _ in range(DEEPEST + 2):  # a name and its context lie below the last operation
         level = [child for node in level for child in ast.iter_child_nodes(node)]

@@ -16,6 +16,8 @@ from torchmlpr.evaluation.splits import plan
 from torchmlpr.training import Trainer
 from torchmlpr.training.trainer import checked_trainer
 
+_MOST_REFITS = 10_000
+
 
 @dataclass(frozen=True)
 class RefitSpread:
@@ -50,12 +52,12 @@ def refit_spread(
     while `model`, if it is a function, builds a network. A fit with nothing random in it has no spread.
     The other arguments are those of `compare`.
     """
-    refits = whole_number(refits, "refits", least=2)
+    seed, refits = whole_number(seed, "seed"), whole_number(refits, "refits", least=2, most=_MOST_REFITS)
     sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time)
     layout, trainer, scores = plan(sample, cv, seed), copy.copy(checked_trainer(trainer)), {}
     with working("Refitting", refits, unit="seed", show=trainer.progress) as work:
         for each in range(seed, seed + refits):
-            trainer.seed, name = each, f"seed {each}"
+            trainer.seed, name = each % 2**64, f"seed {each}"
             result = run({name: model}, sample, layout, "nlpd", trainer, baselines=False)
             warn_of(result.notes)
             scores[each] = [estimate.value for estimate in result.scores(name).values()]

@@ -1,6 +1,7 @@
 """Scoring a model on rows as they arrive: predict, score, then learn."""
 
 import copy
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +36,7 @@ def score_stream(
         )
     if forgetting != 1 and not isinstance(model, BayesLinear):
         raise InputError(f"Only BayesLinear can forget, not {type(model).__name__}.")
-    size = whole_number(batch_size, "batch_size", least=1)
+    size = min(whole_number(batch_size, "batch_size", least=1), sys.maxsize // 2)
     options = {"forgetting": forgetting} if forgetting != 1 else {}
     encoded, model, parts = model.columns.encode(x), copy.deepcopy(model), []
     if len(model.targets) > 1 and sorted(getattr(y, "columns", ()), key=str) == sorted(model.targets):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FEWEST_DRAWS = 100
+_MOST_DRAWS, _MOST_SHARED_DRAWS = 5 * 10**8, 10**10  # for one data set, and for all labelings at once
 _DECISIVE = 0.95
 
 
@@ -161,6 +162,8 @@ class OccamEvidence(Model):
     def _weigh(self, x: Any, y: Any, y_variance: Any, trainer: Trainer, *, fit: bool) -> Self:
         if trainer._ranks().size > 1:
             raise InputError("OccamEvidence cannot split its rows among ranks. Run it in one process.")
+        if self.draws is not None:
+            whole_number(self.draws, "draws", most=_MOST_DRAWS)
         began, quiet, state = time.perf_counter(), copy.copy(trainer), TrainingState(self, len(self.members))
         quiet.callbacks, options = [], {} if y_variance is None else {"y_variance": y_variance}
         notes: list[Note] = []
@@ -176,7 +179,7 @@ class OccamEvidence(Model):
             call_hook(trainer.callbacks, "on_fit_start", state)
             for state.step, (name, model) in enumerate(self.models.items(), start=1):
                 with members.blamed_on(name), working(labels[name]):
-                    self._found[name] = self._entry(model, x, y, trainer.seed + state.step)
+                    self._found[name] = self._entry(model, x, y, (trainer.seed + state.step) % 2**64)
                 state.loss = state.best_loss = self.loss().item()
                 call_hook(trainer.callbacks, "on_step", state)
             if not math.isfinite(state.loss):
@@ -241,7 +244,7 @@ CLASSES[OccamEvidence.__name__] = OccamEvidence
 
 
 def _settings(method: Any, draws: Any) -> tuple[str, int | None]:
-    count = None if draws is None else whole_number(draws, "draws", least=_FEWEST_DRAWS)
+    count = None if draws is None else whole_number(draws, "draws", least=_FEWEST_DRAWS, most=_MOST_SHARED_DRAWS)
     return one_of(method, "method", ESTIMATORS), count
 
 

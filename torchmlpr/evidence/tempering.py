@@ -9,6 +9,8 @@ import math
 import torch
 from torch import Tensor
 
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.memory import total_memory
 from torchmlpr.core.progress import working
 from torchmlpr.evidence.estimate import Estimate
 from torchmlpr.evidence.integrand import Integrand, normal
@@ -18,6 +20,7 @@ _ISLANDS = 16
 _KEPT = 0.75  # the share of the particles that stays effective from one temperature to the next
 _REFRESHED = 2.0  # how many times over the particles should have been renewed at each temperature
 _MOST_TEMPERATURES = 500
+_BYTES_PER_ENTRY = 8 * 16  # of a particle, with the copies that a move makes
 _LARGEST_ERROR = 0.25  # beyond it the islands' estimates are too skewed for their mean's error to be trusted
 
 
@@ -96,6 +99,8 @@ def sequential(integrand: Integrand, draws: int | None, start: Proposal | None =
     """`draws` is the number of particles."""
     cheap = integrand.draws >= Integrand.draws
     size = max((draws or integrand.draws // (16 if cheap else 8)) // _ISLANDS, 16, integrand.dimension // 2)
+    if _BYTES_PER_ENTRY * _ISLANDS * size * (integrand.dimension + 2) > total_memory(torch.device("cpu")):
+        raise InputError(f"{_ISLANDS * size:,} particles do not fit into the memory. Lower draws; 100,000 is many.")
     particles = _Particles(integrand, start, _ISLANDS * size)
     log_evidences, left, renewals = torch.zeros(_ISLANDS, dtype=torch.float64), 1.0, list[float]()
     with working("tempering", _MOST_TEMPERATURES, unit="temperature", at_most=True) as work:

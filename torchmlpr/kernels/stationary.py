@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.checks import one_of
+from torchmlpr.core.checks import one_of, quoted
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.scale import spread
@@ -131,7 +131,7 @@ class Matern(Stationary):
     ) -> None:
         super().__init__(lengthscale, variance=variance, ard=ard, dims=dims)
         if nu not in (0.5, 1.5, 2.5):
-            raise InputError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}. For smoother functions use RBF.")
+            raise InputError(f"nu must be 0.5, 1.5 or 2.5, not {quoted(nu)}. For smoother functions use RBF.")
         self.nu = float(nu)
 
     def profile(self, r: Tensor) -> Tensor:

@@ -133,7 +133,7 @@ class KernelSearch(Parametrized):
         """An exact model of the rows that the search sees, with the default kernel, and otherwise like this one."""
         from torchmlpr.models.gp import GPRegressor
 
-        count = self.max_rows or _ROWS[len(model._input_columns) == 1]
+        count = min(self.max_rows or _ROWS[len(model._input_columns) == 1], len(model._x))
         rows = torch.randperm(len(model._x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
         twin = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
         data = replace(model._data, x=model._inputs, columns=model._input_columns)

@@ -2,9 +2,12 @@
 
 import itertools
 import math
+from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, as_tensor, whole_number
@@ -14,6 +17,7 @@ from torchmlpr.core.scale import spread
 from torchmlpr.kernels.distance import squared_distances
 
 _MOST_FEATURES = 5000
+_MOST_DEGREE = 1000  # beyond this, its binomial coefficients overflow
 _MOST_ROWS_FOR_CENTRES = 20_000
 
 
@@ -53,6 +57,11 @@ def _positive(value: Any, name: str) -> Any:
     return tensor.tolist()
 
 
+def _require_few(features: int, advice: str) -> None:
+    if features > _MOST_FEATURES:
+        raise InputError(f"The basis has {features:,} features, and at most {_MOST_FEATURES:,} are allowed. {advice}")
+
+
 def _per_column(value: Any, x: Tensor, name: str) -> Tensor:
     values = x.new_tensor(value).reshape(-1)
     if len(values) not in (1, x.shape[1]):
@@ -67,7 +76,7 @@ class PolynomialBasis(Basis):
 
     def __init__(self, degree: int = 2, *, interactions: bool = True) -> None:
         super().__init__()
-        self.degree, self.interactions = whole_number(degree, "degree", least=1), bool(interactions)
+        self.degree, self.interactions = whole_number(degree, "degree", least=1, most=_MOST_DEGREE), bool(interactions)
         self.register_buffer("_centre", torch.zeros(0, dtype=torch.float64))
 
     def _terms(self, width: int) -> list[tuple[int, ...]]:
@@ -75,8 +84,8 @@ class PolynomialBasis(Basis):
         count = math.comb(width + self.degree, width) - 1 if self.interactions else width * self.degree
         if count > _MOST_FEATURES:
             raise InputError(
-                f"A polynomial of degree {self.degree} in {width} columns has {count:,} terms, and at most "
-                f"{_MOST_FEATURES:,} are allowed. Lower the degree, or set interactions=False."
+                f"A polynomial of degree {self.degree} in {width} columns has {Decimal(count):,.9g} terms, and at "
+                f"most {_MOST_FEATURES:,} are allowed. Lower the degree, or set interactions=False."
             )
         degrees = range(1, self.degree + 1)
         if not self.interactions:
@@ -102,9 +111,13 @@ class PolynomialBasis(Basis):
         """By the binomial theorem, xᵃ = Σ_b C(a, b) cᵃ⁻ᵇ (x − c)ᵇ in each column."""
         terms = [*self._terms(len(self._centre)), ()]
         change = self._centre.new_ones(len(terms), len(terms))
+        binomials, orders = _binomials(self.degree), np.arange(self.degree + 1)
         for column, centre in enumerate((self._centre if to_working else -self._centre).tolist()):
-            powers, orders = [term.count(column) for term in terms], range(self.degree + 1)
-            table = [[math.comb(a, b) * centre ** max(a - b, 0) for a in orders] for b in orders]
+            powers = [term.count(column) for term in terms]
+            with np.errstate(over="ignore", invalid="ignore"):
+                table = binomials * (centre**orders)[(orders - orders[:, None]).clip(0)]
+            if not np.isfinite(table).all():
+                raise InputError(f"A polynomial of degree {self.degree} overflows on these data. Lower the degree.")
             change *= change.new_tensor(table)[powers][:, powers]
         return change
 
@@ -116,6 +129,15 @@ class PolynomialBasis(Basis):
 
     def _arguments(self) -> dict[str, Any]:
         return {"degree": self.degree, "interactions": self.interactions}
+
+
+def _binomials(degree: int) -> NDArray[np.float64]:
+    """C(a, b) in row b and column a, by Pascal's rule."""
+    table = np.zeros((degree + 1, degree + 1))
+    table[0] = 1
+    for b in range(1, degree + 1):
+        table[b, 1:] = table[b - 1, :-1].cumsum()
+    return table
 
 
 class RadialBasis(Basis):
@@ -133,6 +155,7 @@ class RadialBasis(Basis):
         super().__init__()
         self.count, self._given_width = whole_number(count, "count", least=1), _positive(width, "width")
         self._given_centres = None if centers is None else as_matrix(centers, "centers").tolist()
+        _require_few(len(self._given_centres or ()), "Pass fewer centers.")
         self._laid_out_by_data = centers is None
         self.register_buffer("_centres", torch.zeros(0, 0, dtype=torch.float64))
         for name in ("_width", "_reach"):
@@ -149,6 +172,8 @@ class RadialBasis(Basis):
         mean, scale = x.mean(0), spread(x)
         if self._given_centres is None:
             rows = ((x - mean) / scale)[:: math.ceil(len(x) / _MOST_ROWS_FOR_CENTRES)]
+            if self.count > _MOST_FEATURES:  # there is at most one bump for each distinct row
+                _require_few(min(self.count, len(rows.round(decimals=6).unique(dim=0))), "Lower the count.")
             self._centres = mean + scale * _cell_centres(rows, self.count)
         elif len(self._given_centres[0]) == x.shape[1]:
             self._centres = x.new_tensor(self._given_centres)
@@ -172,15 +197,19 @@ class RadialBasis(Basis):
 
 def _cell_centres(rows: Tensor, count: int) -> Tensor:
     """Halve the cell that is both fullest and widest, again and again. Rounding does not break ties."""
+
+    def size(cell: Tensor) -> float:
+        return round(len(cell) * float((cell.amax(0) - cell.amin(0)).norm()) ** 0.25, 3)
+
     cells = [rows.round(decimals=6)]
-    while len(cells) < count:
-        sizes = [round(len(cell) * float((cell.amax(0) - cell.amin(0)).norm()) ** 0.25, 3) for cell in cells]
-        if not any(sizes):
-            break
-        cell = cells.pop(sizes.index(max(sizes)))
+    sizes = [size(cells[0])]
+    while len(cells) < count and any(sizes):
+        del sizes[largest := sizes.index(max(sizes))]
+        cell = cells.pop(largest)
         values = cell[:, cell.std(0).round(decimals=3).argmax()]
         lower = values <= values.median() if values.median() < values.max() else values < values.max()
         cells += [cell[lower], cell[~lower]]
+        sizes += map(size, cells[-2:])
     centres = torch.stack([cell.mean(0) for cell in cells])
     return centres[centres[:, 0].argsort(stable=True)]
 
@@ -196,7 +225,10 @@ class FourierBasis(Basis):
 
     def __init__(self, harmonics: int = 5, *, period: Any = None) -> None:
         super().__init__()
-        self.harmonics, self._given_period = whole_number(harmonics, "harmonics", least=1), _positive(period, "period")
+        self.harmonics, self._given_period = (
+            whole_number(harmonics, "harmonics", least=1, most=_MOST_FEATURES // 2),
+            _positive(period, "period"),
+        )
         self._laid_out_by_data = period is None
         for name in ("_period", "_origin"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
@@ -208,6 +240,7 @@ class FourierBasis(Basis):
         return torch.stack([angle.cos(), angle.sin()], dim=3).flatten(1)
 
     def _start(self, x: Tensor, *, intercept: bool) -> None:
+        _require_few(2 * self.harmonics * x.shape[1], "Use fewer harmonics, or fewer columns.")
         twice = 2 * torch.maximum(x.amax(0) - x.amin(0), spread(x))
         self._period = twice if self._given_period is None else _per_column(self._given_period, x, "period")
         self._origin = x.mean(0)

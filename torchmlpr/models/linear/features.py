@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.memory import total_memory
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.kernels.composite import run_network
@@ -19,6 +20,7 @@ from torchmlpr.models.linear.bases import Basis
 
 _SAMPLED_ROWS = 1024
 _MOST_WEIGHTS = 5000  # each step factorises a square matrix of this size
+_FEW_WEIGHTS, _MATRICES = 1000, 24  # for more, a fit's square matrices and their gradients may fill the memory
 
 
 def require_few_weights(count: int) -> None:
@@ -93,7 +95,9 @@ class Features(Parametrized):
             if not numbers and type(self.basis) is not Basis:
                 raise InputError("A basis needs a column of numbers or dates, and all of these are categories.")
             self.basis._start(x[:, numbers] if categories else x, intercept=self.intercept)
-        require_few_weights(self._unshifted(x[:1]).shape[1] if isinstance(self.basis, Basis) else 0)
+        require_few_weights(count := self._unshifted(x[:1]).shape[1] if isinstance(self.basis, Basis) else 0)
+        if count > _FEW_WEIGHTS and _MATRICES * count**2 * x.element_size() > total_memory(x.device):
+            raise InputError(f"A fit of {count:,} weights does not fit into the memory. Use fewer features.")
         self._shift = self._unshifted(x[:: max(len(x) // _SAMPLED_ROWS, 1)]).mean(0) * self.intercept
 
     def digest(self) -> str:
