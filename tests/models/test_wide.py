@@ -5,13 +5,12 @@ import torch
 from sklearn.decomposition import PCA
 from torch.testing import assert_close
 
-from torchmlpr import GPRegressor, OccamEvidence, load
+from torchmlpr import FitWarning, GPRegressor, OccamEvidence, load
 from torchmlpr.evaluation import score
 from torchmlpr.kernels import RBF
 from torchmlpr.models import pooling
 
 
-@pytest.mark.filterwarnings("ignore:The model found no signal")  # 60 rows do not always show it among 150 columns
 @pytest.mark.parametrize(("rows", "columns"), [(100, 30), (60, 150)])
 def test_intervals_hold_however_many_columns_there_are(rows, columns, rng):
     covered = []
@@ -20,9 +19,16 @@ def test_intervals_hold_however_many_columns_there_are(rows, columns, rng):
         model = GPRegressor().fit(x[:rows], y[:rows])
         scores = score(model.predict(x[rows:]), y[rows:])
         covered.append(scores["coverage"].value)
-        assert scores["rmse"].value < 0.85 * y.std() or "found no signal" in model.summary()
+        assert scores["rmse"].value < 0.85 * y.std()
     assert 0.9 < np.mean(covered) < 0.99
     assert "common value" in model.summary()
+
+
+def test_noise_in_many_columns_is_not_taken_for_signal(rng):
+    x, y = rng.standard_normal((260, 100)), rng.standard_normal(260)
+    with pytest.warns(FitWarning, match="no signal"):
+        model = GPRegressor().fit(x[:60], y[:60])
+    assert model.predict(x[60:]).mean.std() < 0.2
 
 
 def test_a_narrow_table_is_left_alone(rng):

@@ -5,6 +5,7 @@ its column's scale, the prior costs Σ √((uᵢ − c)² + w²) / w nats, at th
 linear further out, so that a column which plainly matters more, or not at all, can still leave the rest.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor, nn
 
 from torchmlpr.core.errors import Note
 from torchmlpr.core.objective import Objective
+from torchmlpr.core.scale import spread, without_outliers
+from torchmlpr.inference.interface import Problem
 from torchmlpr.kernels import Stationary
 
 _WIDTH = 0.3
@@ -43,6 +46,22 @@ def cost(leaf: Stationary) -> tuple[Tensor, Tensor]:
     sharpness = weights**3 * _WIDTH**4
     centre = centre + sharpness @ (u - u.detach()) / sharpness.sum()
     return (((u - centre).square() + _WIDTH**2).sqrt() / _WIDTH - 1).sum(), weights
+
+
+@torch.no_grad()
+def favour_one_column(leaves: Sequence[Stationary], problem: Problem) -> None:
+    """From starting lengthscales, give half of each squared distance to the column that best explains the target.
+
+    Among many equal columns, one that matters hardly shows in the distances, so no gradient may lead to it. The
+    columns are ranked by a cubic least-squares fit.
+    """
+    for leaf in (leaf for leaf in leaves if leaf._columns == problem.columns):  # not those behind a network
+        x = leaf._select(problem.x, problem.columns)[0]
+        z = (without_outliers(x) - x.mean(0)) / spread(x)
+        powers = z.T[..., None] ** torch.arange(4).to(z)
+        fitted = powers @ (torch.linalg.pinv(powers, rtol=1e-4) @ (problem.residual / problem.scale))
+        leaf.log_lengthscale += math.log(2) / 2
+        leaf.log_lengthscale[fitted.square().sum((1, 2)).argmax()] -= math.log(x.shape[1]) / 2
 
 
 def with_pooling(objective: Objective, leaves: Sequence[Stationary]) -> Objective:

@@ -220,9 +220,12 @@ class Process(Regressor):
         return self._may_start_again
 
     def _fits_poorly(self) -> bool:
+        return self._found_no_signal() or diagnosis.missed_scales(self._solved(quiet=True).posterior) is not None
+
+    def _found_no_signal(self) -> bool:
         posterior = self._solved(quiet=True).posterior
         notes = diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind)
-        return any(note.kind == "no_signal" for note in notes) or diagnosis.missed_scales(posterior) is not None
+        return any(note.kind == "no_signal" for note in notes)
 
     def _start_from_data(self, given: Sequence[Slot]) -> None:
         self._start(reset=True)
@@ -235,6 +238,10 @@ class Process(Regressor):
             yield
         if shrink is not None:
             self._start(reset=True, shrink=shrink)
+            yield
+        elif self._may_start_again and self._pooled() and self._found_no_signal():
+            self._start(reset=True)
+            pooling.favour_one_column(self._pooled(), self._live_problem())
             yield
 
     def _explore(self) -> None:
