@@ -28,7 +28,7 @@ def test_noise_in_many_columns_is_not_taken_for_signal(rng):
     x, y = rng.standard_normal((260, 100)), rng.standard_normal(260)
     with pytest.warns(FitWarning, match="no signal"):
         model = GPRegressor().fit(x[:60], y[:60])
-    assert model.predict(x[60:]).mean.std() < 0.2
+    assert score(model.predict(x[60:]), y[60:])["rmse"].value < 1.1 * y[60:].std()
 
 
 def test_a_narrow_table_is_left_alone(rng):

@@ -52,7 +52,7 @@ class Linked(Tensor):
 
     # It prints, copies and pickles as a plain tensor.
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self.as_subclass(Tensor))
 
     def __format__(self, specification: str) -> str:

@@ -66,11 +66,11 @@ class Summarising(Regressor):
             self._row_weights = torch.cat([self._row_weights * decay, weights])
 
     def _outline(self) -> Observations:
-        if self.keep_data or not isinstance(self.features.basis, Basis):
+        if self.keep_data or not isinstance(basis := self.features.basis, Basis):
             return self._data
         features, (means, spreads, varies) = self.features, self._measure().double()
         numbers, spreads = features._positions()[0], spreads * varies
-        middle, reach = features.basis._extent(features._shift + means[: len(features._shift)], spreads, len(numbers))
+        middle, reach = basis._extent(features._shift + means[: len(features._shift)], spreads, len(numbers))
         steps, x = means.new_tensor([[-1.2], [0], [1.2]]), means.new_zeros(3, len(self._require_data()))
         x[:, numbers] = middle + steps * reach
         y = self._level + means[features.count :] + steps * spreads[features.count :]
