@@ -62,6 +62,12 @@ def require_resolved(rounding: Tensor, allowed: Tensor, name: str, columns: Sequ
         )
 
 
+def tolerable(error: Tensor, targets: Tensor) -> Tensor:
+    """How far rounding may move the prediction of each column of (n, p) targets, given its standard deviation."""
+    least = _LEAST_ERROR * spread(targets.double())
+    return _SHARE_OF_ERROR * error.to(least).maximum(least)
+
+
 def require_same_answers(
     moments: Callable[[Tensor], tuple[Tensor, Tensor]],
     x: Tensor,
@@ -81,7 +87,7 @@ def require_same_answers(
     signs = torch.randint(2, rows.shape, generator=torch.Generator().manual_seed(0)).to(rows) * 2 - 1
     # Twice the rounding is the least step that still moves a value in that dtype.
     (mean, error), (moved, _) = moments(rows), moments(rows + 2 * signs * of_x)
-    allowed = _SHARE_OF_ERROR * error.median(0).values.to(rows).maximum(_LEAST_ERROR * spread(y.double()))
+    allowed = tolerable(error.median(0).values, y)
     require_resolved(of_y, allowed, "y", names[1])
     if ((moved - mean).to(rows).square().mean(0).sqrt() / 2 > allowed).any():
         shares = of_x / spread(x.double())
