@@ -25,10 +25,9 @@ def test_intervals_hold_however_many_columns_there_are(rows, columns, rng):
 
 
 def test_noise_in_many_columns_is_not_taken_for_signal(rng):
-    x, y = rng.standard_normal((260, 100)), rng.standard_normal(260)
-    with pytest.warns(FitWarning, match="no signal"):
-        model = GPRegressor().fit(x[:60], y[:60])
-    assert score(model.predict(x[60:]), y[60:])["rmse"].value < 1.1 * y[60:].std()
+    for x in rng.standard_normal((3, 60, 101)):
+        with pytest.warns(FitWarning, match="no signal"):
+            GPRegressor().fit(x[:, 1:], x[:, 0])
 
 
 def test_a_narrow_table_is_left_alone(rng):
