@@ -57,3 +57,9 @@ def test_a_basis_too_large_for_the_memory_is_refused(wave, monkeypatch):
     monkeypatch.setattr("torchmlpr.models.linear.features.total_memory", lambda _: 2**31)
     with pytest.raises(InputError, match="4,000 weights does not fit"):
         BayesLinear("fourier(2000)").fit(*wave)
+
+
+def test_a_search_on_too_many_rows_for_the_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("torchmlpr.models.kernel_search.search.total_memory", lambda _: 2**31)
+    with pytest.raises(InputError, match="search on 6,000 rows"):
+        GPRegressor("auto(max_rows=3000000000)").fit(X, X)

@@ -15,6 +15,7 @@ import torch
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError
+from torchmlpr.core.memory import total_memory
 from torchmlpr.core.parameters import Parametrized, slots
 from torchmlpr.core.progress import Work, working
 from torchmlpr.core.text import counted
@@ -37,6 +38,7 @@ _FITS = {True: 20, False: 8}
 _ROWS = {True: 600, False: 1000}
 _TOLERANCE, _MOST_STEPS = 0.1, 30  # for a candidate: Laplace's approximation is no finer than this many nats
 _LEAST_GAIN = 1.0  # nats of likelihood, for a further term
+_MATRICES = 12  # with a row and a column for each row, allowed for in screening the next kernel
 _FIELDS = ("kernel", "log_evidence", "best_fit", "hyperparameters")
 
 
@@ -134,6 +136,8 @@ class KernelSearch(Parametrized):
         from torchmlpr.models.gp import GPRegressor
 
         count = min(self.max_rows or _ROWS[len(model._input_columns) == 1], len(model._x))
+        if self.max_rows and _MATRICES * count**2 * model._x.element_size() > total_memory(model._x.device):
+            raise InputError(f"A kernel search on {count:,} rows does not fit into the memory. Try max_rows=1000.")
         rows = torch.randperm(len(model._x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
         twin = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
         data = replace(model._data, x=model._inputs, columns=model._input_columns)
