@@ -17,7 +17,7 @@ from typing import TextIO
 
 from torch import distributed
 
-_BAR_TIMES, _LINE_TIMES = (0.5, 0.2), (3.0, 5.0)  # seconds before the first report, and between reports
+_BAR_TIMES, _LINE_TIMES = (0.5, 0.2), (2.0, 5.0)  # seconds before the first report, and between reports
 _LONGEST_WAIT = 2.0  # seconds, for a report that is blocked because nothing reads standard error
 
 
