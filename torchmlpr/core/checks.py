@@ -1,5 +1,6 @@
 """Turning what a user passes into tensors, or saying why it cannot be done."""
 
+import math
 import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.text import shortened
 
+LARGEST = {torch.float64: 1e150, torch.float32: 1e17}  # of a cell, so that sums of many squares are still finite
 _LARGE = 2**20  # cells
 _LARGEST_WHOLE = 2**64 - 1  # the largest seed that PyTorch takes
 
@@ -31,6 +33,8 @@ def as_tensor(values: Any, name: str) -> Tensor:
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         array = _copied(array)
+    except OverflowError:
+        raise InputError(f"{name} holds a number above 1e308, which is too large to compute with.") from None
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
     if np.ma.isMaskedArray(values):
@@ -53,21 +57,54 @@ def as_matrix(values: Any, name: str) -> Tensor:
     return tensor[:, None] if tensor.ndim == 1 else tensor
 
 
-def require_finite(matrix: Tensor, name: str, columns: Sequence[str] | None = None, *, gaps: bool = False) -> None:
-    """Raise an error that names the first infinite cell of an (n, d) matrix, or empty one unless `gaps` allows it."""
-    # The sum is many times cheaper than testing each cell, and is finite whenever nothing is wrong.
-    if matrix.detach().sum().isfinite():
+def require_finite(
+    matrix: Tensor,
+    name: str,
+    columns: Sequence[str] | None = None,
+    *,
+    gaps: bool = False,
+    largest: float = LARGEST[torch.float64],
+) -> None:
+    """Name the first cell of an (n, d) matrix that is beyond ±`largest`, or empty unless `gaps` allows that."""
+    if is_within(matrix, largest):
         return
-    bad = (matrix.isinf() if gaps else ~matrix.isfinite()).nonzero()
+    size = matrix.detach().double().abs()
+    bad = (size > largest if gaps else ~(size <= largest)).nonzero()
     if len(bad):
         row, column = bad[0].tolist()
         value = matrix[row, column].item()
         label = f'"{columns[column]}"' if columns else column
-        others = f" ({len(bad):,} cells in all are not finite)" if len(bad) > 1 else ""
+        if math.isfinite(value):
+            raise InputError(f"{name}, row {row}, column {label} {too_large(value, largest)}")
+        count = int((~size[*bad.T].isfinite()).sum())
+        others = f" ({count:,} cells in all are not finite)" if count > 1 else ""
         raise InputError(
             f"{name}, row {row}, column {label} is {'empty (NaN)' if value != value else value}{others}. "
             "Fill it in or leave the row out."
         )
+
+
+def is_within(values: Tensor, largest: float) -> bool:
+    """Whether no value is NaN or beyond ±`largest`."""
+    flat = values.detach().reshape(-1)
+    # The norm is many times cheaper than a test of each value, and nearly always decides.
+    return math.sqrt(flat.dot(flat).item()) <= largest or bool((flat.double().abs() <= largest).all())
+
+
+def too_large(value: float, largest: float = LARGEST[torch.float64]) -> str:
+    """The end of a message that begins by naming a cell."""
+    return (
+        f"is {value:.6g}, and beyond ±{largest:g} a variance cannot be computed. Correct the cell, or change the "
+        "column's units."
+    )
+
+
+def quoted(value: Any) -> str:
+    """A value for a message, however long it is."""
+    try:
+        return shortened(repr(value))
+    except ValueError:  # Python writes no integer of more than 4,300 digits
+        return "a number with thousands of digits"
 
 
 def one_of(value: Any, name: str, options: Iterable[Any]) -> Any:
@@ -81,15 +118,15 @@ def one_of(value: Any, name: str, options: Iterable[Any]) -> Any:
 def whole_number(value: Any, name: str, *, least: int = 0, most: int = _LARGEST_WHOLE) -> int:
     """Return `value` as an int, if it is a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {shortened(repr(value))}.")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {quoted(value)}.")
     if value > most:  # type: ignore[operator]
-        raise InputError(f"{name} can be at most {most:,}, not {shortened(repr(value))}.")
+        raise InputError(f"{name} can be at most {most:,}, not {quoted(value)}.")
     return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
 
 
 def require_level(level: float) -> None:
     if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {quoted(level)}.")
 
 
 def device_of(values: Any) -> torch.device:

@@ -1,9 +1,11 @@
 """Hyperparameters: declared in one line, read and assigned in data units, optimised free of units."""
 
 import functools
+import itertools
 import json
 import math
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self, overload
 
@@ -12,6 +14,8 @@ from torch import Tensor, nn
 
 from torchmlpr.core.checks import as_tensor
 from torchmlpr.core.errors import InputError, unknown
+from torchmlpr.core.linked import linked
+from torchmlpr.core.precision import require_supported
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,18 @@ class Hyperparameter:
     @overload
     def __get__(self, module: "Parametrized", owner: type) -> Tensor: ...
     def __get__(self, module: "Parametrized | None", owner: type) -> Self | Tensor:
-        return self if module is None else self._decode(module, getattr(module, self.stored))
+        if module is None:
+            return self
+        # A model's cache may keep the value, and must not keep the model alive through it.
+        return linked(
+            self._decode(module, getattr(module, self.stored)), functools.partial(self._edited, weakref.ref(module))
+        )
+
+    def _edited(self, owner: "weakref.ref[Parametrized]", values: Tensor, changed: Tensor) -> None:
+        """An edit in place is an assignment of the entries that it changed."""
+        if (module := owner()) is not None:
+            current = self._decode(module, getattr(module, self.stored))
+            self.__set__(module, values.to(current).where(changed.to(current.device), current))
 
     def __set__(self, module: "Parametrized", value: Any) -> None:
         parameter, record = getattr(module, self.stored), module._records[self.name]
@@ -231,6 +246,21 @@ class Parametrized(nn.Module):
             declared.__set__(self, value)
         else:
             super().__setattr__(name, value)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every cast and move comes through here. A cast is checked before any tensor changes."""
+        own = next(
+            (each for each in itertools.chain(self.parameters(), self.buffers()) if each.is_floating_point()), None
+        )
+        if own is not None and (dtype := fn(own.detach().new_empty(0)).dtype) != own.dtype:
+            require_supported(dtype)
+            for module in self.modules() if recurse and dtype != torch.float64 else ():
+                if isinstance(module, Parametrized):
+                    module._require_precision(dtype)
+        return super()._apply(fn, recurse)
+
+    def _require_precision(self, dtype: torch.dtype) -> None:
+        """Refuse a dtype that is too coarse for the module's data."""
 
     def fix(self, *names: str) -> Self:
         """Hold the named hyperparameters, such as `"kernel.lengthscale"`; with no name, all of them."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
+from torchmlpr.core.checks import LARGEST, as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
@@ -31,7 +31,7 @@ class Observations:
             raise InputError(f"x has {counted(len(inputs), 'row')}, but y has {len(outputs):,}.")
         if not inputs.shape[1] or not outputs.shape[1]:
             raise InputError(f"{'y' if inputs.shape[1] else 'x'} has no columns.")
-        targets = _target_names(y, outputs.shape[1])
+        targets = target_names(y, outputs.shape[1])
         require_finite(outputs, "y", targets)
         if positive and (outputs <= 0).any():
             row, column = (outputs <= 0).nonzero()[0].tolist()
@@ -72,7 +72,7 @@ def require_same_order(x: Any, y: Any) -> None:
         )
 
 
-def _target_names(y: Any, count: int) -> tuple[str, ...]:
+def target_names(y: Any, count: int) -> tuple[str, ...]:
     names: Sequence[object] = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     if len(names) == count and None not in names:
         return tuple(map(str, names))
@@ -86,7 +86,7 @@ def read_variance(y_variance: Any, rows: int, outputs: int) -> Tensor:
     if len(matrix) != rows or matrix.shape[1] not in (1, outputs):
         shapes = f"({rows},)" + (f" or ({rows}, {outputs})" if outputs > 1 else "")
         raise InputError(f"y_variance has shape {tuple(values.shape)}, where one number or {shapes} is needed.")
-    require_finite(matrix, "y_variance")
+    require_finite(matrix, "y_variance", largest=LARGEST[torch.float64] ** 2)
     if (matrix < 0).any():
         raise InputError(f"y_variance, row {int((matrix < 0).nonzero()[0, 0])} is negative.")
     return matrix

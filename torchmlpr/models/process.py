@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchmlpr.core.errors import Note, NumericalError, warn_of
 from torchmlpr.core.objective import Objective, Round
-from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.parameters import Positive, Slot, slots
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread, without_outliers
 from torchmlpr.data.columns import Columns
@@ -180,6 +180,7 @@ class Process(Regressor):
         return -self._y.log().sum() if self._is_log else 0.0
 
     def _adopt(self, data: Observations, home: torch.device, *, reset: bool) -> None:
+        self._require_room(data, self._x.dtype)
         groups = len(data.targets) if data.y_variance.any() else 1
         too_large = self.inference == "auto" and not exact_suits(data.x, groups, self._x)
         if self.inference == "exact":
@@ -214,6 +215,21 @@ class Process(Regressor):
 
     _may_start_again = False
 
+    @property
+    def _may_start_from_data(self) -> bool:  # type: ignore[override]
+        return self._may_start_again
+
+    def _fits_poorly(self) -> bool:
+        return self._found_no_signal() or diagnosis.missed_scales(self._solved(quiet=True).posterior) is not None
+
+    def _found_no_signal(self) -> bool:
+        posterior = self._solved(quiet=True).posterior
+        notes = diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind)
+        return any(note.kind == "no_signal" for note in notes)
+
+    def _start_from_data(self, given: Sequence[Slot]) -> None:
+        self._start(reset=True)
+
     def _further_starts(self) -> Iterator[None]:
         """The Trainer's hook for further attempts, as where the first has taken a quick variation for noise."""
         shrink = diagnosis.missed_scales(self._solved(quiet=True).posterior) if self._may_start_again else None
@@ -222,6 +238,10 @@ class Process(Regressor):
             yield
         if shrink is not None:
             self._start(reset=True, shrink=shrink)
+            yield
+        elif self._may_start_again and self._pooled() and self._found_no_signal():
+            self._start(reset=True)
+            pooling.favour_one_column(self._pooled(), self._live_problem())
             yield
 
     def _explore(self) -> None:

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,7 +15,9 @@ import torch
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError
+from torchmlpr.core.memory import total_memory
 from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.core.progress import Work, working
 from torchmlpr.core.text import counted
 from torchmlpr.kernels import Kernel
 from torchmlpr.kernels.composite import terms_of
@@ -35,6 +38,7 @@ _FITS = {True: 20, False: 8}
 _ROWS = {True: 600, False: 1000}
 _TOLERANCE, _MOST_STEPS = 0.1, 30  # for a candidate: Laplace's approximation is no finer than this many nats
 _LEAST_GAIN = 1.0  # nats of likelihood, for a further term
+_MATRICES = 12  # with a row and a column for each row, allowed for in screening the next kernel
 _FIELDS = ("kernel", "log_evidence", "best_fit", "hyperparameters")
 
 
@@ -95,12 +99,15 @@ class KernelSearch(Parametrized):
         began, columns = time.perf_counter(), model._input_columns
         alone, trials = len(columns) == 1, _Trials(self._on_sample(model, trainer.seed), trainer.seed)
         moves, tried = Moves(model._inputs, model._modelled()[0][:, 0], columns), list[_Fitted]()
+        budget = self.max_fits or _FITS[alone]
         try:
-            with warnings.catch_warnings(action="ignore", category=FitWarning):  # only the winner's concern the user
-                search = climb(
-                    moves.seeds(), trials.moves_by(moves), trials.fit, _evidence, self.max_fits or _FITS[alone]
-                )
-                for fitted in search:
+            with (
+                warnings.catch_warnings(action="ignore", category=FitWarning),  # only the winner's concern the user
+                working("Searching", budget, unit="kernel", at_most=True, show=trainer.progress) as work,
+            ):
+                for fitted in climb(
+                    moves.seeds(), trials.moves_by(moves), partial(trials.fit, work), _evidence, budget
+                ):
                     tried.append(fitted)
                     unless_interrupted(fitted.result)
             interrupted = False
@@ -128,7 +135,9 @@ class KernelSearch(Parametrized):
         """An exact model of the rows that the search sees, with the default kernel, and otherwise like this one."""
         from torchmlpr.models.gp import GPRegressor
 
-        count = self.max_rows or _ROWS[len(model._input_columns) == 1]
+        count = min(self.max_rows or _ROWS[len(model._input_columns) == 1], len(model._x))
+        if self.max_rows and _MATRICES * count**2 * model._x.element_size() > total_memory(model._x.device):
+            raise InputError(f"A kernel search on {count:,} rows does not fit into the memory. Try max_rows=1000.")
         rows = torch.randperm(len(model._x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
         twin = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
         data = replace(model._data, x=model._inputs, columns=model._input_columns)
@@ -179,7 +188,7 @@ class _Trials:
 
         return onward
 
-    def fit(self, kernel: Kernel) -> _Fitted | None:
+    def fit(self, work: Work, kernel: Kernel) -> _Fitted | None:
         model = copy.deepcopy(self._parent)
         model._may_start_again = not any(slot.record.sized for slot in slots(kernel))
         model.kernel = kernel
@@ -193,6 +202,8 @@ class _Trials:
         except (NumericalError, torch.linalg.LinAlgError) as error:
             self.failure = str(error)
             return None
+        finally:
+            work.advance()
         model._may_start_again = False
         # A term that adds nothing to the fit is its parent over again, and would win by the approximation's error.
         if len(kernel._leaves()) > len(self._parent.kernel._leaves()) and best_fit < self._to_beat:
