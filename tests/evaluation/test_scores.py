@@ -4,8 +4,7 @@ import torch
 from scipy import signal, stats
 
 from torchmlpr.core.prediction import NormalPrediction
-from torchmlpr.evaluation import Estimate, score
-from torchmlpr.evaluation.estimates import mean_of
+from torchmlpr.evaluation import Estimate, mean_of, score
 from torchmlpr.evaluation.findings import findings
 
 
@@ -55,3 +54,7 @@ def test_findings_name_what_is_wrong(errors, expected, rng):
     y = torch.tensor(SIGNAL + errors(rng.standard_normal(400)))
     kinds = [note.kind for note in findings(normal(SIGNAL, 1), y)]
     assert expected in kinds if expected else kinds == []
+
+
+def test_the_mean_of_huge_values_has_a_standard_error():
+    assert mean_of([1e250, 3e250]).standard_error == pytest.approx(1e250)

@@ -328,3 +328,25 @@ def test_every_figure_is_drawn_from_a_model_on_the_gpu(given, surface, tmp_path)
     assert all(getattr(plots, name)(*each).axes for name in plots.__all__ for each in arguments[name])
     assert plots.fit(curve, held_out=(x[:5, 0], y[:5])).axes and plots.latent_map(latents[0], labels=labels).axes
     assert list(tmp_path.rglob("metadata.tsv"))
+
+
+@pytest.mark.parametrize(("given", "device"), [(np.asarray, "cuda"), (gpu, "cpu")])
+def test_the_evidence_is_on_the_inputs_device(given, device, wave):
+    occam = OccamEvidence({"line": BayesLinear("radial(6)")}, draws=1000).fit(
+        *map(given, wave), trainer=Trainer(device=device)
+    )
+    assert occam.log_marginal_likelihood().is_cuda == (given is gpu)
+
+
+@pytest.mark.parametrize(("fitted", "asked"), [(np.asarray, gpu), (gpu, np.asarray)])
+def test_baselines_answer_on_the_inputs_device(fitted, asked):
+    times = np.arange(20.0)
+    for baseline in (models.MeanBaseline(), models.LastValueBaseline(), models.SeasonalBaseline(5)):
+        assert baseline.fit(fitted(times), fitted(times % 5)).predict(asked(times + 20)).mean.is_cuda == (asked is gpu)
+
+
+@quiet
+@pytest.mark.parametrize("basis", ["radial(4)", "fourier(2)"])
+def test_a_basis_on_the_gpu_takes_rows_on_the_cpu_and_a_fit_takes_lists_of_gpu_tensors(basis, wave):
+    model, x = BayesLinear(basis).fit(*(list(gpu(each)) for each in wave), trainer=on("cuda")), gpu(wave[0])[:, None]
+    assert_close(model.basis(x.cpu()), model.basis(x).cpu())

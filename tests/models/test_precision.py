@@ -124,3 +124,18 @@ def test_a_column_that_is_tiny_in_all_rows_but_one_counts_as_zero_there(wave):
     x, y = wave
     tiny, zero = (GPRegressor().fit(np.c_[x, np.r_[1, size * x[1:]]], y) for size in (1e-200, 0))
     assert_close(tiny.loo().mean, zero.loo().mean)
+
+
+@pytest.mark.parametrize("kind", [BayesLogistic, PPCA, GPLVM])
+def test_classifiers_and_latent_models_make_the_same_checks(kind, wave):
+    def data(x):
+        return [x, wave[0] > 5] if kind is BayesLogistic else [np.c_[x, wave[0] + wave[1], wave[1]][:40]]
+
+    make = kind if kind is BayesLogistic else partial(kind, 1, standardize=True)
+    model, single = make().fit(*data(1.6e9 + 100 * wave[0])), make().float()
+    assert_refused_and_untouched(model, model.float, 'column "x0" lies far')
+    assert_refused_and_untouched(single, partial(single.fit, *data(1.6e9 + wave[0])), 'column "x0" lies far')
+    with pytest.raises(InputError, match="has a scale of only"):
+        make().fit(*data(1e-190 * wave[0]))
+    with pytest.raises(InputError, match="row 0"):
+        make().fit(*data(2010 + wave[0])).float()(data(1e60 + wave[0])[0])

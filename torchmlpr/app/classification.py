@@ -12,6 +12,7 @@ from torchmlpr.app.report import CLASS_CALIBRATION, Run
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning
 from torchmlpr.core.text import counted
+from torchmlpr.evaluation import shortfalls
 from torchmlpr.models import BayesLogistic
 from torchmlpr.plots.classes import odds_effects, separation
 from torchmlpr.plots.picture import Picture
@@ -46,6 +47,7 @@ def train(model: BayesLogistic, config: Settings, out: Output) -> None:
     checks = validation.check_classes(
         forecasts, scored, model.targets[0], validation.single_split(scored, len(training))
     )
+    checks = validation.with_notes(checks, shortfalls.of_hold_out(training, scored))
     heading = f"Validation on {counted(len(scored), 'held-out row')}, {how}, ± one standard error:"
     if held_out is None:
         heading = f"No rows were held out ({why_not}). These scores are optimistic, since their rows were fitted:"

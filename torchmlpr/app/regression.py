@@ -19,7 +19,7 @@ from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
-from torchmlpr.evaluation import advice
+from torchmlpr.evaluation import advice, shortfalls
 from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
@@ -118,9 +118,9 @@ def _most_scored(model: Regressor, rows: int) -> int:
 def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -> list[Check]:
     prediction = predict_rows(model, held_out.filled(training))
     forecasts = {name: prediction} | validation.baseline_forecasts(training, held_out)
-    return validation.check(
-        forecasts, held_out.targets, model.targets, validation.single_split(held_out, len(training))
-    )
+    layout = validation.single_split(held_out, len(training))
+    checks = validation.check(forecasts, held_out.targets, model.targets, layout)
+    return validation.with_notes(checks, shortfalls.of_hold_out(training, held_out))
 
 
 def _leave_one_out(name: str, model: Regressor) -> list[Check]:

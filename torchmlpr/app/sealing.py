@@ -56,7 +56,11 @@ def set_aside(inputs: Inputs, sample: Sample, settings: Settings) -> tuple[Sampl
         together = sample.copies() if sample.groups is None else sample.groups
         # A group draws the lot of its first row, so that its size does not change its chances.
         order = lots.groupby(together).transform("min" if sample.groups is None else "first").to_numpy(str)
-        held = latest_share(order, settings["test"], "distinct row" if sample.groups is None else "group")
+        unit, classes = (
+            "distinct row" if sample.groups is None else "group",
+            None if sample.classes is None else sample.class_codes,
+        )
+        held = latest_share(order, settings["test"], unit, classes=classes)
     if held.sum() < 2 or (~held).sum() < FEWEST_TRAINING_ROWS:
         raise InputError(
             f"split.test={settings['test']} seals {held.sum():,} of {counted(len(held), 'row')}, too few on one side."

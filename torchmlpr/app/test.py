@@ -4,6 +4,8 @@ import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import pandas as pd
+
 from torchmlpr.app import report, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings
 from torchmlpr.app.output import Output, is_unchanged, read_record
@@ -11,8 +13,10 @@ from torchmlpr.app.pages import reserve_page, results_are_saved, write_page
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.text import counted
 from torchmlpr.data.gaps import fill_gaps
+from torchmlpr.evaluation import shortfalls
 from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.ledger import record_look
+from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evidence import OccamEvidence
 from torchmlpr.loading import load
 from torchmlpr.training.trainer import resolve_device
@@ -39,6 +43,9 @@ def test(config: Settings, out: Output) -> None:
         checks = validation.check(forecasts, rows.targets, model.targets, layout)
     else:
         checks = validation.check_classes(forecasts, rows, model.targets[0], layout)
+
+    trained = rows if rows.classes else Sample(None, pd.DataFrame(model._y.cpu().numpy(), columns=model.targets))
+    checks = validation.with_notes(checks, shortfalls.of_hold_out(trained, rows))
 
     # The look is on record before anything of it can be seen.
     look = record_look(Path(config["ledger"] or ledger), sealed.fingerprints, str(run.resolve()))

@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -146,6 +146,11 @@ def check_classes(forecasts: Mapping[str, Prediction], rows: Sample, target: str
     comparison = Comparison("log_loss", {key: row_losses(each, observed) for key, each in predictions.items()}, plan)
     scores = {key: comparison.scores(key) for key in forecasts}
     return [Check(target, predictions[name], observed, scores, tuple(_against_baselines(comparison, name)))]
+
+
+def with_notes(checks: list[Check], notes: list[Note]) -> list[Check]:
+    """Put notes on the split as a whole before all others."""
+    return [replace(checks[0], notes=(*notes, *checks[0].notes)), *checks[1:]]
 
 
 def _against_baselines(comparison: Comparison, name: str) -> Iterator[Note]:

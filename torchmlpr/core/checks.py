@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.text import shortened
 
@@ -29,7 +30,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
     try:
         if hasattr(values, "isna") and values.isna().to_numpy().any():
             values = values.astype(object).where(values.notna(), np.nan)
-        array = np.asarray(values)
+        array = np.asarray(without_tensors(values))
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         array = _copied(array)

@@ -36,7 +36,8 @@ def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estima
     n, mean = len(values), float(values.mean())
     if not math.isfinite(mean):
         return Estimate(mean, math.nan, 0)
-    deviations, sizes = values - mean, np.ones(n)
+    unit = 2.0 ** (math.frexp(np.abs(values).max())[1] - 1)  # so that squares of huge values do not overflow
+    deviations, sizes = (values - mean) / unit, np.ones(n)
     if groups is not None:
         if len(groups) != n:
             raise InputError(f"groups has {len(groups):,} labels for {n:,} rows.")
@@ -48,7 +49,7 @@ def mean_of(values: Any, *, groups: Any = None, ordered: bool = False) -> Estima
     variance = float(np.sum(deviations**2 / (1 - sizes / n))) / n**2
     inflation = _correlation_time(deviations) if ordered else 1.0
     independent = n**2 / float(sizes @ sizes) / (2 * inflation - 1)
-    return Estimate(mean, math.sqrt(inflation * variance), max(independent - 1, 1))
+    return Estimate(mean, unit * math.sqrt(inflation * variance), max(independent - 1, 1))
 
 
 def _correlation_time(deviations: NDArray[np.float64]) -> float:

@@ -8,11 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.labels import Classes, classes_of, signs_of
 from torchmlpr.core.text import counted
-from torchmlpr.data import cells, frames
+from torchmlpr.data import frames
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.models.observations import read_variance, require_same_order
@@ -47,8 +48,7 @@ class Sample:
         """
         require_same_order(x, y)
         if gaps or hasattr(x, "iloc") or Columns.of(x) != Columns.numbered(len(Columns.of(x))):
-            x = frames.as_frame(on_cpu(x))
-            x = pd.DataFrame({name: cells.typed(values) for name, values in x.items()})
+            x = frames.typed(frames.as_frame(without_tensors(x)))
         else:
             x = as_matrix(x, "x").detach().cpu().numpy()
         if labelled and y_variance is not None:
@@ -114,21 +114,14 @@ class Sample:
         return np.arange(len(self)) if coarse else labels
 
 
-def on_cpu(values: Any) -> Any:
-    """NumPy cannot read a tensor that is on a GPU or has a graph, alone or in a list."""
-    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
-        return [on_cpu(each) for each in values]
-    return values.detach().cpu().numpy() if isinstance(values, Tensor) else values
-
-
 def _per_row(values: Any, name: str, x: Any) -> pd.Series:
     if isinstance(values, str):
         if values not in getattr(x, "columns", ()):
             raise unknown("column", values, getattr(x, "columns", ()))
         values = x[values]
-    if np.ndim(on_cpu(values)) != 1 or len(values) != len(x):
+    if np.ndim(without_tensors(values)) != 1 or len(values) != len(x):
         raise InputError(f"{name} must be a column's name, or have one value for each of the {len(x):,} rows.")
-    series = pd.Series(on_cpu(values), name=name).reset_index(drop=True)
+    series = pd.Series(without_tensors(values), name=name).reset_index(drop=True)
     if series.isna().any():
         raise InputError(f"{name}, row {series.isna().idxmax()} is empty.")
     return series

@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.checks import quoted, whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.text import counted
-from torchmlpr.evaluation.sample import Rows, Sample, on_cpu
+from torchmlpr.evaluation.sample import Rows, Sample
 from torchmlpr.models.observations import require_same_order
 
 FEWEST_TRAINING_ROWS = 3
@@ -53,7 +54,7 @@ def split(x: Any, y: Any, *, cv: Any = 5, groups: Any = None, time: Any = None, 
 def _labels(y: Any) -> pd.Series | None:
     """y as a series, if it is one column of labels."""
     try:
-        table = pd.DataFrame(on_cpu(y))
+        table = pd.DataFrame(without_tensors(y))
     except (TypeError, ValueError):  # `Sample.of` says what is wrong with it
         return None
     if table.shape[1] != 1 or (values := table.iloc[:, 0].infer_objects()).dtype.kind in "fcmM":
@@ -198,7 +199,7 @@ def _given(sample: Sample, cv: Any) -> list[Split]:
         pairs = cv.split(sample.x, sample.y, sample.groups) if hasattr(cv, "get_n_splits") else cv
         positions, splits = np.arange(len(sample)), list[Split]()
         for pair in pairs:  # a splitter such as LeavePOut may go on almost for ever
-            splits.append(Split(*(positions[np.asarray(on_cpu(rows))] for rows in pair)))
+            splits.append(Split(*(positions[np.asarray(without_tensors(rows))] for rows in pair)))
             if len(splits) % 100 == 1:
                 _require_memory(len(splits), len(sample))
     except InputError:

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor, nn
 
-from torchmlpr.core.checks import one_of, whole_number
+from torchmlpr.core.checks import device_of, one_of, whole_number
 from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import aligned, counted
+from torchmlpr.data.columns import Columns
 from torchmlpr.evidence import members
 from torchmlpr.evidence.estimators import ESTIMATORS, estimate
 from torchmlpr.evidence.grid import grid_models
@@ -23,8 +25,9 @@ from torchmlpr.evidence.labelings import Labelings, over_labelings
 from torchmlpr.models.base import Model
 from torchmlpr.models.saving import CLASSES
 from torchmlpr.training import FitResult, Trainer, TrainingState
+from torchmlpr.training.devices import place, resolve_device, work_of
 from torchmlpr.training.state import call_hook
-from torchmlpr.training.trainer import checked_trainer, resolve_device
+from torchmlpr.training.trainer import checked_trainer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +35,8 @@ if TYPE_CHECKING:
 _FEWEST_DRAWS = 100
 _MOST_DRAWS, _MOST_SHARED_DRAWS = 5 * 10**8, 10**10  # for one data set, and for all labelings at once
 _DECISIVE = 0.95
+_DRAWS_AT_ONCE = 100  # roughly, each of which costs about a step of its model's fit
+_WORK_PER_LABELING = 1e6  # roughly
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class OccamEvidence(Model):
         self._names, self.members = tuple(named), nn.ModuleList(named.values())
         self.method, self.draws = _settings(method, draws)
         self._found: dict[str, _Entry] = {}
+        self._home = torch.device("cpu")
         self.register_buffer("_anchor", torch.zeros(0, dtype=torch.float64))
 
     @property
@@ -87,6 +93,7 @@ class OccamEvidence(Model):
         """As `fit`, but the models' own hyperparameters stay as they are."""
         return self._weigh(x, y, y_variance, Trainer(device=self._anchor.device), fit=False)
 
+    @with_memory_advice
     def over_labelings(
         self, x: Any, *, method: str | None = None, draws: Any = None, seed: int = 0, device: Any = "auto"
     ) -> Labelings:
@@ -96,10 +103,10 @@ class OccamEvidence(Model):
         otherwise importance sampling. `method` and `draws` replace this module's own.
         """
         method, draws = _settings(method or self.method, self.draws if draws is None else draws)
+        work = _WORK_PER_LABELING * 2.0 ** min(len(Columns.of(x).encode(x)), 64)
+        chosen = resolve_device(device, self, work=work)
         with working("Weighing every labeling"):
-            return over_labelings(
-                self.models, x, method, draws, whole_number(seed, "seed"), resolve_device(device, self)
-            )
+            return over_labelings(self.models, x, method, draws, whole_number(seed, "seed"), chosen)
 
     def table(self) -> "pd.DataFrame":
         """A row for each model, the most probable first.
@@ -144,7 +151,7 @@ class OccamEvidence(Model):
     def log_marginal_likelihood(self) -> Tensor:
         """The log of the models' mean evidence. Nothing is left for it to have a gradient in."""
         values = self._anchor.new_tensor([entry.log_evidence for _, entry, _ in self._ranked()])
-        return values.logsumexp(0) - math.log(len(values))
+        return (values.logsumexp(0) - math.log(len(values))).to(self._home)
 
     def objective(self) -> Objective:
         return Objective(-self.log_marginal_likelihood())
@@ -159,6 +166,10 @@ class OccamEvidence(Model):
         rows = zip(self._found, self._found.values(), chances.tolist(), strict=True)
         return sorted(rows, key=lambda row: -row[1].log_evidence)
 
+    def _work(self, rows: int, columns: int) -> float:
+        return _DRAWS_AT_ONCE * max(work_of(model, (rows, columns)) for model in self.members)
+
+    @with_memory_advice
     def _weigh(self, x: Any, y: Any, y_variance: Any, trainer: Trainer, *, fit: bool) -> Self:
         if trainer._ranks().size > 1:
             raise InputError("OccamEvidence cannot split its rows among ranks. Run it in one process.")
@@ -170,7 +181,9 @@ class OccamEvidence(Model):
         labels = {name: f'"{name}" ({place} of {len(self._names)})' for place, name in enumerate(self._names, start=1)}
         # Ctrl-C undoes it too, since probabilities among some of the models would mislead.
         with self._all_or_nothing(BaseException), working("Weighing the models", show=trainer.progress):
-            self.to(resolve_device(trainer.device, self))
+            rows = len(y) if hasattr(y, "__len__") else 0  # the models say what is wrong with other data
+            notes += place(self, trainer.device, inputs=x, shape=(rows, 1))[1]
+            self._home = device_of(x)
             for name, model in self.models.items():  # all of them first, so that a refusal comes early
                 with members.blamed_on(name), working(labels[name]):
                     marks = members.give_data(model, x, y, options, quiet if fit else None)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchmlpr.core.checks import as_matrix, as_tensor, quoted, require_finite
+from torchmlpr.core.checks import as_matrix, as_tensor, device_of, quoted, require_finite
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import ClassPrediction, classes_of, signs_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction
@@ -31,7 +31,8 @@ class MeanBaseline:
         return self
 
     def predict(self, x: Any) -> Prediction:
-        return NormalPrediction(self._mean.expand(len(x), *self._mean.shape), self._variance)
+        mean, variance = self._mean.to(device_of(x)), self._variance.to(device_of(x))
+        return NormalPrediction(mean.expand(len(x), *mean.shape), variance)
 
     def loo(self) -> Prediction:
         """The prediction of each training row from the others."""
@@ -53,7 +54,7 @@ class BaseRateBaseline:
         return self
 
     def predict(self, x: Any) -> Prediction:
-        return ClassPrediction(self._classes, self._log_probs.expand(len(x), 2))
+        return ClassPrediction(self._classes, self._log_probs.to(device_of(x)).expand(len(x), 2))
 
 
 class _Series:
@@ -69,8 +70,8 @@ class _Series:
         self.levels, self._flat = totals / moment.bincount()[:, None], data.flat
         self.scatter = (data.y - self.levels[moment]).square().sum(0) / max(len(moment) - len(self.times), 1)
 
-    def prediction(self, mean: Tensor, variance: Tensor) -> Prediction:
-        prediction = NormalPrediction(mean, variance)
+    def prediction(self, mean: Tensor, variance: Tensor, device: torch.device) -> Prediction:
+        prediction = NormalPrediction(mean.to(device), variance.to(device))
         return prediction[:, 0] if self._flat else prediction
 
 
@@ -87,8 +88,8 @@ class LastValueBaseline:
 
     def predict(self, x: Any) -> Prediction:
         series = self._series
-        variance = (series.columns.encode(x) - series.times[-1]).abs() * self._rate + series.scatter
-        return series.prediction(series.levels[-1], variance)
+        variance = (series.columns.encode(x).to(series.times) - series.times[-1]).abs() * self._rate + series.scatter
+        return series.prediction(series.levels[-1], variance, device_of(x))
 
 
 def has_season(times: Any, y: Tensor) -> bool:
@@ -140,4 +141,4 @@ class SeasonalBaseline:
         ahead = ((wanted - series.times[-1] - self._half_step) / self.period).ceil().clamp_min(0)
         behind = ((series.times[0] - self._half_step - wanted) / self.period).ceil().clamp_min(0)
         variance = (ahead + behind).clamp_min(1)[:, None] * self._change + series.scatter
-        return series.prediction(self._nearest(wanted + (behind - ahead) * self.period), variance)
+        return series.prediction(self._nearest(wanted + (behind - ahead) * self.period), variance, device_of(x))

@@ -12,6 +12,7 @@ from torchmlpr.core.errors import InputError, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
@@ -129,7 +130,7 @@ class GPRegressor(Process):
         data = gathered(self._read(x, y, y_variance, keep_columns=warm_start, ranks=ranks), ranks)
         repeats, learns_noise = Repeats(data), self.log_noise_variance.requires_grad
         doubtful = self.repeats == "auto" and learns_noise and repeats.look_like_copies()
-        with self._all_or_nothing():
+        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
             if self.search and not warm_start:  # the last winner may read columns that these data lack
                 self._modules["kernel"] = Matern().to(self._x)
             place(self, trainer.device, inputs=x, shape=data.x.shape)

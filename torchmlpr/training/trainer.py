@@ -39,7 +39,7 @@ class Trainer:
         device: "auto" is a GPU for a large fit, or where the model or the inputs are on one, and otherwise the CPU.
             The model, with any network in it, is moved there and stays there.
         callbacks: see `Callback`.
-        progress: whether to show a progress bar; by default, only on a terminal.
+        progress: whether to report progress on standard error; by default, once a fit has taken a few seconds.
         distributed: whether all ranks of torch.distributed make this fit together, each passing its share of the
             rows to the model's `fit`. Under torchrun the process group is started if there is none.
     """

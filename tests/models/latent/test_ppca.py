@@ -128,3 +128,9 @@ def test_draws_have_the_models_covariance(flat):
 def test_a_held_noise_stays_and_shortens_the_loadings(flat):
     model, values = PPCA(1, noise_variance=fixed(0.5)).fit(flat), np.linalg.eigvalsh(np.cov(flat.T, bias=True))
     assert [model.noise_variance.item(), model.loadings.square().sum().item()] == pytest.approx([0.5, values[-1] - 0.5])
+
+
+def test_an_edit_of_the_loadings_in_place_takes_effect(rng):
+    model = PPCA(1).fit(rng.standard_normal((20, 3)))
+    model.loadings[0, 0] = 3.0
+    assert model.loadings[0, 0].item() == pytest.approx(3)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchmlpr.core.checks import as_matrix, device_of, one_of, require_finite
+from torchmlpr.core import precision
+from torchmlpr.core.checks import LARGEST, as_matrix, device_of, one_of, require_finite
 from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.linked import linked
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, Positive, Real
 from torchmlpr.core.prediction import NormalPrediction, Prediction, draw_shape, standard_normal
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.interface import Moments
@@ -36,7 +40,9 @@ class Weights(Real):
     """
 
     def __get__(self, module: Any, owner: type) -> Any:
-        return self if module is None else self.detached(module).to(module._home)
+        if module is None:
+            return self
+        return linked(self.detached(module).to(module._home), partial(self._edited, weakref.ref(module)))
 
     def live(self, module: Parametrized) -> Tensor:
         return self._decode(module, getattr(module, self.stored))
@@ -88,7 +94,7 @@ class LatentModel(Model):
     def fit(self, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn the model from the rows of y. With `warm_start` it goes on from its current values."""
         trainer = checked_trainer(trainer)
-        with self._all_or_nothing():
+        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
             place(self, trainer.device, inputs=y, shape=(0, 0))  # and again by the rows' size, once they are read
             fresh = self._adopt(y, trainer, reset=not warm_start)
             self.fit_result = None
@@ -113,7 +119,7 @@ class LatentModel(Model):
     def transform(self, y: Any) -> Prediction:
         """Where each row of y lies in the latent space, (m, q), given the cells that it has."""
         mean, variance = self._place(self._rows(y))
-        return NormalPrediction(mean.to(device_of(y)), variance.to(device_of(y)))
+        return NormalPrediction(*(precision.without_overflow(each.to(device_of(y))) for each in (mean, variance)))
 
     def forward(self, y: Any) -> Prediction:
         """`transform`."""
@@ -250,12 +256,23 @@ class LatentModel(Model):
             yield Note("at_limit", message)
 
     def _rows(self, y: Any) -> Tensor:
-        return self.table.standardised(self._require_data().encode(y, "y", gaps=True))
+        values = self._require_data().encode(y, "y", gaps=True)
+        if (dtype := self.table.rows.dtype) != torch.float64:
+            require_finite(values, "y", self._require_data().names, gaps=True, largest=LARGEST[dtype])
+        return self.table.standardised(values)
+
+    def _require_precision(self, dtype: torch.dtype) -> None:
+        if self.columns is not None:
+            table = self.table
+            values = observed(table.rows)[0].double() * table.scale + table.centre
+            precision.require_room(values, dtype, "y", table.used_names)
+            allowed = precision.tolerable(self.noise_variance.detach().sqrt() * table.scale, values)
+            precision.require_resolved(precision.rounding_of(values, dtype), allowed, "y", table.used_names)
 
     def _in_data_units(self, mean: Tensor, variance: Tensor, device: torch.device) -> Moments:
         table = self.table
         parts = mean * table.scale + table.centre, variance * table.scale.square()
-        return Moments(*(table.widened(part.expand_as(mean)).to(device) for part in parts))
+        return Moments(*(table.widened(precision.without_overflow(part.expand_as(mean))).to(device) for part in parts))
 
     def _reconstruction_errors(self) -> Tensor:
         """The RMSE of each column that has values, in its own units, when the rows are rebuilt from their points."""

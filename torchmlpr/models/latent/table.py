@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.memory import tile_cells
 from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.precision import require_room
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import varies
 from torchmlpr.core.text import listing
@@ -61,6 +62,7 @@ class Table(Parametrized):
         centre = self.centre.double() if keep_units else centre
         if gaps is not None:
             values = torch.where(gaps, centre, values)
+        require_room(values, self.rows.dtype, "y", self.used_names)
         spreads = (_centre_and_square(values, centre) / counts.clamp_min(1)).sqrt()
         if (flat := ~varies(spreads, 4 * centre.abs())).any():  # what is left of a constant is its mean's rounding
             values[:, flat], spreads[flat] = 0, 0
@@ -77,6 +79,10 @@ class Table(Parametrized):
     @property
     def used(self) -> list[int] | slice:
         return [j for j in range(len(self.columns or ())) if j not in self.empty] if self.empty else slice(None)
+
+    @property
+    def used_names(self) -> list[str]:
+        return [column.name for j, column in enumerate(self.columns or ()) if j not in self.empty]
 
     @property
     def complete(self) -> bool:

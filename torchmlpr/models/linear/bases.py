@@ -164,9 +164,9 @@ class RadialBasis(Basis):
     def forward(self, x: Tensor) -> Tensor:
         if not len(self._centres):
             self._start(x.detach(), intercept=False)
-        origin = self._centres[0]
-        squared = squared_distances((x - origin) / self._width, (self._centres - origin) / self._width)
-        return (-0.5 * squared / self._reach.square()).exp()
+        centres, width, reach = (each.to(x.device) for each in (self._centres, self._width, self._reach))
+        squared = squared_distances((x - centres[0]) / width, (centres - centres[0]) / width)
+        return (-0.5 * squared / reach.square()).exp()
 
     def _start(self, x: Tensor, *, intercept: bool) -> None:
         mean, scale = x.mean(0), spread(x)
@@ -236,7 +236,7 @@ class FourierBasis(Basis):
     def forward(self, x: Tensor) -> Tensor:
         if not len(self._period):
             self._start(x.detach(), intercept=False)
-        angle = 2 * math.pi * (x / self._period)[:, :, None] * torch.arange(1, self.harmonics + 1).to(x)
+        angle = 2 * math.pi * (x / self._period.to(x.device))[:, :, None] * torch.arange(1, self.harmonics + 1).to(x)
         return torch.stack([angle.cos(), angle.sin()], dim=3).flatten(1)
 
     def _start(self, x: Tensor, *, intercept: bool) -> None:

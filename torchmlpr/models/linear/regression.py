@@ -17,6 +17,7 @@ from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.progress import working
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import listing
 from torchmlpr.models import mishaps, stopping
@@ -146,7 +147,7 @@ class BayesLinear(Summarising):
         trainer = checked_trainer(trainer)
         data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=(ranks := trainer._ranks()))
         rows = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
-        with self._all_or_nothing():
+        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
             place(self, trainer.device, inputs=x, shape=(rows, data.x.shape[1]))
             self._adopt(data, device_of(x), reset=not warm_start, ranks=ranks)
             self.fit_result, self._provisional = None, False

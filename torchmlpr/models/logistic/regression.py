@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchmlpr.core import precision
 from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.derivatives import with_gradients
 from torchmlpr.core.errors import InputError, Note, NumericalError, warn_of
@@ -16,6 +17,7 @@ from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.progress import working
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns, expand_categories
@@ -127,7 +129,7 @@ class BayesLogistic(Model):
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn `weight_variance`, unless a prior was given, and condition on the data."""
         trainer = checked_trainer(trainer)
-        with self._all_or_nothing():
+        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
             place(self, trainer.device, inputs=x, shape=(0, 0))  # the Trainer places it again, by the rows' size
             self._adopt(x, y, reset=not warm_start)
             self.fit_result = None
@@ -162,7 +164,7 @@ class BayesLogistic(Model):
             variance = (logits.design @ solved.root).square().sum(1) + self._unseen_variance(tile, prior[1])
             pair = (mean, variance) if latent else [expected_sigmoid(sign * mean, variance)[0] for sign in (-1, 1)]
             parts.append(torch.stack(list(pair), dim=1))
-        both = torch.cat(parts).to(device_of(x))
+        both = precision.without_overflow(torch.cat(parts).to(device_of(x)))
         assert self.classes is not None
         return NormalPrediction(*both.T) if latent else ClassPrediction(self.classes, both.log_softmax(1))
 
@@ -211,6 +213,7 @@ class BayesLogistic(Model):
         require_same_order(x, y)
         classes = classes_of(y, None if reset else self.classes)
         data = Observations.read(columns, x, signs_of(y, classes), None, positive=False)
+        self._require_room(data.x, columns, self._x.dtype)
         name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
         self.columns, self.classes, self._home = columns, classes, device_of(x)
         self.targets = ("y" if name is None else str(name),)
@@ -225,6 +228,14 @@ class BayesLogistic(Model):
             self._spread = torch.where(is_level, 1.0, scales)
         typical = torch.tensor(_LOGIT_VARIANCE / max(len(columns.positions(self.dims)), 1), dtype=torch.float64)
         BayesLogistic.weight_variance._start(self, typical, reset=reset, hold=not self._learns_prior)
+
+    def _require_room(self, x: Tensor, columns: Columns, dtype: torch.dtype) -> None:
+        read = columns.positions(self.dims)
+        precision.require_room(x if self.dims is None else x[:, read], dtype, "x", [columns[i].name for i in read])
+
+    def _require_precision(self, dtype: torch.dtype) -> None:
+        if self.columns is not None:
+            self._require_room(self._x, self.columns, dtype)
 
     def _expanded(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The chosen columns with categories one-hot, and which of those are levels."""
