@@ -36,10 +36,10 @@ def parsed(text):
 
 def test_help_and_version_load_neither_hydra_nor_torch():
     program = (
-        "import sys; from torchmlpr.app.cli import main\n"
+        "import sys; before = set(sys.modules); from torchmlpr.app.cli import main\n"
         "for line in ['--help', '--version', 'train --help', 'study study=all -h']:\n"
         "    sys.argv[1:] = line.split(); main()\n"
-        "print(sorted({'hydra', 'omegaconf', 'numpy', 'torch'} & set(sys.modules)))"
+        "print(sorted({'hydra', 'omegaconf', 'numpy', 'torch'} & set(sys.modules) - before))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT).split()[-1] == b"[]"
 

@@ -47,7 +47,7 @@ def _succeeds(config_file: Path, arguments: Sequence[str], wants_help: bool) -> 
     try:
         from torchmlpr.app.launching import launch
 
-        with _among_ranks(command, is_sweep) as scratch:
+        with _among_ranks(command, arguments, is_sweep) as scratch:
             if resumes and not wants_help:
                 return _resume(arguments, scratch)
             return launch(config_file, arguments, is_sweep, scratch)
@@ -57,7 +57,7 @@ def _succeeds(config_file: Path, arguments: Sequence[str], wants_help: bool) -> 
         fail("Interrupted.", INTERRUPTED)
 
 
-def _among_ranks(command: str, is_sweep: bool) -> AbstractContextManager[Path | None]:
+def _among_ranks(command: str, arguments: Sequence[str], is_sweep: bool) -> AbstractContextManager[Path | None]:
     if os.getenv("WORLD_SIZE", "1") == "1":
         return nullcontext()
     if command != "train" or is_sweep:
@@ -66,7 +66,8 @@ def _among_ranks(command: str, is_sweep: bool) -> AbstractContextManager[Path | 
         )
     from torchmlpr.app.sharing import as_a_rank
 
-    return as_a_rank()
+    devices = [each.partition("=")[2] for each in arguments if each.lstrip("+").startswith("device=")]
+    return as_a_rank(["auto", *devices][-1])
 
 
 def _resume(arguments: Sequence[str], scratch: Path | None) -> bool:

@@ -23,9 +23,10 @@ def failure(job: Callable[[], object], command: str) -> str | None:
     from torchmlpr.app.keys import as_keys
     from torchmlpr.app.sharing import ShareDone
     from torchmlpr.core.errors import InputError, NumericalError
+    from torchmlpr.core.progress import logged_to
 
     try:
-        with suppress(ShareDone):
+        with suppress(ShareDone), logged_to(sys.stdout):  # in a log of standard error, only errors appear
             job()
         return None
     except (InputError, NumericalError) as error:

@@ -10,8 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchmlpr.app.sharing import joined
+from torchmlpr.core.checks import LARGEST, too_large
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import counted, listing
@@ -291,12 +293,12 @@ def _some(names: list[str]) -> str:
 
 
 def require_usable(table: pd.DataFrame, complete: list[str]) -> None:
-    """Refuse infinite cells, and empty ones in the `complete` columns, by their row in the file."""
+    """Refuse huge cells, and empty ones in the `complete` columns, by their row in the file."""
     for name, values in table.items():
-        if kind_of(values) == "number" and (infinite := np.isinf(values.astype(float))).any():
-            raise InputError(
-                f'Column "{name}", row {values.index[infinite][0]} is infinite. Correct or empty the cell.'
-            )
+        if kind_of(values) == "number" and (huge := np.abs(values.to_numpy(float)) > LARGEST[torch.float64]).any():
+            value = float(values[huge].iloc[0])
+            fault = "is infinite. Correct or empty the cell." if np.isinf(value) else too_large(value)
+            raise InputError(f'Column "{name}", row {values.index[huge][0]} {fault}')
         if name in complete and values.isna().any():
             raise InputError(f'Column "{name}", row {values.index[values.isna()][0]} is empty, but needs a value.')
 

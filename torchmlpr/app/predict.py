@@ -28,7 +28,7 @@ from torchmlpr.loading import load
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.plots import surfaces
-from torchmlpr.training.trainer import resolve_device
+from torchmlpr.training.devices import place
 
 _PREDICTIONS, _FAR = "predictions.csv", "extrapolated.csv"
 _MOST_MADE_ROWS = 1_000_000
@@ -44,7 +44,8 @@ def predict(config: Settings, out: Output) -> None:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {config['level']!r}.")
     one_of(config["latent"], "value of latent", (True, False))
     run = Path(config["run"])
-    model = load(run / run_folder.MODEL if run.is_dir() else run).to(resolve_device(config["device"]))
+    model = load(run / run_folder.MODEL if run.is_dir() else run)
+    validation.print_notes(place(model, config["device"])[1])
     if isinstance(model, OccamEvidence):
         name, model = model.best, model.models[model.best]
         print(f"Predicting with the most probable model, {name}, as fitted to {counted(len(model._x), 'row')}.")

@@ -71,9 +71,16 @@ def _take_over(out: Output, settings: Settings) -> None:
     if _essential(_stored(out.path)) != _essential(settings):
         raise InputError(f'"{out.path}" holds an unfinished run with other settings. Choose another out=.')
     out.carry_on()
+    if settings["model"]["name"] == "logistic" and checksums.read_json(out.path / _SETTINGS, _is_version_1, ""):
+        print("The fit starts again, since the run began under a release that did not stratify its splits by class.")
+        out.remove(*out.recorded(_FITS))
     if out.owns(run_folder.MODEL):  # the best so far, from Ctrl-C, which must not be paired with other sealed rows
         out.write_aside(_INTERRUPTED, (out.path / run_folder.MODEL).read_bytes())
         out.remove(run_folder.MODEL)
+
+
+def _is_version_1(stored: dict[str, Any]) -> bool:
+    return bool(stored["format_version"] == 1)
 
 
 def _remove_checkpoints(out: Output) -> None:

@@ -39,9 +39,9 @@ def joined(read: Callable[[], pd.DataFrame], ranks: Ranks) -> pd.DataFrame:
 
 
 @contextmanager
-def as_a_rank() -> Iterator[Path | None]:
+def as_a_rank(device: str) -> Iterator[Path | None]:
     """Join the other ranks. A later rank prints only errors, and gets a folder to use in place of the run's."""
-    ranks = Ranks.world()
+    ranks = Ranks.world(device)
     try:
         if ranks.rank == 0:
             yield None

@@ -12,7 +12,7 @@ from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.progress import working
 from torchmlpr.studies.catalogue import STUDIES
-from torchmlpr.training.trainer import resolve_device
+from torchmlpr.training.devices import resolve_device
 
 _RESULTS = "results.json"
 

@@ -19,7 +19,7 @@ from torchmlpr.evaluation.ledger import record_look
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evidence import OccamEvidence
 from torchmlpr.loading import load
-from torchmlpr.training.trainer import resolve_device
+from torchmlpr.training.devices import place
 
 
 def test(config: Settings, out: Output) -> None:
@@ -29,7 +29,8 @@ def test(config: Settings, out: Output) -> None:
     run = Path(config["run"])
     if not (run / run_folder.MODEL).is_file():
         raise InputError(f'"{run}" is not a folder that train wrote: it has no {run_folder.MODEL}.')
-    model = load(run / run_folder.MODEL).to(resolve_device(config["device"]))
+    model = load(run / run_folder.MODEL)
+    validation.print_notes(place(model, config["device"])[1])
     if isinstance(model, OccamEvidence):
         raise InputError(f'"{run}" only weighs models. Train the one that it favours with split.test, and test that.')
     if not (run / run_folder.SEALED).is_file():

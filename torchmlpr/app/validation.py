@@ -3,7 +3,7 @@
 import math
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -179,11 +179,11 @@ def print_checks(heading: str, checks: list[Check]) -> None:
 
 def print_inputs(inputs: Inputs) -> None:
     print(*inputs.account, sep="\n")
-    print_notes(list(inputs.notes))
+    print_notes(inputs.notes)
     sys.stdout.flush()
 
 
-def print_notes(notes: list[Note]) -> None:
+def print_notes(notes: Iterable[Note]) -> None:
     for note in notes:
         print(f"{note._label}: {note.message}")
 

@@ -1,4 +1,4 @@
-"""Showing the progress of long work on standard error: a bar on a terminal, and plain lines anywhere else.
+"""Showing the progress of long work: a bar on a terminal, and plain lines anywhere else.
 
 Work may be nested. The outermost starts one thread, which reports all levels in one line until that work ends. So a
 report does not wait for a step to end, and the work itself only counts.
@@ -18,7 +18,7 @@ from typing import TextIO
 from torch import distributed
 
 _BAR_TIMES, _LINE_TIMES = (0.5, 0.2), (2.0, 5.0)  # seconds before the first report, and between reports
-_LONGEST_WAIT = 2.0  # seconds, for a report that is blocked because nothing reads standard error
+_LONGEST_WAIT = 2.0  # seconds, for a report that is blocked because nothing reads the stream
 
 
 @dataclass
@@ -57,9 +57,8 @@ class _Display(threading.Thread):
         super().__init__(name="torchmlpr progress", daemon=True)
         self.levels: list[Work] = []
         self.ended, self.lock = threading.Event(), threading.Lock()
-        self._stream, self._at_once, self._drawn, self._is_terminal = sys.stderr, at_once, 0, False
-        with suppress(AttributeError, OSError, ValueError):  # there is no standard error, or it is closed
-            self._is_terminal = self._stream.isatty()
+        self._stream = sys.stderr if _is_terminal(sys.stderr) else _log.get(sys.stderr)
+        self._at_once, self._drawn, self._is_terminal = at_once, 0, _is_terminal(self._stream)
 
     def run(self) -> None:
         delay, interval = _BAR_TIMES if self._is_terminal else _LINE_TIMES
@@ -98,6 +97,17 @@ class _Display(threading.Thread):
 
 
 _current = ContextVar[_Display | None]("display")  # None within work that is not to be shown
+_log = ContextVar[TextIO]("log")
+
+
+@contextmanager
+def logged_to(stream: TextIO) -> Iterator[None]:
+    """Report on this stream unless standard error is a terminal. Outside this block, reports go to standard error."""
+    token = _log.set(stream)
+    try:
+        yield
+    finally:
+        _log.reset(token)
 
 
 @contextmanager
@@ -146,6 +156,12 @@ def _clock(seconds: float) -> str:
     return tqdm.format_interval(seconds)
 
 
+def _is_terminal(stream: TextIO) -> bool:
+    with suppress(AttributeError, OSError, ValueError):  # there is no such stream, or it is closed
+        return stream.isatty()
+    return False
+
+
 def _is_first_rank() -> bool:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank() == 0
@@ -155,7 +171,9 @@ def _is_first_rank() -> bool:
 def _write(stream: TextIO, text: str) -> None:
     """A report that cannot be written is dropped."""
     with suppress(AttributeError, OSError, ValueError):
-        if stream is sys.__stderr__:  # text that stayed in its buffer would make Python exit with status 120
+        if stream is sys.__stdout__:
+            stream.flush()  # so that the report follows what was printed before it
+        if stream in (sys.__stdout__, sys.__stderr__):  # text left in a buffer would make Python exit with status 120
             os.write(stream.fileno(), text.encode(stream.encoding, "replace"))
         else:
             stream.write(text)
