@@ -9,14 +9,8 @@ import pandas as pd
 import pytest
 
 from torchmlpr import InputError
-from torchmlpr.data import read_table
 
 PIECES = ["pipe", "Oslo", "x", "7", "2.5", " ", '"', '"', '""', ",", ",", ";", "\t", "|", "\n", "\n", "\r\n", "'", "#"]
-
-
-def read(tmp_path, content, **options):
-    (tmp_path / "table.csv").write_bytes(content.encode())
-    return read_table(tmp_path / "table.csv", **options)
 
 
 def random_table(seed):
@@ -44,20 +38,20 @@ def tidy(rows):
 
 
 @pytest.mark.filterwarnings("ignore:Column .* is taken as text")
-def test_a_random_table_reads_back_with_the_same_cells_or_is_refused(tmp_path):
+def test_a_random_table_reads_back_with_the_same_cells_or_is_refused(read):
     refused = 0
     for seed in range(200):
         rows, content = random_table(seed)
         try:
-            table = read(tmp_path, content)
+            table = read(content)
         except InputError as error:
             assert "data.stray_quotes" in str(error), seed
-            table, refused = read(tmp_path, content, stray_quotes=False), refused + 1
+            table, refused = read(content, stray_quotes=False), refused + 1
         assert table.to_numpy().tolist() == tidy(rows), seed
     assert 0 < refused < 40
 
 
-def test_stray_quotes_put_anywhere_never_cost_a_row_in_silence(tmp_path):
+def test_stray_quotes_put_anywhere_never_cost_a_row_in_silence(read):
     for seed in range(150):
         draw = random.Random(seed)
         kinds = draw.choices([float, str], k=draw.randint(2, 4))
@@ -68,7 +62,7 @@ def test_stray_quotes_put_anywhere_never_cost_a_row_in_silence(tmp_path):
         content = "".join(",".join(row) + "\n" for row in [list("abcd"[: len(kinds)]), *rows])
         try:
             with warnings.catch_warnings(action="ignore"):
-                assert len(read(tmp_path, content)) == 12, seed
+                assert len(read(content)) == 12, seed
         except InputError as error:
             assert "row " in str(error).lower(), seed
 
@@ -82,29 +76,29 @@ def test_stray_quotes_put_anywhere_never_cost_a_row_in_silence(tmp_path):
         (['1,"big,2', '2,"nut, small",4', "3,nut,6", "4,nut,8"], 2),
     ],
 )
-def test_a_stray_quote_is_named_by_its_row_and_can_be_kept(rows, line, tmp_path):
+def test_a_stray_quote_is_named_by_its_row_and_can_be_kept(rows, line, read):
     content = "\n".join(["load,part,bend", *rows]) + "\n"
     with pytest.raises(InputError, match=f"row {line} .*data.stray_quotes=true"):
-        read(tmp_path, content)
-    assert read(tmp_path, content, stray_quotes=True).bend.tolist() == [2, 4, 6, 8]
+        read(content)
+    assert read(content, stray_quotes=True).bend.tolist() == [2, 4, 6, 8]
 
 
-def test_two_ditto_marks_in_one_row_do_not_shift_its_cells(tmp_path):
+def test_two_ditto_marks_in_one_row_do_not_shift_its_cells(read):
     content = 'load,part,metal,bend\n1,nut,tin,2\n2,",",4\n3,bolt,iron,6\n'
     with pytest.raises(InputError, match="row 3 .*too few"):
-        read(tmp_path, content)
-    assert read(tmp_path, content, stray_quotes=True).iloc[1].tolist() == [2, '"', '"', 4]
+        read(content)
+    assert read(content, stray_quotes=True).iloc[1].tolist() == [2, '"', '"', 4]
 
 
-def test_addresses_with_line_breaks_need_no_setting(tmp_path):
+def test_addresses_with_line_breaks_need_no_setting(read):
     table = pd.DataFrame(
         {"rent": [510.0, 620.0, 580.0], "address": ["1 Elm St\nBath, UK", "Flat 2\n9 High St\nYork", "Ely"]}
     )
-    assert read(tmp_path, table.to_csv(index=False)).to_numpy().tolist() == tidy(table.to_numpy().tolist())
+    assert read(table.to_csv(index=False)).to_numpy().tolist() == tidy(table.to_numpy().tolist())
 
 
-def test_stray_quotes_far_down_a_large_file_are_found(tmp_path, monkeypatch):
+def test_stray_quotes_far_down_a_large_file_are_found(read, monkeypatch):
     monkeypatch.setattr("torchmlpr.data.formats._LARGE", 0)
     rows = [f"{i},{chr(34) if i in (700, 720) else 'nut'},{i / 2}\n" for i in range(1000)]
     with pytest.raises(InputError, match="row 702 "):
-        read(tmp_path, "load,part,bend\n" + "".join(rows))
+        read("load,part,bend\n" + "".join(rows))

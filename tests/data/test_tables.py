@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from torchmlpr import InputError
-from torchmlpr.data import load_dataset, read_table
+from torchmlpr.data import formats, load_dataset, read_table
 
 CLEAN = "day,Größe,site\n2021-03-01,1234.5,north\n2021-03-14,,None\n2021-04-02,-0.25,süd\n"
 EXPECTED = {
@@ -11,15 +11,6 @@ EXPECTED = {
     "Größe": pytest.approx([1234.5, np.nan, -0.25], nan_ok=True),
     "site": ["north", "None", "süd"],
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        (tmp_path / "table.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(tmp_path / "table.csv", **options)
-
-    return read
 
 
 def with_days(*days):
@@ -284,25 +275,25 @@ def test_a_workbooks_own_numbers_are_never_reread(tmp_path):
 
 @pytest.mark.parametrize("title", ["", "Trial, 2021\n\n"])
 @pytest.mark.parametrize(
-    "ending",
+    ("ending", "is_plain"),
     [
-        "",
-        "\n,,\n2,NA,None\n",
-        "3,1e-300,süd \n",
-        "3, 4 ,x\n",
-        "1.5,***,\n",
-        "Total,9,\n",
-        "1,oops,x\n",
-        "1,2,x,y\n",
-        "7\n",
+        ("", True),
+        ("\n,,\n2,NA,None\n", True),
+        ("3,1e-300,süd \n", True),
+        ("3, 4 ,x\n", True),
+        ("1.5,***,\n", True),
+        ("Total,9,\n", False),
+        ("1,oops,x\n", False),
+        ("1,2,x,y\n", False),
+        ("7\n", False),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
 @pytest.mark.filterwarnings("ignore:Row .* sums up")
 def test_the_quick_way_for_large_files_reads_what_the_thorough_one_does(
-    title, ending, encoding, read, rng, monkeypatch
+    title, ending, is_plain, encoding, read, rng, monkeypatch
 ):
-    rows = "".join(f"{a!r},{b!r},site {round(a)}\n" for a, b in rng.standard_normal((250, 2)).tolist())
+    rows = "".join(f"{a!r},{b!r},site {round(a)}\n" for a, b in rng.standard_normal((450, 2)).tolist())
 
     def outcome():
         try:
@@ -310,9 +301,11 @@ def test_the_quick_way_for_large_files_reads_what_the_thorough_one_does(
         except InputError as error:
             return str(error)
 
-    thorough = outcome()
-    monkeypatch.setattr("torchmlpr.data.formats._LARGE", 0)
+    thorough, quick, results = outcome(), formats._large_and_plain, []
+    monkeypatch.setattr(formats, "_LARGE", 0)
+    monkeypatch.setattr(formats, "_large_and_plain", lambda *given: results.append(quick(*given)) or results[-1])
     assert outcome() == thorough
+    assert [result is not None for result in results] == [is_plain]
 
 
 def test_text_in_a_large_file_keeps_its_spelling_through_a_long_stretch_of_digits(tmp_path):

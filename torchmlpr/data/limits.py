@@ -1,4 +1,4 @@
-"""The limits on a table, which keep a small file from filling the memory. docs/tables.md lists them."""
+"""The limits on a table, which keep a small file from filling the memory. docs/limits.md lists them."""
 
 from pathlib import Path
 

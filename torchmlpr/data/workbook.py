@@ -12,7 +12,7 @@ from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.text import listing
 from torchmlpr.data import layout, limits
 from torchmlpr.data.grid import Grid
-from torchmlpr.data.options import Findings, Options, RowError
+from torchmlpr.data.options import Findings, Options
 
 _ERRORS = frozenset(("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A", "#SPILL!", "#CALC!"))
 _LAST_ROW = 2**20  # of any sheet
@@ -27,9 +27,9 @@ def read(file: Path, options: Options, found: Findings) -> Grid:
     widths = grid.width - grid.filled()[:, ::-1].argmax(1)
     if (beyond := grid.lines * np.maximum.accumulate(widths) > _MOST_CELLS).any():
         line = grid.lines[beyond.argmax()]
-        remedy = f"Delete it, or set data.lines={grid.lines[min(1, len(grid) - 1)]}-{grid.lines[beyond.argmax() - 1]}."
-        raise RowError(
-            f'Row {line} of "{file}" has a cell so far out that the sheet spans over {_MOST_CELLS:,} cells.', remedy
+        raise InputError(
+            f'Row {line} of "{file}" has a cell so far out that the sheet spans over {_MOST_CELLS:,} cells. '
+            f"Delete it, or set data.lines={grid.lines[min(1, len(grid) - 1)]}-{grid.lines[beyond.argmax() - 1]}"
         )
     grid = grid.columns(slice(widths.max()))
     if options.names_lines or options.skip is not None:
