@@ -172,11 +172,14 @@ def test_a_full_disk_is_one_message_and_the_run_can_be_finished(name, model, com
     assert (outcome.status, len(outcome.err.splitlines())) == (1, 1)
     assert f'{Path("run", name)}" cannot be written: No space left' in outcome.err
     assert "report.html there" not in outcome.out
+    assert model != "gp" or Path("run/checkpoints/fit-0002.safetensors").is_file()
     full_disk(None)
     assert command("train", outcome.err.split()[-1]).status == 0
     assert load("run/model.safetensors").fit_result.converged
     assert Path("run/report.html").is_file()
     assert not Path("run/checkpoints").exists()
+    assert Path("run/.hydra/config.yaml").is_file()
+    assert not list(Path("run").glob("figures/*-2.png"))
 
 
 def test_the_record_is_right_wherever_a_write_is_cut_off(tmp_path, monkeypatch):

@@ -100,3 +100,46 @@ def test_a_stored_checkpoint_is_gone_on_from(folder, tmp_path):
     model = stored.checkpointed_fit([Checkpoint(shutil.copytree(folder / "checkpoint", tmp_path / "copy")), Count()])
     assert steps[0] == 6
     assert model.fit_result.loss == pytest.approx(stored.checkpointed_fit([]).fit_result.loss, abs=0.01)
+
+
+@pytest.fixture
+def version_1(tmp_path, monkeypatch):
+    """Runs commands in a copy of the folder of format version 1. Its unfinished run was killed during the refit."""
+    monkeypatch.chdir(folder := shutil.copytree(HERE / "format-1", tmp_path / "copy"))
+    settings = Path("unfinished/checkpoints/settings.json")
+    settings.write_text(settings.read_text().replace("FOLDER", folder.as_posix()))
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["torchmlpr", *line.split()])
+        cli.main()
+
+    return command
+
+
+def test_an_unfinished_run_of_version_1_is_finished_around_the_users_files(version_1):
+    Path("unfinished/checkpoints/my_net.pt").write_text("mine")
+    version_1("train resume=unfinished")
+    assert [file.name for file in Path("unfinished/checkpoints").iterdir()] == ["my_net.pt"]
+    whole, resumed = (json.loads(Path(run, "metrics.json").read_bytes()) for run in ("run", "unfinished"))
+    assert resumed["scores"] == pytest.approx(whole["scores"], rel=1e-4)
+
+
+def test_an_unfinished_classifier_of_version_1_is_fitted_again_on_a_stratified_split(version_1, capsys):
+    file = Path("unfinished/checkpoints/settings.json")
+    stored, table = json.loads(file.read_bytes()), pd.read_csv("table.csv", sep=";", decimal=",")
+    table.assign(growth=table.growth > table.growth.median()).to_csv("table.csv", index=False)
+    stored["settings"]["model"] = {"name": "logistic"}
+    file.write_text(json.dumps(stored))
+    version_1("train resume=unfinished")
+    assert "The fit starts again" in capsys.readouterr().out
+    assert load("unfinished/model.safetensors").fit_result.converged
+
+
+def test_in_a_folder_of_version_1_our_files_are_told_from_the_users(version_1, capsys):
+    version_1("predict run=run data.path=table.csv out=run")
+    assert capsys.readouterr().out.endswith("run: predictions.csv\n")
+    Path("unfinished/predictions.csv").write_text("plot,guess\n1,2\n")
+    with pytest.raises(SystemExit):
+        version_1("predict run=run data.path=table.csv out=unfinished")
+    assert "was not written by torchmlpr" in capsys.readouterr().err
+    assert Path("unfinished/predictions.csv").read_text() == "plot,guess\n1,2\n"

@@ -112,8 +112,8 @@ class Output:
         for name in names:
             if obstacle := self._obstacle(name):
                 raise InputError(obstacle)
-        commands = {self._record[name].command for name in names if name in self._record}
-        self._outdated |= {name for name, entry in self._record.items() if entry.command in commands}
+        others = {self._record[name].command for name in names if name in self._record} - {self.command}
+        self._outdated |= {name for name, entry in self._record.items() if entry.command in others}
 
     def require_folder(self, name: str) -> None:
         """Refuse before any work is done if a file has the name of a folder that is needed."""
@@ -132,9 +132,9 @@ class Output:
         taken = (name for name in names if name not in self._outdated and os.path.lexists(self.path / name))
         return not any(taken) and not any(map(self._obstacle, names))
 
-    def carry_on(self) -> None:
-        """Take the command's earlier files as this run's own, as when it resumes."""
-        self._outdated = {name for name in self._outdated if self._record[name].command != self.command}
+    def keep(self, *patterns: str) -> None:
+        """Take the earlier files that match these, at any depth, as this run's own. A resumed run does so."""
+        self._outdated = {name for name in self._outdated if not any(map(PurePosixPath(name).match, patterns))}
 
     def write_later(self, name: str, content: bytes) -> None:
         """Write a file along with the next one, so that a command that fails at once leaves the folder as it was."""

@@ -70,7 +70,7 @@ def train_with_checkpoints(config: Settings, out: Output, *, resuming: bool = Fa
 def _take_over(out: Output, settings: Settings) -> None:
     if _essential(_stored(out.path)) != _essential(settings):
         raise InputError(f'"{out.path}" holds an unfinished run with other settings. Choose another out=.')
-    out.carry_on()
+    out.keep(f"{_FOLDER}/*", "*.yaml")
     if settings["model"]["name"] == "logistic" and checksums.read_json(out.path / _SETTINGS, _is_version_1, ""):
         print("The fit starts again, since the run began under a release that did not stratify its splits by class.")
         out.remove(*out.recorded(_FITS))
