@@ -209,6 +209,14 @@ class TestTables:
             assert_close(model.predict(table.assign(day=days)).mean, model.predict(table).mean)
         assert model.columns.encode(table)[:, 1].tolist() == (table.day - table.day.min()).dt.days.tolist()
 
+    def test_times_with_a_zone_and_without_one_are_not_mixed_in_silence(self, model, table):
+        local = table.assign(day=table.day.dt.tz_localize("Asia/Tokyo"))
+        with pytest.warns(FitWarning, match="no time zone in training, and has the time zone Asia/Tokyo"):
+            model.predict(local)
+        zoned = GPRegressor().condition(local[["day"]], local.growth)
+        with pytest.warns(FitWarning, match="Asia/Tokyo in training, and has no time zone"):
+            zoned.predict(table)
+
     def test_an_unseen_category_is_flagged_and_uncertain_until_it_is_added(self, model, table):
         east = table[:20].assign(site="east", growth=table.growth[:20] * 0 + 11)
         with pytest.warns(FitWarning, match='"east"'):

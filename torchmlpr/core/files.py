@@ -57,5 +57,6 @@ def locked(folder: Path, *, wait: bool) -> Iterator[bool]:
         yield True
     finally:
         with suppress(OSError):  # Windows keeps a file that is open
-            path.unlink()
+            if not path.stat().st_size:  # one with content is someone else's
+                path.unlink()
         lock.release()

@@ -128,8 +128,10 @@ def _encode(values: pd.Series, column: Column) -> NDArray[np.float64]:
     if cells.kind_of(values) != column.kind:
         raise InputError(f'Column "{column.name}" held {column.kind}s in training, but now holds {values.dtype}.')
     if column.origin is not None:
-        warn_of(_clock_notes(column, found.get(name, "")))
         values = (values - pd.Timestamp(column.origin)) / _DAY
+        # Zoned times that all fall on the training days' own hour show that those days were in UTC.
+        if column.clock or values.count() < 2 or (values % 1).any():
+            warn_of(_clock_notes(column, found.get(name, "")))
     return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan), dtype=np.float64)
 
 
