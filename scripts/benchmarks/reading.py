@@ -15,6 +15,15 @@ from harness import alone, median_seconds, print_machine
 from torchmlpr.app import cli, predict, train  # noqa: F401  (so that no import is timed)
 from torchmlpr.data import read_table
 
+WIDE = {
+    "all digits": lambda values: values,
+    "three decimals": lambda values: values.round(3),
+    "three decimals and gaps": lambda values: np.where(values > 2, np.nan, values.round(3)),
+    "counts": lambda values: (10 * values**2).astype(int),
+    "words": lambda values: np.where(values > 0, "yes", "no"),
+    "genotypes": lambda values: np.where(values > 0, "0/1", "1/1"),
+}
+
 
 def write(path: Path, rows: int, kind: str) -> None:
     generator = np.random.default_rng(0)
@@ -25,6 +34,12 @@ def write(path: Path, rows: int, kind: str) -> None:
         table["x1"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(generator.integers(0, 1000, rows), unit="D")
         table["x2"] = generator.choice(["north", "south", "far west"], rows)
         table.loc[::50, "x3"] = np.nan
+    table.to_csv(path, index=False)
+
+
+def write_wide(path: Path, kind: str) -> None:
+    values = np.random.default_rng(0).standard_normal((200, 5000))
+    table = pd.DataFrame(WIDE[kind](values), columns=[f"x{i}" for i in range(5000)])
     table.to_csv(path, index=False)
 
 
@@ -45,6 +60,10 @@ def main() -> None:
     print_machine()
     with tempfile.TemporaryDirectory() as name:
         path, run = Path(name, "table.csv"), Path(name, "run")
+        for kind in WIDE:
+            alone(write_wide, path, kind)
+            ours, theirs = (alone(reading, side, path) for side in (True, False))
+            print(f"200 × 5,000, {kind}: {ours:.2f} s, {ours / theirs:.2f} times read_csv's {theirs:.2f} s")
         for kind in ("all digits", "five decimals", "with dates, text and gaps"):
             alone(write, path, 1_000_000, kind)
             ours, theirs = (alone(reading, side, path) for side in (True, False))

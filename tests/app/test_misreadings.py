@@ -32,7 +32,7 @@ def scores(run):
     return json.loads(Path(run, "metrics.json").read_text())["scores"]
 
 
-@pytest.mark.parametrize(("column", "code"), [("x", -999), ("y", 9999), ("x", 99.9)])
+@pytest.mark.parametrize(("column", "code"), [("x", -999), ("y", 9999), ("x", 99.9), ("y", 9.96921e36)])
 def test_a_far_value_that_repeats_is_named_with_the_setting_for_it(column, code, train, line):
     columns = dict(zip("xy", line, strict=True))
     assert "data.missing" not in train(**columns).said
@@ -41,6 +41,22 @@ def test_a_far_value_that_repeats_is_named_with_the_setting_for_it(column, code,
     assert warning.startswith(f'Warning: Column "{column}" has {code} in 3 rows')
     assert "data.missing" not in train(shlex.split(warning)[-1], "out=run", **columns).said
     assert scores("run")["validation/rmse"] < 0.2
+
+
+def test_a_code_is_found_among_few_values_and_marked_only_where_it_is_no_real_value(train, line, rng):
+    answer, age = np.where(np.arange(60) % 9, rng.integers(0, 2, 60), 99), rng.integers(90, 101, 60)
+    assert "data.missing='[answer=99]'" in train(answer=answer, age=age, y=line[1]).said
+    assert ": 7 in answer\n" in train("data.missing=[answer=99]", answer=answer, age=age, y=line[1]).said
+
+
+def test_a_long_tail_is_not_taken_for_a_code(train, line, rng):
+    fare = np.append(np.exp(rng.normal(3, 0.8, 57)).round(2), [250, 250, 250])
+    assert "data.missing" not in train(fare=fare, y=line[1]).said
+
+
+def test_dates_in_an_unknown_format_are_not_called_identifiers(train, line):
+    days = pd.date_range("2023-01-01", periods=60).strftime("%Y:%m:%d")
+    assert "data.date_format=%Y:%m:%d" in train(day=days, x=line[0], y=line[1]).said
 
 
 @pytest.mark.parametrize("order", [slice(None, None, -1), np.random.default_rng(1).permutation(40)])

@@ -142,6 +142,23 @@ def test_a_second_predict_says_what_it_replaces_and_leaves_nothing_stale(command
     assert "table.csv" in Path("new/.hydra/config.yaml").read_text()
 
 
+def test_a_shorter_sweep_leaves_no_job_of_the_earlier_one(command, trained):
+    assert command("predict", "-m", "run=trained", TABLE, "level=0.5,0.8,0.9", "out=new").status == 0
+    plant("new", "2/notes.txt")
+    assert "Replaced" in command("predict", "-m", "run=trained", TABLE, "level=0.6,0.7", "out=new").said
+    assert sorted(file.parent.name for file in Path("new").glob("*/predictions.csv")) == ["0", "1"]
+    assert Path("new/2/notes.txt").is_file()
+
+
+def test_a_run_that_was_copied_without_its_hidden_files_can_be_resumed(command, full_disk):
+    full_disk("metrics.json")
+    assert command("train", TABLE, "split.test=0.2", "out=run").status == 1
+    full_disk(None)
+    shutil.copytree("run", "copy", ignore=shutil.ignore_patterns(".*"))
+    assert command("train", "resume=copy").status == 0
+    assert not Path("copy/checkpoints").exists()
+
+
 def test_an_earlier_result_that_is_the_input_is_kept(command, table, trained):
     table.assign(dose=table.dose.mask(table.index < 5)).to_csv("gaps.csv", index=False)
     command("train", TABLE, "model=ppca", "model.n_components=1", "out=run")

@@ -54,8 +54,27 @@ def hours(first, count):
             "t,y\n" + "".join(f"21.07.{day} {hour}:00,1\n" for day in range(20, 26) for hour in (10, 22)),
             {"t": list(pd.date_range("2021-07-20 10:00", periods=12, freq="12h")), "y": [1] * 12},
         ),
+        (
+            "t,y\n" + "".join(f"22-Feb-{day:02},1\n" for day in range(1, 20)),
+            {"t": list(pd.date_range("2022-02-01", periods=19)), "y": [1] * 19},
+        ),
+        (
+            "t,y\n" + "".join(f"22/2/{day},1\n" for day in range(10, 20)),
+            {"t": list(pd.date_range("2022-02-10", periods=10)), "y": [1] * 10},
+        ),
+        (
+            "t,y\n" + "".join(f"07/Oct/2022:{hour}:00:00 +0200,1\n" for hour in range(12, 16)),
+            {"t": hours("2022-10-07 10:00", 4), "y": [1] * 4},
+        ),
+        (f"depth,salt\n{ROWS}\nlow,high,mean\n1,7,4\n2,9,5\n", TABLE),
+        (f"\ufeffdepth,salt\n{ROWS}" * 2, {key: 2 * each for key, each in TABLE.items()}),
+        (f"depth,salt\n{ROWS}Subtotal,42\n{ROWS}", {key: 2 * each for key, each in TABLE.items()}),
+        (
+            "Left,,Right,\nx,y,x,y\n1,2,3,4\n5,6,7,8\n",
+            {"Left x": [1, 5], "Left y": [2, 6], "Right x": [3, 7], "Right y": [4, 8]},
+        ),
     ],
-    ids=["footer", "notes", "units", "logger", "stacked", "two headers", "flags", "dotted", "zones", "year first"],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
 def test_following_the_advice_reads_the_file(read, content, expected):
     with pytest.raises(InputError) as refusal:
@@ -117,3 +136,41 @@ def test_numbers_with_a_multiplier_are_said_not_to_be_read(read):
     content = "cap,y\n1.2M,1\n3.4M,2\n870K,3\n5.1B,4\n"
     with pytest.warns(UserWarning, match='"cap" is taken as text, since cells such as ".*" could not be read as num'):
         assert read(content).cap.tolist() == ["1.2M", "3.4M", "870K", "5.1B"]
+
+
+def test_a_unit_is_dropped_on_advice_and_two_different_ones_are_pointed_out(read):
+    content = "wind,y\n12.5 km/h,1\n30 km/h,2\n7 km/h,3\n"
+    with pytest.warns(UserWarning, match=re.escape("data.suffixes='[km/h]'")):
+        read(content)
+    assert read(content, suffixes=["km/h"]).wind.tolist() == [12.5, 30, 7]
+    with pytest.warns(UserWarning, match='"mass" has "g", "kg" after its numbers'):
+        read("mass,y\n900 g,1\n1.2 kg,2\n", suffixes=["g", "kg"])
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_rows_of_data_above_a_wider_table_are_not_left_out_in_silence(name, tmp_path):
+    rows = [["t", "a"], [1, 2.5], [2, 3.5], ["t", "a", "b"], *([row, 4.5, 6] for row in range(8))]
+    if name == "t.csv":
+        (tmp_path / name).write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    else:
+        pd.DataFrame([[*row, None][:3] for row in rows]).to_excel(tmp_path / name, index=False, header=False)
+    with pytest.warns(UserWarning, match="taken to begin on line 4"):
+        assert len(read_table(tmp_path / name)) == 8
+
+
+@pytest.mark.parametrize("row", [",42", "\n28,42"])
+def test_a_last_row_that_sums_the_others_is_pointed_out(read, row):
+    with pytest.warns(UserWarning, match="is the sum of the rows above it.*data.lines=2-8"):
+        read(f"depth,salt\n{ROWS}{row}\n")
+
+
+def test_hour_24_is_the_next_midnight(read):
+    content = "t,y\n2023-12-31 23:00,1\n2023-12-31 24:00,2\n2024-01-01 00:24:00,3\n"
+    assert read(content).t.tolist() == [*hours("2023-12-31 23:00", 2), pd.Timestamp("2024-01-01 00:24")]
+
+
+def test_a_mark_can_hold_for_one_column_and_matches_single_precision(read, tmp_path):
+    table = read("age,score\n99,99\n41,99\n", missing=["age=99"])
+    assert table.isna().to_numpy().tolist() == [[True, False], [False, False]]
+    pd.DataFrame({"rain": [-999.9, 2.5]}, dtype="float32").to_parquet(tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet", missing=[-999.9]).rain.isna().tolist() == [True, False]

@@ -1,6 +1,7 @@
 """A small file cannot fill the memory: it is read, or refused in a short message that states the limit."""
 
 import gzip
+import io
 
 import numpy as np
 import openpyxl
@@ -50,11 +51,19 @@ def test_a_long_cell_is_named_and_not_quoted_whole(read, length, cause):
 
 def test_too_many_columns_and_one_very_wide_row_are_refused(read):
     refusal(lambda: read("1," * 100_001 + "1\n"), "at most 100,000")
+    refusal(lambda: read("n" * 5000 + ROWS), "column name")
     refusal(lambda: read(ROWS + "1," * 90_000 + "1\n"), "Row 302 has 90,001 cells")
 
 
 def test_skipping_past_the_end_is_refused_at_once(read):
     refusal(lambda: read(ROWS, skip=4 * 10**9), "skip")
+
+
+@pytest.mark.parametrize(("sep", "ending"), [(",", "\n"), ("\t", ""), (";", "\n\n"), (",", "\n1,2\n")])
+def test_a_wide_table_of_numbers_is_read_as_pandas_reads_it(read, rng, sep, ending):
+    table = pd.DataFrame(rng.standard_normal((6, 300)).round(4)).add_prefix("größe ")
+    content = table.mask(table > 1.5).to_csv(index=False, sep=sep).removesuffix("\n") + ending
+    pd.testing.assert_frame_equal(read(content), pd.read_csv(io.StringIO(content), sep=sep))
 
 
 def test_a_wide_table_of_words_is_read_as_each_column_alone_would_be(read, rng, monkeypatch):
@@ -66,7 +75,8 @@ def test_a_wide_table_of_words_is_read_as_each_column_alone_would_be(read, rng, 
         ["Up", "up"],
         ["x", "?"],
     ]
-    table = pd.DataFrame({f"c{place}": rng.choice(pools[place % 6], 30) for place in range(60)})
+    pools += [["0/1", "1/1", "./."], ["A1", "B2"], ["3", "4", "."], ["2021-03", "2022-11"]]
+    table = pd.DataFrame({f"c{place}": rng.choice(pools[place % 10], 30) for place in range(80)})
     content = table.assign(y=np.arange(30) / 4).to_csv(index=False)
     with pytest.warns(UserWarning, match="letter case"):
         together = read(content)

@@ -16,12 +16,12 @@ from torchmlpr.app.sharing import joined
 from torchmlpr.core.checks import LARGEST, too_large
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.ranks import ALONE, Ranks
-from torchmlpr.core.text import counted, listing
-from torchmlpr.data import suspects, tables
+from torchmlpr.core.text import as_argument, counted, listing
+from torchmlpr.data import date_formats, suspects, tables
 from torchmlpr.data.builtin import load_dataset
 from torchmlpr.data.cells import as_text, kind_of
 from torchmlpr.data.columns import Kind
-from torchmlpr.data.conversion import convert, unread_number
+from torchmlpr.data.conversion import convert, unread_numbers
 from torchmlpr.data.formats import read_stored
 from torchmlpr.data.gaps import count_gaps
 from torchmlpr.data.options import Options
@@ -33,6 +33,7 @@ Settings = Mapping[str, Any]
 _ROW_NUMBER_NAMES = re.compile(r"index|idx|row ?_?(names?|id)?|no\.?|#|(.*[ _.])?id|.*(?-i:[a-z]I[dD])", re.IGNORECASE)
 _FEWEST_ROWS_FOR_IDENTIFIER = 10
 _LONE_SHARE = 0.8  # of the rows with a level to themselves, from which nothing carries over to a new row
+_DATES_TRIED = 200  # cells
 _MOST_NOTES = 8  # of one kind
 _MOST_NAMED = 40  # columns in one line of the account
 
@@ -118,12 +119,12 @@ def read_inputs(
 
     for name in variance + (targets if target == "number" else []):
         if kind_of(table[name]) != "number":
-            example = unread_number(pd.Series(table[name].dropna().unique()).astype(str))
+            unread = unread_numbers(pd.Series(table[name].dropna().unique()).astype(str))
             raise InputError(
                 f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but this model needs '
                 "numbers. Choose the column to predict with data.target=NAME."
-                + f" Cells such as {listing([example])} could not be read as numbers." * bool(example)
                 + " For two classes, use model=logistic." * (table[name].nunique() == 2)
+                + f" Its {unread}" * bool(unread)
             )
     used = table.dropna(subset=targets)
     if used.empty:
@@ -155,7 +156,7 @@ def read_inputs(
     ]
     known, by = (used[names[0]] if names else None for names in (variance, split_by))
     whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen]
-    notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [])
+    notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [], source.spelling)
     parts = used[features], used[targets], known, by, whole, source.spelling, account
     return Inputs(file.name, file.credit, *parts, time=next(iter(time), None), notes=notes)
 
@@ -184,7 +185,7 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
         raise InputError(f"No column of numbers is left to model. {_left_out(reasons)}".strip())
     split_by = _named(raw, split.get("column"))[:1]
     require_usable(table[[*dict.fromkeys([*y.columns, *split_by])]], complete=split_by)
-    notes = _suspicions(y, y[[]], [] if chosen else list(y.columns))
+    notes = _suspicions(y, y[[]], [] if chosen else list(y.columns), source.spelling)
     account = [f"Read {file.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
     account += filter(None, [_left_out(reasons), *source.found.notes])
     by, colours = table[split_by[0]] if split_by else None, _labels(raw[label[0]], source.spelling) if label else None
@@ -248,8 +249,10 @@ def _useless(table: pd.DataFrame, used: pd.Series, *, asked: bool) -> str | None
         lone = (used.value_counts() == 1).sum() / used.count()
         if used.count() < _FEWEST_ROWS_FOR_IDENTIFIER or lone < _LONE_SHARE:
             return None
-        if example := unread_number(pd.Series(used.dropna().unique()).astype(str)):
-            return f"cells such as {listing([example])} could not be read as numbers"
+        if why := unread_numbers(spellings := pd.Series(used.dropna().unique(), name=used.name).astype(str)):
+            return why
+        if found := date_formats.suggested(spellings[:_DATES_TRIED].to_frame(), (), dayfirst=None):
+            return f"text; to read {found[1]}, set {as_argument('data.date_format', found[0])}"
         return "an identifier" if lone == 1 else "nearly an identifier"
     if used.name == table.columns[0] and tables.numbers_rows(table):
         return "row numbers"
@@ -260,11 +263,11 @@ def _useless(table: pd.DataFrame, used: pd.Series, *, asked: bool) -> str | None
     return None
 
 
-def _suspicions(x: pd.DataFrame, y: pd.DataFrame, maybe_labels: list[str]) -> tuple[Note, ...]:
+def _suspicions(x: pd.DataFrame, y: pd.DataFrame, maybe_labels: list[str], spelling: Spelling) -> tuple[Note, ...]:
     """The first few notes of each kind, since a wide table may have the same fault in every column."""
     numbers = pd.concat([y, x], axis=1).select_dtypes("number")
     columns = {str(name): each[~np.isnan(each)] for name, each in zip(numbers, numbers.to_numpy(float).T, strict=True)}
-    codes = (note for name, values in columns.items() for note in suspects.missing_value_codes(name, values))
+    codes = suspects.missing_value_codes(columns, spelling.missing)
     labels = (note for name in maybe_labels if name in columns for note in suspects.labels(name, columns[name]))
     return *islice(codes, _MOST_NOTES), *islice(labels, _MOST_NOTES), *suspects.wrapped_longitudes(x)
 

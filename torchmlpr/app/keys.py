@@ -21,6 +21,8 @@ _PHRASES = {
 
 def as_keys(message: str, command: str = "train") -> str:
     """`standardize=True` becomes `model.standardize=true`, or for `compare`, `ppca(standardize=true)`."""
+    if command == "study":  # its settings have names of their own
+        return message
     for python, typed in _PHRASES.items():
         message = message.replace(python, typed)
     keys = _keys()

@@ -44,7 +44,7 @@ def read_record(folder: Path) -> dict[str, Entry]:
         command = one_of(stored["command"], "command", [*COMMANDS, "sweep"])
         return {name: Entry(command, list(each)) for name, each in stored["files"].items()}
 
-    advice = "It lists the files that torchmlpr wrote. Choose another out=, or delete it, and they count as yours."
+    advice = "It lists the files that torchmlpr wrote. Choose another out=, or delete it."
     entries = [pair for file in lists for pair in checksums.read_json(file, parse, advice).items()]
     # A file that is passing from one command's list to another's has both checksums in the second.
     return dict(sorted(entries, key=lambda pair: len(pair[1].checksums)))
@@ -136,13 +136,21 @@ class Output:
         """Take the earlier files that match these, at any depth, as this run's own. A resumed run does so."""
         self._outdated = {name for name in self._outdated if not any(map(PurePosixPath(name).match, patterns))}
 
+    def clear(self) -> None:
+        """Remove the outdated results, where no new ones will take their place."""
+        self._replaced += self._earlier_results()
+        self.remove(*self._outdated)
+
+    def _earlier_results(self) -> list[str]:
+        return [each for each in sorted(self._outdated) if not each.startswith(".") and self._may_remove(each)]
+
     def write_later(self, name: str, content: bytes) -> None:
         """Write a file along with the next one, so that a command that fails at once leaves the folder as it was."""
         self._waiting[name] = content
 
     def write(self, name: str, content: bytes) -> Path:
         """Write a result. The first one also removes the outdated results, so that old and new are not mixed."""
-        earlier = [each for each in sorted(self._outdated) if not each.startswith(".") and self._may_remove(each)]
+        earlier = self._earlier_results()
         self.write_aside(name, content)
         self.remove(*self._outdated)
         self._replaced += earlier

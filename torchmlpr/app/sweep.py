@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
@@ -58,6 +58,8 @@ def run(start: Callable[[], None], command: str) -> bool:
             failed.extend(job for job in jobs if (job / ERROR).exists())
             if command == "train":
                 _tabulate(out, jobs)
+            elif not failed:
+                _clear_earlier_jobs(out.path, command, jobs)
 
     Started.take_folder = take_folder
     with ExitStack() as held:
@@ -74,6 +76,14 @@ def _jobs_in(folder: Path, command: str) -> dict[Path, Path]:
         for name, entry in read_record(job).items()
         if entry.command == command and name.endswith("/overrides.yaml")
     }
+
+
+def _clear_earlier_jobs(folder: Path, command: str, latest: Collection[Path]) -> None:
+    """Remove the results of a longer sweep that ran in this folder before."""
+    for job in (record.parent for record in sorted(folder.glob(f"*/{RECORD.format(command)}"))):
+        if job.name.isdecimal() and job not in latest:
+            with Output.open(job, command) as out:
+                out.clear()
 
 
 def _tabulate(out: Output, jobs: dict[Path, Path]) -> None:

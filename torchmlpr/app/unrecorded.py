@@ -1,11 +1,14 @@
-"""Recognising our files by their content, in a run folder of format version 1, which has no record of them."""
+"""Recognising our files by their content, in a run folder with no record of them.
+
+Folders of format version 1 have none, and a copy that left out the hidden files has lost it.
+"""
 
 import base64
 import re
 from pathlib import Path
 
 _HEAD = 2**20  # bytes, within which each file shows what it is
-_JSON = rb'\{\s*"format_version": 1,\s*"%s":'
+_JSON = rb'\{\s*"format_version": [12],\s*"%s":'
 _PAGE = rb"(?s)<!doctype html>.*Made with torchmlpr [^<]*</p>\s*</body>\s*</html>\s*\Z"
 _PREDICTIONS = rb'[^\n]*(_lower"?,[^\n]*_(upper|median)|_predicted"?,[^\n]*_probability_[^,\n]*)"?\n'
 _HYDRA = rb"(?s).*?app_name: torchmlpr (train|predict|compare|test|study)"
@@ -13,7 +16,7 @@ _LATENT = rb"z1[,\n]"
 
 # Each file, the command that writes it, and how its content begins.
 _SIGNATURES = [
-    ("model.safetensors", "train", rb'(?s).{8}\{"__metadata__":\{"torchmlpr":"\{\\"format_version\\": 1,'),
+    ("model.safetensors", "train", rb'(?s).{8}\{"__metadata__":\{"torchmlpr":"\{\\"format_version\\": [12],'),
     ("reading.json", "train", _JSON % b"decimal"),
     ("sealed.json", "train", _JSON % b"ledger"),
     ("checkpoints/settings.json", "train", _JSON % b"settings"),
@@ -27,7 +30,7 @@ _SIGNATURES = [
 
 
 def our_files(folder: Path) -> dict[str, str]:
-    """Each file that an earlier release wrote, with its command. If no command ran in this folder, there are none."""
+    """Each file that we wrote, with its command. If no command ran in this folder, there are none."""
     found = {name: command for name, command, signature in _SIGNATURES if _match(folder / name, signature)}
     settings = _settings(folder)
     if not settings and not any(name.endswith(".json") for name in found):

@@ -165,11 +165,25 @@ def _categories(text: pd.Series, spelling: Spelling) -> pd.Series:
 
 
 def without_marks(numbers: Values, spelling: Spelling) -> Values:
-    """A mark such as -999 stands for that number however it is written."""
-    if not spelling.missing:
-        return numbers
-    marks = pd.to_numeric(pd.Series(spelling.missing, dtype=str), errors="coerce").dropna()
-    return numbers.mask(numbers.isin(marks.tolist()))
+    """A mark such as -999 stands for that number however it is written, and `age=99` for 99 in that column alone."""
+    for name, value in spelling.codes():
+        found = numbers.isin([value, in_single_precision(value)])
+        if name:
+            found &= numbers.name == name if isinstance(numbers, pd.Series) else numbers.columns == name
+        numbers = numbers.mask(found)
+    return numbers
+
+
+def in_single_precision(value: float) -> float:
+    """The value as a file of float32 holds it."""
+    with np.errstate(over="ignore"):
+        return single if np.isfinite(single := float(np.float32(value))) else value
+
+
+def are_words(spellings: pd.Series) -> pd.Series:
+    """Which cells need no tidying, and cannot be taken for a number or a date."""
+    digits = pd.to_numeric(_plain(spellings).str.replace(r"[.,]", "", regex=True), errors="coerce")
+    return spellings.str.fullmatch("[!-~]+") & digits.isna() & ~dates.look_like(spellings)
 
 
 def likely_kind(text: pd.Series) -> Kind:

@@ -1,19 +1,22 @@
 """Converting a table's columns to numbers, dates and categories."""
 
+import re
 from collections.abc import Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 
-from torchmlpr.core.text import listing
+from torchmlpr.core.progress import working
+from torchmlpr.core.text import as_argument, listing
 from torchmlpr.data import cells, clocks, plain
 from torchmlpr.data.columns import Kind
 from torchmlpr.data.grid import side_by_side
 from torchmlpr.data.spelling import Spelling
 
 _MANY_ROWS, _MANY_COLUMNS = 10_000, 50
-_NEARLY_A_NUMBER = r"[^\w\s]{0,2}\s?\d[\d.,]*\s?[^\d\s:/-]{0,4}"  # such as 66.71K, <0.5, (3.5) or 12 kg
+# Such as 66.71K, <0.5, (3.5), 12 km/h or 0.5±0.2
+_NEARLY_A_NUMBER = r"[^\w\s]{0,2}\s?\d[\d.,]*\s?(?:[^\d\s:/-][^\d\s]{0,5}|± ?[\d.,]+)?"
 _FEWEST_SPELLINGS = 3
 
 
@@ -27,7 +30,7 @@ def convert(
     )
     words = text.iloc[:, :0]
     if (textual := (text.dtypes == "str").to_numpy() & ~text.columns.isin(list(kinds))).sum() > _MANY_COLUMNS:
-        words = plain.words(text if textual.all() else text.loc[:, textual], spelling)
+        words = plain.words(text if textual.all() else text.loc[:, textual], spelling, _are_words)
     rest = text.loc[:, ~ready & ~text.columns.isin(words.columns)]
     columns, notes = {}, [] if notes is None else notes
 
@@ -38,26 +41,29 @@ def convert(
 
     with ThreadPoolExecutor() as pool:  # Arrow lets go of the interpreter while it reads digits
         items = list((pool.map if len(text) > _MANY_ROWS else map)(quickly, rest.items()))
-    for name, values in items:
-        columns[name] = cells.typed(values, kind=kinds.get(name), spelling=spelling)
-        if kinds.get(name) == "category":
-            columns[name] = columns[name].astype("category")
-        elif cells.kind_of(columns[name]) == "category":
-            columns[name] = _checked_text(columns[name], notes)
+    with working("Converting the cells", len(items), unit="column") as work:
+        for name, values in items:
+            columns[name] = cells.typed(values, kind=kinds.get(name), spelling=spelling)
+            if kinds.get(name) == "category":
+                columns[name] = columns[name].astype("category")
+            elif cells.kind_of(columns[name]) == "category":
+                columns[name] = _checked_text(columns[name], notes)
+            work.advance()
     numbers = cells.without_marks(text.loc[:, ready], spelling)
     table = side_by_side([numbers, words, pd.DataFrame(columns, text.index, copy=False)], text.columns)
     return clocks.marked(table, spelling.clocks)
+
+
+def _are_words(spellings: pd.Series) -> pd.Series:
+    return cells.are_words(spellings) & ~spellings.str.fullmatch(_NEARLY_A_NUMBER)
 
 
 def _checked_text(values: pd.Series, notes: list[str]) -> pd.Series:
     """With spellings that differ only in letter case merged."""
     counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     spellings = pd.Series(counts.index.astype(str))
-    if example := unread_number(spellings):
-        notes.append(
-            f'Column "{values.name}" is taken as text, since cells such as {listing([example])} could not be read as '
-            "numbers. Write them as plain numbers, or name a unit or mark that can be dropped in data.suffixes."
-        )
+    if why := unread_numbers(spellings):
+        notes.append(f'Column "{values.name}" is taken as text, since {why}')
     usual = spellings.groupby(spellings.str.casefold()).transform("first")
     if not (merged := dict(zip(spellings[spellings != usual], usual[spellings != usual], strict=True))):
         return values
@@ -69,9 +75,15 @@ def _checked_text(values: pd.Series, notes: list[str]) -> pd.Series:
     return values.astype(str).replace(merged)
 
 
-def unread_number(spellings: pd.Series) -> str | None:
-    """One of these different cells, if most of them are numbers with something before or after."""
+def unread_numbers(spellings: pd.Series) -> str:
+    """If most of these different cells are numbers with something before or after, a clause that says what to do."""
     nearly = spellings[spellings.str.fullmatch(_NEARLY_A_NUMBER)]
     marked = nearly[~nearly.str.fullmatch(r"[-+]?[\d.,]+")]
-    many = len(nearly) >= _FEWEST_SPELLINGS and 2 * len(nearly) > len(spellings)
-    return str(marked.iloc[0]) if many and len(marked) else None
+    if len(nearly) < _FEWEST_SPELLINGS or 2 * len(nearly) <= len(spellings) or marked.empty:
+        return ""
+    units = spellings.str.replace(r"^[-+]?[\d.,]+\s?", "", regex=True).unique()
+    advice = f"to drop the unit, set {as_argument('data.suffixes', f'[{units[0]}]')}"
+    is_one_unit = len(units) == 1 and not re.search(r"[\d,]", units[0])
+    return f"cells such as {listing(marked[:1])} could not be read as numbers; " + (
+        advice if is_one_unit else "write them as plain numbers in one unit"
+    )

@@ -94,6 +94,7 @@ def suggested(part: pd.DataFrame, missing: tuple[str, ...], *, dayfirst: bool | 
 
 def _shapes(cell: str, *, dayfirst: bool | None) -> Iterator[str]:
     """The cell with codes in place of its numbers and its month's name, in each usual order of day, month and year."""
+    cell = re.sub(rf"(:\d\d){_ENDINGS[2]}$", r"\1", cell)
     pieces = re.split(r"(\d+|[A-Za-z]{3,})", cell.replace("%", "%%"))
     fields = pieces[1::2]
     for order in ("mdy", "dmy", "ymd") if dayfirst is False else ("dmy", "mdy", "ymd"):

@@ -1,7 +1,5 @@
 """Reading dates in the spellings that people use."""
 
-import re
-
 import pandas as pd
 
 from torchmlpr.core.text import as_argument, shortened
@@ -17,7 +15,8 @@ _MONTH_NAMED = (
 )
 _SHORT_YEAR = rf"(?:\d\d?[-/.]\d\d?[-/.]|(?:\d\d?[-/ .]*)?{_MONTH}[-/ ,']*)\d\d(?:$|[ T,])"
 DOTTED_MONTH = r"(0[1-9]|1[0-2])\.((?:19|20)\d\d)"
-_TWO_DIGITS = r"^(\d\d)[-/.](\d\d)[-/.](\d\d)(?:$|[ T,])"
+_SHORT_FIELDS = r"^(\d\d)([-/. ])(\d\d?|[A-Za-z]{3})([-/. ])(\d\d?)(?:$|[ T,])"
+_END_OF_DAY = r"([ T])24:00((?::00)?(?:$|[^:]))"  # which is the next day's midnight
 _CLEARLY_CLOSER = 0.9  # months and years differ a little in length
 _YEARS_AHEAD = 15  # a year of two digits that would lie further in the future is of the last century
 
@@ -39,32 +38,39 @@ def look_like(text: pd.Series) -> pd.Series:
 
 def order_of(text: pd.Series) -> bool | None:
     """Whether the day comes first, or None if no date depends on that. Where it cannot be told, an error."""
+
+    def problem(cells: pd.Series) -> str:
+        return f'Column "{text.name}", row {cells.index[0]}: "{shortened(cells.iloc[0])}" may'
+
     first, second = _leading_numbers(text)
-    if not (unclear := first.notna() & (first != second)).any():
-        return None
-    problem = f'Column "{text.name}", row {text[unclear].index[0]}: "{shortened(text[unclear].iloc[0])}" may'
-    if _may_begin_with_year(text):
-        year_first = as_argument("data.date_format", "%y{}%m{}%d".format(*re.findall("[-/.]", text.iloc[0])))
+    unclear = first.notna() & (first != second)
+    if (unclear.any() or first.isna().all()) and (date_format := _year_first_format(text)):
+        year_first = as_argument("data.date_format", date_format)
         remedy = f"If it does, set {year_first} (if not, set data.dayfirst to true or false)."
-        raise RowError(f"{problem} begin with its year.", remedy, text.index[0])
+        raise RowError(f"{problem(text)} begin with its year.", remedy, text.index[0])
+    if not unclear.any():
+        return None
     if (first > 12).any() == (second > 12).any():
         remedy = "Say which with data.dayfirst=true or false (in a DataFrame: convert it with pandas.to_datetime)."
-        raise RowError(f"{problem} be day or month first.", remedy, text.index[0])
+        raise RowError(f"{problem(text[unclear])} be day or month first.", remedy, text.index[0])
     return bool((first > 12).any())
 
 
-def _may_begin_with_year(text: pd.Series) -> bool:
-    """Whether dates such as 24/03/14 lie closer together, from row to row, with the year first than with it last."""
-    if not text.str.match(_TWO_DIGITS).all():
-        return False
-    digits = text.str[:8].str.replace("[-/.]", "-", regex=True)
+def _year_first_format(text: pd.Series) -> str | None:
+    """The format of dates such as 24/03/14, if from row to row they lie closer with the year first than last."""
+    if text.empty or not text.str.match(_SHORT_FIELDS).all():
+        return None
+    parts = text.str.extract(_SHORT_FIELDS)
+    digits, month = parts[0] + "-" + parts[2] + "-" + parts[4], "%b" if parts[2].iloc[0].isalpha() else "%m"
     year_first, *year_last = (
-        pd.to_datetime(digits, format=each, errors="coerce") for each in ("%y-%m-%d", "%d-%m-%y", "%m-%d-%y")
+        pd.to_datetime(digits, format=each, errors="coerce")
+        for each in (f"%y-{month}-%d", f"%d-{month}-%y", "%m-%d-%y")
     )
     if year_first.isna().any() or year_first.min() > pd.Timestamp.now():
-        return False
+        return None
     travelled = [each.diff().dt.days.abs().sum() for each in (year_first, *year_last) if each.notna().all()]
-    return all(travelled[0] < _CLEARLY_CLOSER * other for other in travelled[1:])
+    is_closer = all(travelled[0] < _CLEARLY_CLOSER * other for other in travelled[1:])
+    return f"%y{parts[1].iloc[0]}{month}{parts[3].iloc[0]}%d" if is_closer else None
 
 
 def _leading_numbers(text: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -80,7 +86,12 @@ def read(text: pd.Series, dayfirst: bool, timezone: str | None = None) -> tuple[
     """
     timed = bool(text.str.contains(":", regex=False).any())
     text, abbreviations = clocks.split_abbreviations(text) if timezone and timed else (text, text[:0])
-    moments = _moments(text, dayfirst)
+    if timed and (ends := text.str.contains("24:00", regex=False)).any():
+        early = text[ends].str.replace(_END_OF_DAY, r"\g<1>00:00\2", regex=True)
+        ends, text = ends & (early.reindex(text.index) != text), text.mask(ends, early)
+        moments = _moments(text, dayfirst) + pd.to_timedelta(ends.astype(int), unit="D")
+    else:
+        moments = _moments(text, dayfirst)
     exact = clocks.have_offsets(text) & moments.notna() if timed else pd.Series(False, text.index)
     if not timed or not (timezone or exact.any()):
         return moments, None

@@ -22,6 +22,7 @@ from torchmlpr.data.options import Findings, Options, RowError
 
 _CHUNK = 2**24  # bytes
 _LINES_PER_BLOCK = 256  # Arrow's cost for each block grows with the columns
+_FEW_COLUMNS, _MANY_COLUMNS = 100, 10_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Text:
 
     @classmethod
     def of(cls, file: Path, encoding: str | None) -> Self:
-        content = _utf8(file, encoding).removeprefix("\ufeff".encode())
+        content = _utf8(file, encoding)
+        if b"\xef" in content:  # files that were joined have a byte order mark at the start of each
+            content = content.replace("\ufeff".encode(), b"")
         if b"\r" in content:
             content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         codes = np.frombuffer(content, np.uint8)
@@ -145,7 +148,9 @@ def all_rows(text: Text, sep: str) -> Grid:
 
 def _parsed(text: Text, width: int, shape: quotes.Shape, file: Path, options: Options) -> Grid:
     """Arrow's parser is many times as fast as Python's, but takes only even rows of one line each."""
-    if even := by_arrow(text, shape.sep, dict.fromkeys(range(width), TEXT), options):
+    if width > max(len(text), _FEW_COLUMNS) and (wide := _cut_at_separators(text, width, shape.sep)):
+        grid = wide
+    elif even := by_arrow(text, shape.sep, dict.fromkeys(range(width), TEXT), options):
         grid = Grid.of_columns(even[0].columns, even[1])
     elif options.stray_quotes:
         grid = Grid.of_rows(quotes.with_stray_quotes(text, shape))
@@ -158,6 +163,20 @@ def _parsed(text: Text, width: int, shape: quotes.Shape, file: Path, options: Op
         for place in np.flatnonzero(lengths > limits.LONGEST_CELL):
             require_short(len(grid.cells[place].as_py()), grid.lines[(grid.places == place).any(1)][0], file)
     return _trimmed(grid)
+
+
+def _cut_at_separators(text: Text, width: int, sep: str) -> Grid | None:
+    """Even rows without quotes, at no cost for each column. A cell ends in a space, in place of its separator."""
+    content = bytes(text.joined()).removesuffix(b"\n") + b"\n"
+    if sep == " " or not sep.isascii() or b'"' in content:
+        return None
+    codes = np.frombuffer(content, np.uint8)
+    ends = np.flatnonzero((codes == ord(sep)) | (codes == ord("\n")))
+    if len(ends) != width * len(text) or (codes[ends[width - 1 :: width]] != ord("\n")).any():
+        return None
+    offsets, spaced = np.concatenate([[0], ends + 1]).astype(np.int64), content.replace(sep.encode(), b" ")
+    cells = pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(spaced))
+    return Grid(cells, np.arange(len(ends)).reshape(-1, width), text.lines)
 
 
 def require_short(length: int, line: int, file: Path) -> None:
@@ -178,6 +197,8 @@ def by_arrow(
     """The rows and their lines, if each line that is not blank is one row with cells of these types."""
     quoted = b'"' in text.content  # one byte is found far sooner than two
     if sep == " " or not sep.isascii() or (quoted and (options.stray_quotes or b' "' in text.content)):
+        return None
+    if len(text) < _LINES_PER_BLOCK and len(types) > _MANY_COLUMNS:  # Arrow sets aside 30 kB for each column
         return None
     lengths, names = text.ends - text.starts, {str(place): kind for place, kind in types.items()}
     block = int(min(max(2**20, _LINES_PER_BLOCK * lengths.max()), 2**30))

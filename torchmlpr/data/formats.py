@@ -19,7 +19,7 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import listing
-from torchmlpr.data import cells, delimited, headers, layout, limits, plain, workbook
+from torchmlpr.data import cells, delimited, headers, layout, limits, plain, suspects, workbook
 from torchmlpr.data.grid import TEXT, Grid, Numbers, side_by_side
 from torchmlpr.data.options import Findings, Options
 from torchmlpr.data.spelling import Spelling
@@ -61,6 +61,7 @@ def read_lines(file: Path, options: Options, found: Findings, *, numbers: bool) 
             grid = delimited.read(text, file, options, found)
             del text
         names, grid = headers.parted(grid, file, options, found)
+        found.notes += suspects.mixed_units(grid, names, options.suffixes)
         grid = cells.without_suffixes(grid, options.suffixes)
         spelling = cells.spelling_of(grid, options, found.sep)
         read = plain.numbers(grid, spelling) if numbers else {}
@@ -101,8 +102,8 @@ def _large_and_plain(
     table = _assembled(names, {place: columns[place].to_numpy() for place in numeric}, words, lines)
     if headers.TOTAL.fullmatch(str(table.iloc[-1, 0])):
         return None
-    suspects = table[table.iloc[:, min(numeric)].isna()]
-    blank = suspects.index[(suspects.isna() | (suspects == "")).all(axis=1)]
+    gappy = table[table.iloc[:, min(numeric)].isna()]
+    blank = gappy.index[(gappy.isna() | (gappy == "")).all(axis=1)]
     vars(found).update(vars(trial))
     return table.drop(blank) if len(blank) else table, spelling
 

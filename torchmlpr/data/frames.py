@@ -142,7 +142,8 @@ def _clock_notes(column: Column, clock: str) -> list[Note]:
     then, now = (f"the time zone {each}" if each else "no time zone" for each in (column.clock, clock))
     message = (
         f'Column "{column.name}" had {then} in training, and has {now} here. Times without a zone are taken to be in '
-        "UTC, so local ones are shifted. Give both their zone, with tz_localize or data.timezone."
+        f"UTC, so local ones are shifted. Give {'these' if column.clock else 'the training'} times their zone, with "
+        f"tz_localize or data.timezone{'' if column.clock else ', and train again'}."
     )
     return [Note("other_clock", message, worrying=True)]
 

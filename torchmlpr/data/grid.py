@@ -93,9 +93,9 @@ class Grid:
 
     def frame(self) -> pd.DataFrame:
         """With the lines as its index, and numbered columns."""
-        cells, height = self.flat(), len(self)
-        columns = [cells.slice(position * height, height) for position in range(self.width)]
-        return pa.table(columns, names=list(map(str, range(self.width)))).to_pandas().set_axis(self.lines)
+        cells, height = pd.array(self.flat(), dtype="str"), len(self)
+        columns = {place: cells[place * height : (place + 1) * height] for place in range(self.width)}
+        return pd.DataFrame(columns, pd.Index(self.lines), copy=False)
 
 
 def side_by_side(parts: Sequence[pd.DataFrame], order: Iterable[Any]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.text import listing
-from torchmlpr.data import cells, layout
+from torchmlpr.data import cells, layout, limits
 from torchmlpr.data.grid import Grid
 from torchmlpr.data.options import Findings, Options, RowError
 
@@ -37,9 +37,8 @@ def parted(grid: Grid, file: Path, options: Options, found: Findings) -> tuple[l
     if not _has_header(grid.rows(slice(1 + layout.LINES_INSPECTED)).columns(used), file, options, found):
         return checked_names([""] * grid.width, len(grid), file), grid  # an empty column keeps the others' places
     found.header_line, data = int(grid.lines[0]), grid.rows(slice(1, None))
-    return checked_names(names, len(data), file, found.header_line), data.columns(used) if len(
-        used
-    ) < grid.width else data
+    data = data.columns(used) if len(used) < grid.width else data
+    return checked_names(names, len(data), file, found.header_line), data
 
 
 def joined_names(header: Grid) -> list[str]:
@@ -91,9 +90,16 @@ def _has_header(head: Grid, file: Path, options: Options, found: Findings) -> bo
 
 def checked_names(given: list[str], rows: int, file: Path, line: int | None = None) -> list[str]:
     names = pd.Index([cells.tidy(name) or f"column{position}" for position, name in enumerate(given, start=1)])
+    if len(longest := max(given, key=len, default="")) > limits.LONGEST_NAME:
+        problem = f'In "{file}", the column name {listing([longest])} has over {limits.LONGEST_NAME:,} characters.'
+        raise RowError(problem, "Shorten it.", line)
     if names.has_duplicates:
         twice = listing(names[names.duplicated()].unique())
-        raise RowError(f'In "{file}", more than one column is called {twice}.', "Rename them.", line)
+        upper = max((line or 1) - 1, 1)  # a line of headings above these names would have been taken for a title
+        remedy = "Rename them." + f" If the names take two lines, set data.header_lines={upper}-{upper + 1}" * bool(
+            line
+        )
+        raise RowError(f'In "{file}", more than one column is called {twice}.', remedy, line)
     if not rows or not len(names):
         raise InputError(f'"{file}" has column names but no rows.' if len(names) else f'"{file}" is empty.')
     return names.tolist()

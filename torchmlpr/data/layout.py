@@ -27,6 +27,7 @@ _COMMA_NUMBERS = re.compile(r"\s*-?\d+,\d+(\s+-?\d+(,\d+)?)+\s*")
 _ONE_CELL = re.compile(r".*(:\d\d( ?[ap]m)?|[a-z.]{3} (\d\d?, )?\d{4})|[-\d.,]+ [%$€£]", re.IGNORECASE)
 _FEWEST_NUMBERED = 5  # columns in a rising first row, for that to be more than chance
 _MOST_TITLE_LINES = 40
+_MOST_TEXTS_TRIED = 10  # columns; each takes milliseconds to tell from numbers and dates
 
 Rows = Sequence[Sequence[str]]
 
@@ -60,14 +61,16 @@ def whole_rows(lines: Iterable[tuple[int, str]], *, join: bool) -> tuple[list[in
 
 
 def skipped(rows: Rows, top: int, numbers: Sequence[int]) -> list[str]:
-    """A note on any rows above the table that have as many cells as its own, and might belong to it."""
-    width = usual_width(rows)
-    wide = [position for position, row in enumerate(rows[:top]) if len(row) >= width and sum(map(bool, row)) > 1]
+    """A note on the rows above the table, if several are as wide as its own or hold only numbers and dates."""
+    width, filled = usual_width(rows), [[cell for cell in row if cell] for row in rows[:top]]
+    wide = [row for row, whole in zip(filled, rows, strict=False) if len(whole) >= width and len(row) > 1]
+    numeric = sum(2 * sum(_all_data([[cell]]) for cell in row) > len(row) for row in filled)
     note = (
-        f"The table is taken to begin on line {numbers[top]}, so {listing(rows[wide[0]], most=3) if wide else ''} "
-        "above it is left out as a title. If it begins sooner, set data.header_lines."
+        f"The table is taken to begin on line {numbers[top]}, so the lines above it are left out as a title, from "
+        f"{listing(next(filter(None, filled), []), most=3)} on. If they hold data, choose the lines to read with "
+        "data.header_lines and data.lines."
     )
-    return [note] if len(wide) > 1 else []
+    return [note] if len(wide) > 1 or numeric > 1 else []
 
 
 def without_comments(lines: Sequence[str]) -> list[str]:
@@ -172,21 +175,22 @@ def has_header(grid: Grid) -> bool | None:
     """Whether the first row of these cells names the columns, or None if it could as well be data."""
     grid = grid.rows(slice(1 + LINES_INSPECTED))
     first, rest = pd.Series(grid.row(0), dtype="str"), grid.rows(slice(int(len(grid) > 1), None))
-    typed, known, texts = False, dict[int, np.ndarray](), list[int]()
+    typed, tried, known, texts = False, 0, dict[int, np.ndarray](), list[int]()
     numbers = pd.to_numeric(first, errors="coerce").dropna()
     # Columns that are numbers throughout, or have no digit, are found together, since there may be thousands.
     if len(numbers):
         found = plain.numbers(grid.columns(numbers.index), Spelling())
         known = {numbers.index[place]: values for place, values in found.items()}
-    have_digits = functools.cache(lambda: rest.matches(r"(?s).*\pN.*|(?i).?inf.*").any(0))
+    have_digits = functools.cache(lambda: np.asarray(rest.matches(r"(?s).*\pN.*|(?i).?inf.*").any(0)))
     for place in range(grid.width):
         if place in known:
             typed |= not np.isnan(known[place][0]) and not np.isnan(known[place][-len(rest) :]).all()
-        elif place >= _FEWEST_NUMBERED and not have_digits()[place]:
+        elif place >= _FEWEST_NUMBERED and (tried > _MOST_TEXTS_TRIED or not have_digits()[place]):
             texts.append(place)
         elif len(own := cells.present(first[place : place + 1])) and len(filled := cells.present(rest.column(place))):
             if (kind := cells.likely_kind(filled)) == "category":
                 texts.append(place)
+                tried += 1
             elif cells.likely_kind(own) != kind:
                 return True
             else:

@@ -6,6 +6,7 @@ from torchmlpr.core.errors import InputError
 
 MOST_COLUMNS = 100_000
 LONGEST_CELL = 1_000_000  # characters
+LONGEST_NAME = 2_000  # characters, of a column; a survey may name one by its whole question
 LONGEST_LINE = 20_000_000  # bytes
 MOST_EMPTY_CELLS = 20_000_000  # that pad short rows, if those are nearly all of the table
 

@@ -1,5 +1,6 @@
 """The quick way for columns that hold nothing unusual, which takes all of them in a few calls to Arrow."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from torchmlpr.data.spelling import CODE, GROUPED, MISSING, SAMPLE, Spelling, no
 
 MARKS = sorted({"NaN", *(case(mark) for mark in MISSING for case in (str.lower, str.upper, str.title))})
 
+_NUMBER = r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
+
 
 def column_of_numbers(values: pd.Series, spelling: Spelling) -> pd.Series | None:
     """`numbers` for one column of text."""
@@ -27,7 +30,7 @@ def numbers(grid: Grid, spelling: Spelling) -> dict[int, NDArray[np.float64]]:
         return {}
     # Arrow is slow to give up, so columns that begin with words are not tried, and the first rows are tried first.
     top = grid.rows(slice(4))
-    wordy = ~top.matches(r"(?is).*\d.*|.?inf.*|.?nan") & ~top.where(lambda text: _are_marks(text, spelling))
+    wordy = ~top.matches(_NUMBER.replace(r"\.", "[.,]")) & ~top.where(lambda text: _are_marks(text, spelling))
     places = np.flatnonzero(~wordy.any(0))
     if len(grid) > 4 * SAMPLE:
         places = np.fromiter(_numbers_in(grid.rows(slice(SAMPLE)), places, spelling), np.intp)
@@ -45,20 +48,18 @@ def _numbers_in(grid: Grid, places: Numbers, spelling: Spelling) -> dict[int, ND
     text = pc.if_else(_are_marks(text, spelling), None, text)
     if spelling.decimal == ",":  # a point then needs a closer look, so it is made no number
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    return _cast(text, places.tolist())
+    return _cast(text, places)
 
 
-def _cast(text: pa.Array, places: list[int]) -> dict[int, NDArray[np.float64]]:
-    """All these columns in one call, or if any holds text, each half of them by itself."""
+def _cast(text: pa.Array, places: Numbers) -> dict[int, NDArray[np.float64]]:
+    """All these columns in one call, or if any holds text, those that do not."""
     try:
         values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
-        if len(places) == 1:
-            return {}
-        half = len(places) // 2
-        cut = half * len(text) // len(places)
-        return _cast(text[:cut], places[:half]) | _cast(text[cut:], places[half:])
-    return dict(zip(places, values.reshape(len(places), -1), strict=True)) if places else {}
+        fits = np.asarray(pc.match_substring_regex(text, f"^(?:{_NUMBER})$").fill_null(True)).reshape(len(places), -1)
+        kept = fits.all(1)
+        return {} if kept.all() else _cast(text.filter(kept.repeat(fits.shape[1])), places[kept])
+    return dict(zip(places.tolist(), values.reshape(len(places), -1), strict=True)) if len(places) else {}
 
 
 def _have_doubtful_points(head: Grid, spelling: Spelling) -> Mask:
@@ -81,21 +82,21 @@ def _have_doubtful_points(head: Grid, spelling: Spelling) -> Mask:
     return grouped | all_match(dates.DOTTED_MONTH, some & every)
 
 
-def words(text: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
-    """Those of these columns of text whose cells are words of letters alone, with their empty cells as NaN."""
+def words(text: pd.DataFrame, spelling: Spelling, are_words: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
+    """Those of these columns of text whose cells all pass `are_words`, with their empty cells as NaN."""
     grid = Grid.of_frame(text)
     encoded = grid.cells.dictionary_encode()
     spellings, codes = pd.Series(encoded.dictionary, dtype="str"), np.asarray(encoded.indices)[grid.places]
     folded, empty = spellings.str.lower(), spellings.isin(["", *spelling.missing]) | no_category(spellings, spelling)
-    is_word = (
-        spellings.str.fullmatch("[A-Za-z_/]+") & ~folded.duplicated(keep=False) & ~folded.isin(["inf", "infinity"])
-    )
+    is_word = are_words(spellings) & ~folded.duplicated(keep=False)
     chosen = (is_word | empty).to_numpy()[codes].all(0) & (~empty & ~folded.isin(MISSING)).to_numpy()[codes].any(0)
     codes = np.sort(unsorted := codes[:, chosen], axis=0)
     two_letters = (spellings.str.fullmatch(CODE) & ~spellings.isin(spelling.missing)).to_numpy()[codes]
     among_codes = (two_letters & (np.diff(codes, axis=0, prepend=-1) > 0)).sum(0) > 2
     absent = ((spellings == "NA") & ~spellings.isin(spelling.levels)).to_numpy()
     gaps = empty.to_numpy()[unsorted] | (absent[unsorted] & ~among_codes)
+    if not gaps.any():
+        return text if chosen.all() else text.loc[:, chosen]
     with_gap = Grid(
         pa.concat_arrays([encoded.dictionary, pa.nulls(1, TEXT)]), np.where(gaps, len(spellings), unsorted), grid.lines
     )

@@ -16,7 +16,7 @@ from torchmlpr.data.options import Findings, Lines, Options
 from torchmlpr.data.spelling import Spelling
 
 _NUMBER = r"[-+\x{2212}]?[$€£¥]? ?[.,]?[\d０-９][\d０-９.,．' ]*(?:[eEdD][-+]?\d+)?(?: ?[%$€£])?"
-_FLAG = r"[*#†‡!?^~+]+|[acefprsxACEFPRSX]"  # no letter that multiplies, as K and M do
+_FLAG = r"[*#†‡!?^~+]+|[acefprsxACEFPRSX]|\([A-Za-z]\)"  # no letter that multiplies, as K and M do
 _MOST_RANGES = 20
 
 
@@ -103,10 +103,11 @@ def _header_and_data(rows: _Rows, found: Findings) -> tuple[Mask, Mask]:
     odd |= ~likely & (rows.values == 0) & rows.filled[:, rows.width :].any(1)
     odd &= (rows.values == 0) | ~np.isin(blocks, blocks[clear])
     data = likely | ~(above | np.isin(runs, runs[odd]))
+    data &= ~rows.grid.columns([0]).matches(f"(?i)(?:sub[- ]?)?(?:{headers.TOTAL.pattern})")[:, 0]
 
     header = _header(rows, above & (blocks == blocks[max(first - 1, 0)]), found)
     known = [rows.grid.row(row) for row in np.flatnonzero(above)[-5:]]
-    for row in np.flatnonzero(odd & ~above & ~last & (rows.filled.sum(1) == rows.width))[:_MOST_RANGES]:
+    for row in np.flatnonzero(odd & ~above & ~last & (rows.filled.sum(1) >= rows.width))[:_MOST_RANGES]:
         if rows.grid.row(row) not in known:  # the header of another table
             data[row:] = False
     return header, data
@@ -134,7 +135,7 @@ def _digits(row: list[str]) -> int:
 def _flags(rows: _Rows, data: Mask, options: Options, found: Findings) -> list[str]:
     """The marks after numbers, and with spaces for separators, the words after a row's last number."""
     marked = pd.Series(rows.grid.cells.take(rows.grid.places[rows.flagged & data[:, None]]), dtype="str")
-    flags = marked.drop_duplicates().str.extract(f"({_FLAG})$")[0].map(lambda flag: list(flag)).explode().tolist()
+    flags = marked.drop_duplicates().str.extract(f"({_FLAG})$")[0].str.findall(r"\(.\)|.").explode().tolist()
     if flags and found.sep == " ":
         flags += rows.grid.rows(data).columns(slice(rows.width, None)).flat().unique().to_pylist()
     new = [flag for flag in dict.fromkeys(flags) if flag and flag not in options.suffixes]

@@ -10,7 +10,7 @@ import pandas as pd
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import shortened
-from torchmlpr.data import cells, conversion, date_formats, formats, remedies
+from torchmlpr.data import cells, conversion, date_formats, formats, remedies, suspects
 from torchmlpr.data.columns import Kind
 from torchmlpr.data.options import Findings, Options, RowError
 from torchmlpr.data.spelling import Spelling
@@ -56,7 +56,13 @@ class Source:
         """These columns, or all, as what `kinds` says they hold, or else as what they appear to."""
         with working("Converting the cells"), self._advised():
             text = self.raw if names is None else self.raw[names]
-            return conversion.convert(text, self.spelling, kinds or {}, self.found.notes)
+            table = conversion.convert(text, self.spelling, kinds or {}, self.found.notes)
+        if suspects.ends_in_sum(table):
+            note = f"Row {table.index[-1]} is the sum of the rows above it, and is used as data. If it is a total, "
+            is_one_range = self.path is not None and formats.has_lines(self.path) and self.options.lines is None
+            lines = f"set data.lines={table.index[0]}-{table.index[-2]}"
+            self.found.notes.append(note + (lines if is_one_range else "leave it out."))
+        return table
 
     @contextmanager
     def _advised(self) -> Iterator[None]:

@@ -1,5 +1,7 @@
 """How a file writes its cells, and which cells stand for an empty one."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -28,6 +30,12 @@ class Spelling:
     levels: tuple[str, ...] = ()  # known to be categories, though they look like marks of an empty cell
     timezone: str | None = None
     clocks: dict[str, str] = field(default_factory=dict)  # of the columns of dates that were found to have one
+
+    def codes(self) -> Iterator[tuple[str, float]]:
+        """The marks that are numbers, each with the name of its column, or "" if it holds for all."""
+        for name, _, value in (mark.rpartition("=") for mark in self.missing):
+            with suppress(ValueError):
+                yield name, float(value)
 
 
 def no_category(text: pd.Series, spelling: Spelling) -> pd.Series:

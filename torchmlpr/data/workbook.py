@@ -38,7 +38,9 @@ def read(file: Path, options: Options, found: Findings) -> Grid:
     rows = [[""] * grid.width for _ in range(head.lines[0], head.lines[-1] + 1)]
     for position, line in enumerate(head.lines):
         rows[line - head.lines[0]] = head.row(position)
-    return grid.rows(grid.lines >= grid.lines[0] + (layout.first_row(rows) or 0))
+    top = layout.first_row(rows) or 0
+    found.notes += layout.skipped(rows, top, range(head.lines[0], head.lines[-1] + 1))
+    return grid.rows(grid.lines >= grid.lines[0] + top)
 
 
 def all_rows(file: Path, options: Options, found: Findings) -> Grid:
