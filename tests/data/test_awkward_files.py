@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import warnings
 
 import pandas as pd
 import pytest
@@ -142,6 +143,8 @@ def test_a_unit_is_dropped_on_advice_and_two_different_ones_are_pointed_out(read
     content = "wind,y\n12.5 km/h,1\n30 km/h,2\n7 km/h,3\n"
     with pytest.warns(UserWarning, match=re.escape("data.suffixes='[km/h]'")):
         read(content)
+    with warnings.catch_warnings(action="error"):
+        assert read("class,y\n1st,1\n2nd,2\n3rd,3\n")["class"].tolist() == ["1st", "2nd", "3rd"]
     assert read(content, suffixes=["km/h"]).wind.tolist() == [12.5, 30, 7]
     with pytest.warns(UserWarning, match='"mass" has "g", "kg" after its numbers'):
         read("mass,y\n900 g,1\n1.2 kg,2\n", suffixes=["g", "kg"])

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from torchmlpr import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor, InputError, OccamEvidence, load
+from torchmlpr import GPLVM, PPCA, BayesLinear, BayesLogistic, FitWarning, GPRegressor, InputError, OccamEvidence, load
 from torchmlpr.evaluation import compare
 from torchmlpr.kernels import RBF
 
@@ -139,3 +139,10 @@ def test_classifiers_and_latent_models_make_the_same_checks(kind, wave):
         make().fit(*data(1e-190 * wave[0]))
     with pytest.raises(InputError, match="row 0"):
         make().fit(*data(2010 + wave[0])).float()(data(1e60 + wave[0])[0])
+
+
+def test_inputs_that_were_rounded_to_float32_before_predict_are_pointed_out(wave):
+    x, y = wave
+    assert GPRegressor().condition(x, y).predict(x.astype(np.float32)).mean.shape == (80,)
+    with pytest.warns(FitWarning, match="float32, which rounds"):
+        GPRegressor().condition(1.6e9 + 100 * x, y).predict(torch.tensor(1.6e9 + 100 * x).float())

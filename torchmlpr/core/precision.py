@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import LARGEST, require_finite
-from torchmlpr.core.errors import InputError
+from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.scale import SMALLEST, is_constant, spread
 from torchmlpr.core.text import shortened
 
@@ -15,6 +16,7 @@ _FAR = 30.0  # spreads from zero: nearer than this, centring a column would gain
 _SHARE_OF_SPREAD, _SHARE_OF_ERROR = 0.01, 0.05  # that rounding may come to
 _LEAST_ERROR = 1e-3  # in spreads of the target: float32 gives no narrower error bars, wherever the data lie
 _PROBED_ROWS = 64
+_SHORT = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 def require_supported(dtype: torch.dtype) -> None:
@@ -60,6 +62,24 @@ def require_resolved(rounding: Tensor, allowed: Tensor, name: str, columns: Sequ
             f"to {rounding[column]:.2g}. That would change the results. Keep the model in float64, or subtract the "
             "column's mean from it first."
         )
+
+
+def coarse_inputs(x: Any, training: Tensor, columns: Sequence[str]) -> list[Note]:
+    """A warning if the dtype of a tensor or array is too coarse to hold the (n, d) rows that a model was trained on."""
+    dtype = _SHORT.get(str(getattr(x, "dtype", "")).removeprefix("torch."))
+    if dtype is None or dtype == training.dtype or not len(training):
+        return []
+    rows = training[:: max(len(training) // _PROBED_ROWS, 1)].double()
+    moved = (rows.to(dtype) - rows).abs().amax(0)
+    return [
+        Note(
+            "coarse_inputs",
+            f'x is {dtype}, which rounds values such as those of column "{shortened(columns[column])}" by up to '
+            f"{moved[column]:.2g}. The error bars do not allow for that. Keep x in float64 from the start.",
+            worrying=True,
+        )
+        for column in (moved > _SHARE_OF_SPREAD * spread(rows)).nonzero()[:1, 0].tolist()
+    ]
 
 
 def tolerable(error: Tensor, targets: Tensor) -> Tensor:

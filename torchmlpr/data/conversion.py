@@ -17,7 +17,7 @@ from torchmlpr.data.spelling import Spelling
 _MANY_ROWS, _MANY_COLUMNS = 10_000, 50
 # Such as 66.71K, <0.5, (3.5), 12 km/h or 0.5±0.2
 _NEARLY_A_NUMBER = r"[^\w\s]{0,2}\s?\d[\d.,]*\s?(?:[^\d\s:/-][^\d\s]{0,5}|± ?[\d.,]+)?"
-_FEWEST_SPELLINGS = 3
+_MOST_LABELS = 12  # whole numbers with a suffix that may well be labels, such as 1st and 2nd
 
 
 def convert(
@@ -79,7 +79,8 @@ def unread_numbers(spellings: pd.Series) -> str:
     """If most of these different cells are numbers with something before or after, a clause that says what to do."""
     nearly = spellings[spellings.str.fullmatch(_NEARLY_A_NUMBER)]
     marked = nearly[~nearly.str.fullmatch(r"[-+]?[\d.,]+")]
-    if len(nearly) < _FEWEST_SPELLINGS or 2 * len(nearly) <= len(spellings) or marked.empty:
+    are_measured = len(nearly) > _MOST_LABELS or nearly.str.contains(r"\d[.,]\d").any()
+    if not are_measured or 2 * len(nearly) <= len(spellings) or marked.empty:
         return ""
     units = spellings.str.replace(r"^[-+]?[\d.,]+\s?", "", regex=True).unique()
     advice = f"to drop the unit, set {as_argument('data.suffixes', f'[{units[0]}]')}"

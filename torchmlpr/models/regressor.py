@@ -161,7 +161,9 @@ class Regressor(Model):
             raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
 
     def _encode(self, x: Any) -> Tensor:
-        return self._require_data().encode(x).to(self._x)
+        columns = self._require_data()
+        warn_of(precision.coarse_inputs(x, self._x, columns.names))
+        return columns.encode(x).to(self._x)
 
     def _like_y(self, values: Tensor, device: torch.device) -> Tensor:
         """(n, p) values in the shape that y came in."""
