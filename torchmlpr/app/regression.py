@@ -67,7 +67,8 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
             held_out = held_out.filled(training)
 
     validation.print_checks(heading, checks)
-    advised = [*with_keys(fitting.notes_of(validated, "backtest")), *_advice(model, sample, checks)]
+    with working("Checking the columns"):
+        advised = [*with_keys(fitting.notes_of(validated, "backtest")), *_advice(model, sample, checks)]
     validation.print_notes(advised)
     notes = (*inputs.notes, *model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
@@ -128,8 +129,9 @@ def _leave_one_out(name: str, model: Regressor) -> list[Check]:
     ours, scored = model._loo_sample(_most_scored(model, len(y)))
     baselines: dict[str, Any] = {"mean baseline": MeanBaseline().fit(x, y)}
     with suppress(InputError):  # too many columns for it
-        quiet = Trainer(device="cpu", progress=False)
-        baselines["linear baseline"] = BayesLinear().fit(x, y, y_variance=model._y_variance, trainer=quiet)
+        baselines["linear baseline"] = BayesLinear().fit(
+            x, y, y_variance=model._y_variance, trainer=Trainer(device="cpu")
+        )
     forecasts = {name: ours} | {key: each.loo()[scored] for key, each in baselines.items()}
     rows = Sample(pd.DataFrame(x), y).take(scored.numpy())
     return validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(y)))

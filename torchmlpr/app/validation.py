@@ -15,6 +15,7 @@ from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.prediction import Prediction, of_output
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import aligned
 from torchmlpr.data.cells import kind_of
 from torchmlpr.data.tables import find_column
@@ -92,8 +93,8 @@ def baseline_forecasts(training: Sample, new: Sample) -> dict[str, Prediction]:
     forecasts = {}
     for name, baseline in baselines_for(training).items():
         try:
-            with warnings.catch_warnings(action="ignore"):
-                forecasts[name] = fit_and_predict(baseline, training, new, Trainer(device="cpu", progress=False))
+            with warnings.catch_warnings(action="ignore"), working(f"The {name}"):
+                forecasts[name] = fit_and_predict(baseline, training, new, Trainer(device="cpu"))
         except InputError:
             continue
     return forecasts

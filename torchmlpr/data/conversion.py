@@ -11,7 +11,7 @@ from torchmlpr.core.progress import working
 from torchmlpr.core.text import as_argument, listing
 from torchmlpr.data import cells, clocks, plain
 from torchmlpr.data.columns import Kind
-from torchmlpr.data.grid import side_by_side
+from torchmlpr.data.grid import Grid, side_by_side
 from torchmlpr.data.spelling import Spelling
 
 _MANY_ROWS, _MANY_COLUMNS = 10_000, 50
@@ -24,15 +24,19 @@ def convert(
     text: pd.DataFrame, spelling: Spelling, kinds: Mapping[str, Kind], notes: list[str] | None = None
 ) -> pd.DataFrame:
     """Each column as what `kinds` says it holds, or else as what it appears to. `notes` gets what is worth knowing."""
-    # Columns that are numbers already, or plain words, are taken together, since a wide table has thousands.
-    ready = (text.dtypes == np.float64).to_numpy() & ~text.columns.isin(
-        [k for k, kind in kinds.items() if kind != "number"]
-    )
-    words = text.iloc[:, :0]
-    if (textual := (text.dtypes == "str").to_numpy() & ~text.columns.isin(list(kinds))).sum() > _MANY_COLUMNS:
-        words = plain.words(text if textual.all() else text.loc[:, textual], spelling, _are_words)
-    rest = text.loc[:, ~ready & ~text.columns.isin(words.columns)]
-    columns, notes = {}, [] if notes is None else notes
+    notes, columns, words = [] if notes is None else notes, {}, text.iloc[:, :0]
+    may_be_numbers = ~text.columns.isin([name for name, kind in kinds.items() if kind != "number"])
+    ready = text.loc[:, (text.dtypes == np.float64).to_numpy() & may_be_numbers]
+    # Columns of plain numbers or plain words are taken together, since a wide table has thousands.
+    if ((is_text := (text.dtypes == "str").to_numpy()) & may_be_numbers).sum() > _MANY_COLUMNS:
+        tried = text if (is_text & may_be_numbers).all() else text.loc[:, is_text & may_be_numbers]
+        grid, names = Grid.of_frame(tried), tried.columns
+        if found := plain.numbers(grid, spelling):
+            read = pd.DataFrame(np.stack(list(found.values())).T, text.index, names[list(found)])
+            ready = pd.concat([ready, read], axis=1)
+        left = ~names.isin([*ready.columns, *kinds])
+        words = plain.words(grid.columns(left), names[left], spelling, _are_words).set_axis(text.index)
+    rest = text.loc[:, ~text.columns.isin([*ready.columns, *words.columns])]
 
     def quickly(item: tuple[Hashable, pd.Series]) -> tuple[str, pd.Series]:
         name, values = str(item[0]), item[1]
@@ -49,7 +53,7 @@ def convert(
             elif cells.kind_of(columns[name]) == "category":
                 columns[name] = _checked_text(columns[name], notes)
             work.advance()
-    numbers = cells.without_marks(text.loc[:, ready], spelling)
+    numbers = cells.without_marks(ready, spelling)
     table = side_by_side([numbers, words, pd.DataFrame(columns, text.index, copy=False)], text.columns)
     return clocks.marked(table, spelling.clocks)
 

@@ -29,8 +29,15 @@ def as_frame(x: Any) -> pd.DataFrame:
     return clocks.marked(frame.set_axis(names, axis=1).reset_index(drop=True), clocks.marks_of(x))
 
 
+def _holds_only_floats(frame: pd.DataFrame) -> bool:
+    """Such a table needs no work for each column, which matters where there are thousands."""
+    return bool((frame.dtypes == np.float64).all())
+
+
 def typed(frame: pd.DataFrame) -> pd.DataFrame:
     """With each column as numbers, dates in UTC or text, and marked with the clocks that its dates were on."""
+    if _holds_only_floats(frame):
+        return frame
     found = clocks.marks_of(frame)
     columns = {name: cells.typed(values, spelling=Spelling(clocks=found)) for name, values in frame.items()}
     return clocks.marked(pd.DataFrame(columns), found)
@@ -52,6 +59,8 @@ def _folded(text: str) -> str:
 
 
 def describe(frame: pd.DataFrame) -> tuple[Column, ...]:
+    if _holds_only_floats(frame):
+        return tuple(Column(str(name), "number") for name in frame.columns)
     found = clocks.marks_of(frame)
     columns = tuple(_describe(str(name), values, found) for name, values in frame.items())
     for column in columns:
@@ -103,6 +112,8 @@ def _labels(values: pd.Series) -> pd.Series:
 
 
 def encode(frame: pd.DataFrame, columns: Sequence[Column]) -> NDArray[np.float64]:
+    if _holds_only_floats(frame) and all(column.kind == "number" for column in columns):
+        return np.array(frame.to_numpy(np.float64), order="C")
     matrix = np.empty(frame.shape)
     for position, column in enumerate(columns):
         matrix[:, position] = _encode(frame.iloc[:, position], column)

@@ -8,8 +8,8 @@ from torchmlpr.data.cells import kind_of
 
 def count_gaps(x: pd.DataFrame) -> dict[str, int]:
     """How many cells need filling in each column. In a category an empty cell is a level of its own."""
-    counts = {str(name): int(values.isna().sum()) for name, values in x.items() if kind_of(values) != "category"}
-    return {name: count for name, count in counts.items() if count}
+    counts = x.isna().to_numpy().sum(0)
+    return {str(x.columns[j]): int(counts[j]) for j in counts.nonzero()[0] if kind_of(x.iloc[:, j]) != "category"}
 
 
 def fill_gaps(x: pd.DataFrame, training: pd.DataFrame | None = None) -> pd.DataFrame:

@@ -82,11 +82,13 @@ def _have_doubtful_points(head: Grid, spelling: Spelling) -> Mask:
     return grouped | all_match(dates.DOTTED_MONTH, some & every)
 
 
-def words(text: pd.DataFrame, spelling: Spelling, are_words: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
-    """Those of these columns of text whose cells all pass `are_words`, with their empty cells as NaN."""
-    grid = Grid.of_frame(text)
-    encoded = grid.cells.dictionary_encode()
-    spellings, codes = pd.Series(encoded.dictionary, dtype="str"), np.asarray(encoded.indices)[grid.places]
+def words(grid: Grid, names: pd.Index, spelling: Spelling, are_words: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
+    """Those of these columns whose cells all pass `are_words`, with their empty cells as NaN."""
+    if not grid.width:
+        return grid.frame()
+    encoded = grid.flat().dictionary_encode()
+    spellings = pd.Series(encoded.dictionary, dtype="str")
+    codes = np.asarray(encoded.indices).reshape(grid.places.shape, order="F")
     folded, empty = spellings.str.lower(), spellings.isin(["", *spelling.missing]) | no_category(spellings, spelling)
     is_word = are_words(spellings) & ~folded.duplicated(keep=False)
     chosen = (is_word | empty).to_numpy()[codes].all(0) & (~empty & ~folded.isin(MISSING)).to_numpy()[codes].any(0)
@@ -95,9 +97,7 @@ def words(text: pd.DataFrame, spelling: Spelling, are_words: Callable[[pd.Series
     among_codes = (two_letters & (np.diff(codes, axis=0, prepend=-1) > 0)).sum(0) > 2
     absent = ((spellings == "NA") & ~spellings.isin(spelling.levels)).to_numpy()
     gaps = empty.to_numpy()[unsorted] | (absent[unsorted] & ~among_codes)
-    if not gaps.any():
-        return text if chosen.all() else text.loc[:, chosen]
     with_gap = Grid(
         pa.concat_arrays([encoded.dictionary, pa.nulls(1, TEXT)]), np.where(gaps, len(spellings), unsorted), grid.lines
     )
-    return with_gap.frame().set_axis(text.index).set_axis(text.columns[chosen], axis=1)
+    return with_gap.frame().set_axis(names[chosen], axis=1)

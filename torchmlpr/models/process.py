@@ -35,6 +35,7 @@ _NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many 
 _ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 _ROUGH_SLACK = 50
 _FREE_STEPS = 6
+_MOST_FREED = 2000  # hyperparameters; a Newton step takes their number cubed
 
 
 @dataclass(frozen=True)
@@ -247,6 +248,8 @@ class Process(Regressor):
     def _explore(self) -> None:
         """Columns that matter only together cannot leave the pool one by one, so let all move freely for a while."""
         free = [slot.parameter for slot in slots(self) if slot.parameter.requires_grad]
+        if sum(parameter.numel() for parameter in free) > _MOST_FREED:
+            return
         newton = Newton(free)
         with suppress(NumericalError, torch.linalg.LinAlgError):
             for _ in range(_FREE_STEPS):
