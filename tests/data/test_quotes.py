@@ -98,7 +98,7 @@ def test_addresses_with_line_breaks_need_no_setting(read):
 
 
 def test_stray_quotes_far_down_a_large_file_are_found(read, monkeypatch):
-    monkeypatch.setattr("torchmlpr.data.formats._LARGE", 0)
+    monkeypatch.setattr("torchmlpr.data.large._LARGE", 0)
     rows = [f"{i},{chr(34) if i in (700, 720) else 'nut'},{i / 2}\n" for i in range(1000)]
     with pytest.raises(InputError, match="row 702 "):
         read("load,part,bend\n" + "".join(rows))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from torchmlpr import InputError
-from torchmlpr.data import formats, load_dataset, read_table
+from torchmlpr.data import large, load_dataset, read_table
 
 CLEAN = "day,Größe,site\n2021-03-01,1234.5,north\n2021-03-14,,None\n2021-04-02,-0.25,süd\n"
 EXPECTED = {
@@ -286,6 +286,10 @@ def test_a_workbooks_own_numbers_are_never_reread(tmp_path):
         ("1,oops,x\n", False),
         ("1,2,x,y\n", False),
         ("7\n", False),
+        ("Total,9,\n\n", False),
+        ('1,2,"a\nb"\n', False),
+        ('1,2, "a"\n', False),
+        ('1,2,"a, b"\r\n', True),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
@@ -301,11 +305,12 @@ def test_the_quick_way_for_large_files_reads_what_the_thorough_one_does(
         except InputError as error:
             return str(error)
 
-    thorough, quick, results = outcome(), formats._large_and_plain, []
-    monkeypatch.setattr(formats, "_LARGE", 0)
-    monkeypatch.setattr(formats, "_large_and_plain", lambda *given: results.append(quick(*given)) or results[-1])
+    is_utf_8 = encoding == "utf-8-sig" or (encoding == "cp1252" and ending.isascii())
+    thorough, quick, results = outcome(), large.read, []
+    monkeypatch.setattr(large, "_LARGE", 0)
+    monkeypatch.setattr(large, "read", lambda *given: results.append(quick(*given)) or results[-1])
     assert outcome() == thorough
-    assert [result is not None for result in results] == [is_plain]
+    assert [result is not None for result in results] == [is_plain and is_utf_8]
 
 
 def test_text_in_a_large_file_keeps_its_spelling_through_a_long_stretch_of_digits(tmp_path):

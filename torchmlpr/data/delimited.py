@@ -3,7 +3,7 @@
 import gzip
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.data import layout, limits, plain, quotes
+from torchmlpr.data import layout, limits, quotes
 from torchmlpr.data.grid import TEXT, Grid, Numbers
 from torchmlpr.data.options import Findings, Options, RowError
 
@@ -36,7 +36,15 @@ class Text:
 
     @classmethod
     def of(cls, file: Path, encoding: str | None) -> Self:
-        content = _utf8(file, encoding)
+        if is_packed := file.suffix.lower() == ".gz":
+            with gzip.open(file) as opened:  # its size is known before any of it is kept
+                limits.require_expanded(file, opened.seek(limits.most_expanded(file) + 1))
+        with (gzip.open if is_packed else open)(file, "rb") as opened:
+            return cls.decoded(opened.read(), file, encoding)
+
+    @classmethod
+    def decoded(cls, content: bytes, file: Path, encoding: str | None) -> Self:
+        content = _utf8(content, file, encoding)
         if b"\xef" in content:  # files that were joined have a byte order mark at the start of each
             content = content.replace("\ufeff".encode(), b"")
         if b"\r" in content:
@@ -78,12 +86,7 @@ class Text:
         ]
 
 
-def _utf8(file: Path, encoding: str | None) -> bytes:
-    if file.suffix.lower() == ".gz":
-        with gzip.open(file) as opened:  # its size is known before any of it is kept
-            limits.require_expanded(file, opened.seek(limits.most_expanded(file) + 1))
-    with (gzip.open if file.suffix.lower() == ".gz" else open)(file, "rb") as opened:
-        content: bytes = opened.read()
+def _utf8(content: bytes, file: Path, encoding: str | None) -> bytes:
     if encoding is not None:
         return content.decode(encoding).encode()
     match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
@@ -150,8 +153,8 @@ def _parsed(text: Text, width: int, shape: quotes.Shape, file: Path, options: Op
     """Arrow's parser is many times as fast as Python's, but takes only even rows of one line each."""
     if width > max(len(text), _FEW_COLUMNS) and (wide := _cut_at_separators(text, width, shape.sep)):
         grid = wide
-    elif even := by_arrow(text, shape.sep, dict.fromkeys(range(width), TEXT), options):
-        grid = Grid.of_columns(even[0].columns, even[1])
+    elif even := _by_arrow(text, width, shape.sep, options):
+        grid = even
     elif options.stray_quotes:
         grid = Grid.of_rows(quotes.with_stray_quotes(text, shape))
     elif options.stray_quotes is None:
@@ -191,28 +194,30 @@ def _trimmed(grid: Grid) -> Grid:
     return grid.changed(pc.utf8_trim_whitespace)
 
 
-def by_arrow(
-    text: Text, sep: str, types: Mapping[int, pa.DataType], options: Options
-) -> tuple[pa.Table, Numbers] | None:
-    """The rows and their lines, if each line that is not blank is one row with cells of these types."""
+def _by_arrow(text: Text, width: int, sep: str, options: Options) -> Grid | None:
+    """The rows, if each line that is not blank is one row of this width."""
     quoted = b'"' in text.content  # one byte is found far sooner than two
     if sep == " " or not sep.isascii() or (quoted and (options.stray_quotes or b' "' in text.content)):
         return None
-    if len(text) < _LINES_PER_BLOCK and len(types) > _MANY_COLUMNS:  # Arrow sets aside 30 kB for each column
+    if len(text) < _LINES_PER_BLOCK and width > _MANY_COLUMNS:  # Arrow sets aside 30 kB for each column
         return None
-    lengths, names = text.ends - text.starts, {str(place): kind for place, kind in types.items()}
-    block = int(min(max(2**20, _LINES_PER_BLOCK * lengths.max()), 2**30))
+    lengths, types = text.ends - text.starts, dict.fromkeys(map(str, range(width)), TEXT)
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(text.joined())),
-            pyarrow.csv.ReadOptions(column_names=list(names), block_size=block),
+            pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size(int(lengths.max()))),
             pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=False),
-            pyarrow.csv.ConvertOptions(column_types=names, null_values=plain.MARKS),
+            pyarrow.csv.ConvertOptions(column_types=types),
         )
     except pa.ArrowInvalid:
         return None
     lines = text.lines[lengths > 0]
-    return (table, lines) if len(table) == len(lines) else None
+    return Grid.of_columns(table.columns, lines) if len(table) == len(lines) else None
+
+
+def block_size(longest_line: int) -> int:
+    """The bytes that Arrow should parse at one time."""
+    return min(max(2**20, _LINES_PER_BLOCK * longest_line), 2**30)
 
 
 def _within_header(grid: Grid, width: int, sep: str, file: Path, options: Options) -> Grid:

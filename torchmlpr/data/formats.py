@@ -3,28 +3,24 @@
 import csv
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 import torch
-from numpy.typing import NDArray
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import listing
-from torchmlpr.data import cells, delimited, headers, layout, limits, plain, suspects, workbook
-from torchmlpr.data.grid import TEXT, Grid, Numbers, side_by_side
+from torchmlpr.data import cells, delimited, headers, large, limits, plain, suspects, workbook
+from torchmlpr.data.grid import Grid, assembled
 from torchmlpr.data.options import Findings, Options
 from torchmlpr.data.spelling import Spelling
 
-_LARGE = 2**22  # bytes
 _PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".npz": ".npy", ".zip": "CSV", ".json": "CSV"}
 _UNREAD |= {".pkl": "Parquet", ".pickle": "Parquet", ".feather": "Parquet"}
@@ -54,19 +50,17 @@ def read_lines(file: Path, options: Options, found: Findings, *, numbers: bool) 
     with _reading(file, options):
         if file.suffix.lower() in _WORKBOOKS:
             grid = workbook.read(file, options, found)
+        elif numbers and (table := large.read(file, options, found)):
+            return table
         else:
-            text = delimited.Text.of(file, options.encoding)
-            if numbers and len(text.content) >= _LARGE and (table := _large_and_plain(text, file, options, found)):
-                return table
-            grid = delimited.read(text, file, options, found)
-            del text
+            grid = delimited.read(delimited.Text.of(file, options.encoding), file, options, found)
         names, grid = headers.parted(grid, file, options, found)
         found.notes += suspects.mixed_units(grid, names, options.suffixes)
         grid = cells.without_suffixes(grid, options.suffixes)
         spelling = cells.spelling_of(grid, options, found.sep)
         read = plain.numbers(grid, spelling) if numbers else {}
         others = [place for place in range(grid.width) if place not in read]
-        return _assembled(names, read, grid.columns(others).frame(), grid.lines), spelling
+        return assembled(names, read, grid.columns(others).frame(), grid.lines), spelling
 
 
 def all_rows(file: Path, options: Options, found: Findings) -> Grid:
@@ -76,47 +70,6 @@ def all_rows(file: Path, options: Options, found: Findings) -> Grid:
             return workbook.all_rows(file, options, Findings())
         grid = delimited.all_rows(delimited.Text.of(file, options.encoding), found.sep or ",")
         return grid.rows(grid.filled().any(1))
-
-
-def _large_and_plain(
-    text: delimited.Text, file: Path, options: Options, found: Findings
-) -> tuple[pd.DataFrame, Spelling] | None:
-    """The table, with its numbers parsed straight from the file, if all rows keep to the layout of the first ones."""
-    trial, head = Findings(), text[: layout.LINES_INSPECTED]
-    if options.names_lines or options.suffixes or len(text) < 2 * len(head):
-        return None
-    try:
-        names, grid = headers.parted(delimited.read(head, file, options, trial), file, options, trial)
-    except InputError:  # the whole file may be in order, or else its error is the one to show
-        return None
-    spelling, body = cells.spelling_of(grid, options, trial.sep), text[text.lines >= grid.lines[0]]
-    numeric = plain.numbers(grid, spelling)
-    types = {place: pa.float64() if place in numeric else TEXT for place in range(grid.width)}
-    if trial.notes or not numeric or spelling.decimal == "," or (body.ends - body.starts).max() > limits.LONGEST_CELL:
-        return None
-    if not (read := delimited.by_arrow(body, trial.sep or ",", types, options)):
-        return None
-    columns, lines = read[0].columns, read[1]
-    others = [pc.utf8_trim_whitespace(column) for place, column in enumerate(columns) if place not in numeric]
-    words = pa.table(others, names=list(map(str, range(len(others))))).to_pandas() if others else pd.DataFrame()
-    table = _assembled(names, {place: columns[place].to_numpy() for place in numeric}, words, lines)
-    if headers.TOTAL.fullmatch(str(table.iloc[-1, 0])):
-        return None
-    gappy = table[table.iloc[:, min(numeric)].isna()]
-    blank = gappy.index[(gappy.isna() | (gappy == "")).all(axis=1)]
-    vars(found).update(vars(trial))
-    return table.drop(blank) if len(blank) else table, spelling
-
-
-def _assembled(
-    names: list[str], numbers: Mapping[int, NDArray[np.float64]], words: pd.DataFrame, lines: Numbers
-) -> pd.DataFrame:
-    """The columns of numbers at their places, and those of `words` in order at the others."""
-    others = [place for place in range(len(names)) if place not in numbers]
-    parts = [words.set_axis(others, axis=1).set_axis(lines)] if others else []
-    if numbers:
-        parts.append(pd.DataFrame(np.stack(list(numbers.values())).T, lines, list(numbers), copy=False))
-    return side_by_side(parts, range(len(names))).set_axis(names, axis=1)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 All cells lie in one Arrow array, so that a test runs over the whole table in one call, however many columns it has.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, Self
@@ -21,6 +21,7 @@ TEXT = pa.large_string()
 Numbers = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+_FEW_COLUMNS = 50
 _BATCH = 10_000  # rows that are held as Python strings at one time
 
 
@@ -102,3 +103,16 @@ def side_by_side(parts: Sequence[pd.DataFrame], order: Iterable[Any]) -> pd.Data
     """These tables' columns in the given order. Where one table has them all, it is spared the copying."""
     filled = [part for part in parts if part.shape[1]] or parts[:1]
     return filled[0] if len(filled) == 1 else pd.concat(filled, axis=1)[list(order)]
+
+
+def assembled(
+    names: list[str], numbers: Mapping[int, NDArray[np.float64]], words: pd.DataFrame, lines: Numbers
+) -> pd.DataFrame:
+    """The columns of numbers at their places, and those of `words` in order at the others."""
+    others = [place for place in range(len(names)) if place not in numbers]
+    parts = [words.set_axis(others, axis=1).set_axis(lines)] if others else []
+    if len(numbers) > _FEW_COLUMNS:  # pandas is quicker with one block than with thousands, though it costs a copy
+        parts.append(pd.DataFrame(np.stack(list(numbers.values())).T, lines, list(numbers), copy=False))
+    elif numbers:
+        parts.append(pd.DataFrame(dict(numbers), lines, copy=False))
+    return side_by_side(parts, range(len(names))).set_axis(names, axis=1)

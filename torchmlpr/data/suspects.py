@@ -1,5 +1,6 @@
 """Numbers that probably mean something else than they are taken to. They are used as they are, with a note."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -74,10 +75,17 @@ def _shortest(code: float) -> str:
 
 def ends_in_sum(table: pd.DataFrame) -> bool:
     """Whether the last row is the sum of the others in most columns of numbers."""
-    values = table.iloc[:, :_MOST_SUMMED].select_dtypes("number")
-    last, above = values.iloc[-1:].sum(min_count=1).dropna(), values.iloc[:-1]
-    sums = np.isclose(above[last.index].sum(), last, rtol=1e-5, atol=0) & (last != 0)
-    return bool(2 * sums.sum() > len(last) and (above[last.index[sums]].abs() > 0).sum().max() >= _FEWEST_SUMMED)
+    columns = (
+        values.to_numpy(float) for _, values in table.iloc[:, :_MOST_SUMMED].items() if values.dtype.kind in "fi"
+    )
+    sums = [_is_sum(each[-1], each[:-1]) for each in columns if len(each) and np.isfinite(each[-1])]
+    return 2 * sum(sums) > len(sums)
+
+
+def _is_sum(last: float, above: Values) -> bool:
+    with np.errstate(all="ignore"):
+        total = np.nansum(above) if np.isnan(total := above.sum()) else total
+    return bool(last and math.isclose(total, last, rel_tol=1e-5) and (np.abs(above) > 0).sum() >= _FEWEST_SUMMED)
 
 
 def mixed_units(grid: Grid, names: Sequence[str], suffixes: Sequence[str]) -> list[str]:
