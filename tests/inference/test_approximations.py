@@ -15,6 +15,7 @@ from torchmlpr.inference import Sparse, Vecchia, bound, methods
 from torchmlpr.inference.neighbours import NONE, Neighbours
 from torchmlpr.inference.order import along, shuffled
 from torchmlpr.kernels import parse
+from torchmlpr.kernels.base import Embedded
 
 KERNEL = "matern(lengthscale=[1, 7, 0.5], variance=2)"
 
@@ -137,7 +138,7 @@ def test_a_sample_stands_for_all_rows_and_takes_every_early_one():
 @pytest.mark.parametrize("columns", [1, 3, 40])
 def test_earlier_neighbours_are_the_nearest(columns, rng):
     x, kernel = torch.tensor(rng.standard_normal((400, columns))), parse("rbf")
-    found = Neighbours(kernel, kernel._embed(x, Columns.numbered(columns))).earlier(torch.arange(400), 7)
+    found = Neighbours(Embedded.of(kernel, x, Columns.numbered(columns))).earlier(torch.arange(400), 7)
     for place in (0, 3, 7, 8, 100, 399):
         nearest = (x[:place] - x[place]).norm(dim=1).argsort()[:7].tolist()
         assert found[place].tolist() == nearest + [NONE] * (7 - len(nearest))

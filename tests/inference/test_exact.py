@@ -14,6 +14,7 @@ from torchmlpr import GPRegressor, InputError
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.inference import tiles
 from torchmlpr.inference.smooth import smooth_terms
+from torchmlpr.kernels.base import Embedded
 
 TIGHT = {"rtol": 1e-8, "atol": 1e-9}
 
@@ -134,8 +135,8 @@ def test_sums_of_smooth_terms_are_differentiated_by_hand(expression, rng):
 
 
 def by_hand(model):
-    features = model.kernel._embed(model._x, model.columns)
-    return smooth_terms(model.kernel, features, model.kernel._diagonal(features) + model.noise_variance) is not None
+    rows = Embedded.of(model.kernel, model._x, model.columns)
+    return smooth_terms(rows, rows.diagonal() + model.noise_variance) is not None
 
 
 def test_distances_stay_exact_where_no_noise_hides_their_rounding():

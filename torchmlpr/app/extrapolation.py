@@ -33,8 +33,7 @@ def far_rows(model: Regressor, x: pd.DataFrame, prediction: Prediction | None) -
     variance = _variance(model.predict(x, latent=True)) if prediction is None else _variance(prediction) - noise
     threshold = _UNUSUAL * usual.quantile(0.99)
     if isinstance(model, GPRegressor):  # its variance levels off at the prior's, so that much must count as far
-        kernel = model._solved().posterior.problem.kernel
-        prior = scale**2 * kernel._diagonal(kernel._embed(model._encode(x), model._input_columns)).cpu()
+        prior = scale**2 * model._solved().posterior.problem.embed(model._encode(x)).diagonal().cpu()
         threshold = threshold.minimum(((usual.quantile(0.9) + prior) / 2).maximum(1.5 * usual.median()))
     return variance > threshold.clamp_min(1e-3 * noise)
 

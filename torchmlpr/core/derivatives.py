@@ -94,3 +94,10 @@ def call_with(module: nn.Module, values: dict[str, Tensor], function: Callable[[
     """Run `function` while the module's named parameters are replaced by `values`."""
     replaced = {f"module.{name}": value for name, value in values.items()}
     return torch.func.functional_call(_Caller(module), replaced, (function,))
+
+
+def add_to(totals: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
+    """Add each gradient that `pull_back` found to its total, in place."""
+    for total, gradient in zip(totals, gradients, strict=True):
+        if gradient is not None:
+            total += gradient

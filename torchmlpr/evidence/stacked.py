@@ -50,8 +50,7 @@ def _evaluate(posterior: HyperPosterior, model: Any, points: Tensor) -> Tensor:
 
     def prepare() -> tuple[Tensor, ...]:
         problem = model._live_problem()
-        features = problem.kernel._embed(problem.x, problem.columns)
-        return problem.residual / problem.scale, problem.noise[:, 0], problem.scale.log().sum(), *features
+        return problem.targets, problem.noise[:, 0], problem.scale.log().sum(), *problem.embed().features
 
     targets, noise, log_scales, *features = torch.vmap(lambda own: call_with(model, own, prepare))(values)
     (_, n, outputs), parts = targets.shape, []

@@ -16,14 +16,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
+from torchmlpr.core.derivatives import add_to, jacobian, pull_back, with_gradients
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.memory import tile_cells
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.inference.inducing import Inducing, variances
 from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem
-from torchmlpr.inference.tiles import copies_for, row_tiles
-from torchmlpr.kernels.base import picked
+from torchmlpr.inference.tiles import copies_for
 
 _PANELS = 4  # of a symmetric product, of which only the upper ones are computed
 _TOLERABLE = 1e-10  # nats for each row, lost to rounding
@@ -45,10 +44,9 @@ class Rows:
     """Some rows as the bound reads them, and their tiles against the inducing points."""
 
     def __init__(self, problem: Problem, inducing: Inducing) -> None:
-        self.problem, self.inducing, self.y = problem, inducing, problem.residual / problem.scale
-        self.features = problem.kernel._embed(problem.x, problem.columns)
-        self.prior, self.noise, self.jitter = variances(problem, self.features)
-        self.tiles = list(row_tiles(len(self.y), len(inducing.lower), self.y, leaves=len(self.features)))
+        self.problem, self.inducing, self.y = problem, inducing, problem.targets
+        self.embedded, self.tiles = problem.embed(), list(inducing.tiles(len(self.y)))
+        self.prior, self.noise, self.jitter = variances(problem, self.embedded)
 
     def sums(self, ranks: Ranks = ALONE, *, raw: bool = False) -> list[Sums]:
         """With `raw`, L⁻¹ is applied to the sums rather than to each row, which is faster but squares its condition."""
@@ -56,7 +54,7 @@ class Rows:
         grams, crossed = self.y.new_zeros(len(groups), size, size), self.y.new_zeros(size, self.y.shape[1])
         width, scales = math.ceil(size / _PANELS), self.noise.rsqrt()
         for tile in self.tiles:
-            cross = inducing.kernel._cross(picked(self.features, tile), inducing.features)
+            cross = self.embedded[tile].cross(inducing.embedded)
             rows = cross if raw else inducing.whitened(cross)
             crossed = crossed + rows.T @ (self.y[tile] / self.noise[tile])
             for group in range(len(groups)):
@@ -82,10 +80,9 @@ class Rows:
 
     def gradients(self, sums: Sequence[Sums], *, raw: bool, share: float) -> tuple[list[Tensor], list[Tensor]]:
         """What the loss depends on, and its gradients. What all ranks compute alike is multiplied by `share`."""
-        inducing, kernel, groups = self.inducing, self.inducing.kernel, self.problem.groups
-        points = [leaf.detach().requires_grad_(leaf.requires_grad) for leaf in inducing.features]
-        parameters, leaves = kernel._cell_parameters(), len(points)
-        inputs = [self.y, self.noise, self.prior, inducing.gram, *self.features, *inducing.features, *parameters]
+        inducing, groups, features = self.inducing, self.problem.groups, self.embedded.features
+        points, parameters, leaves = inducing.embedded.detached(), self.embedded.parameters, len(features)
+        inputs = [self.y, self.noise, self.prior, inducing.gram, *features, *inducing.embedded.features, *parameters]
         for_y, for_noise, for_prior, for_gram, *totals = (torch.zeros_like(tensor) for tensor in inputs)
 
         with torch.no_grad():
@@ -100,8 +97,8 @@ class Rows:
                 lifted.append(inverse.T @ each.beta)
 
         for tile in self.tiles:
-            own = [leaf.detach()[tile].requires_grad_(leaf.requires_grad) for leaf in self.features]
-            cross, slope = kernel._cross(own, points), None
+            own = self.embedded.detached(tile)
+            cross, slope = own.cross(points), None
             with torch.no_grad():
                 rows = cross if raw else inducing.whitened(cross)
                 for group, (each, outputs) in enumerate(zip(sums, groups, strict=True)):
@@ -115,10 +112,8 @@ class Rows:
                     pulled.div_(noise).addmm_(r, lifted[group].T, alpha=-1)
                     slope = pulled if slope is None else slope + pulled
             assert slope is not None
-            sinks = [*picked(totals[:leaves], tile), *totals[leaves:]]
-            for total, gradient in zip(sinks, pull_back(cross, slope, [*own, *points, *parameters]), strict=True):
-                if gradient is not None:
-                    total += gradient
+            sinks = [*(total[tile] for total in totals[:leaves]), *totals[leaves:]]
+            add_to(sinks, pull_back(cross, slope, [*own.features, *points.features, *parameters]))
         return inputs, [for_y, for_noise, for_prior, for_gram, *totals]
 
 
@@ -151,13 +146,13 @@ class Bound:
         - and on a sample of rows: the noise's, and Gauss–Newton for the residuals and the root of what is unexplained.
         """
         problem = problem if self.some is None else problem.take(self.some)
-        size, copies = len(self.points), copies_for(len(problem.kernel._leaves()))
+        inducing = Inducing(problem, self.points)
+        size, copies = len(self.points), copies_for(len(inducing.embedded.features))
         room = tile_cells(problem.x, on_cpu=_CURVATURE_ROWS * size, copies=copies) // size
         count = min(max(room, _FEWEST_CURVATURE_ROWS), _CURVATURE_ROWS)
         sample = problem.take(torch.randperm(len(problem.x), generator=torch.Generator().manual_seed(0))[:count])
-        inducing, stands_for = Inducing(problem, self.points), len(problem.x) / len(sample.x)
-        rows, log_scale = Rows(sample, inducing), problem.scale.log()
-        cross = inducing.kernel._cross(rows.features, inducing.features)
+        rows, log_scale, stands_for = Rows(sample, inducing), problem.scale.log(), len(problem.x) / len(sample.x)
+        cross = rows.embedded.cross(inducing.embedded)
         with torch.no_grad():
             a, inverse = inducing.whitened(cross), inducing.whitened(torch.eye(len(inducing.lower)).to(cross)).T
             interpolation = a @ inverse

@@ -21,7 +21,7 @@ from torchmlpr.core.ranks import Ranks
 from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem, Sample
 from torchmlpr.inference.neighbours import NONE, Neighbours
 from torchmlpr.inference.tiles import block_tiles
-from torchmlpr.kernels.base import Kernel, picked
+from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.stationary import Stationary
 
 _CURVATURE_ROWS = 2048  # it costs a pass for each parameter, and a rough one steers as well
@@ -66,7 +66,7 @@ class Conditionals:
     def chosen(cls, problem: Problem, order: Tensor, sample: Sample, count: int, ranks: Ranks) -> "Conditionals":
         numbers = torch.arange(len(sample.rows), device=order.device)
         numbers = numbers[numbers // _RUN % ranks.size == ranks.rank]
-        search = Neighbours(problem.kernel, problem.kernel._embed(problem.x[order], problem.columns))
+        search = Neighbours(problem.embed(problem.x[order]))
         places = sample.rows[numbers]
         blocks = torch.cat([search.earlier(places, min(count, len(order) - 1)), places[:, None]], dim=1)
         return cls(order[blocks].masked_fill_(blocks == NONE, NONE), sample.weights[numbers], numbers, len(sample.rows))
@@ -80,17 +80,17 @@ class Conditionals:
         )
 
     def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part:
-        loss, jitter = self._every(minibatch)._loss(problem)
+        loss, jitter = self._every(minibatch).loss(problem)
         return Part(
-            loss, self._every(slice(0, None, math.ceil(self.size / _CURVATURE_ROWS)))._curvature, jitter_notes(jitter)
+            loss, self._every(slice(0, None, math.ceil(self.size / _CURVATURE_ROWS))).curvature, jitter_notes(jitter)
         )
 
-    def _loss(self, problem: Problem) -> tuple[Tensor, float]:
+    def loss(self, problem: Problem) -> tuple[Tensor, float]:
         if not len(self.blocks):
             return problem.x.new_zeros(()), 0.0
-        (problem, index), kernel = _needed(problem, self.blocks), problem.kernel
-        features, y = kernel._embed(problem.x, problem.columns), problem.residual / problem.scale
-        diagonals, parameters = kernel._diagonal(features)[:, None] + problem.noise, kernel._cell_parameters()
+        problem, index = _needed(problem, self.blocks)
+        embedded, y = problem.embed(), problem.targets
+        features, diagonals, parameters = embedded.features, problem.diagonals(embedded), embedded.parameters
         inputs = [y, diagonals, *features, *parameters]
         wanted = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         totals = [torch.zeros_like(tensor) for tensor in inputs] if wanted else []
@@ -99,8 +99,8 @@ class Conditionals:
         for tile in block_tiles(len(index), index.shape[1], features):
             rows, weights = index[tile], self.weights[tile]
             present = self.blocks[tile] != NONE if tile.start < whole else None
-            stacks = [leaf.detach()[rows].requires_grad_(wanted and leaf.requires_grad) for leaf in features]
-            cross, slopes = kernel._cross(stacks, stacks), []
+            stacks = embedded.detached(rows, trainable=wanted)
+            cross, slopes = stacks.cross(stacks), []
             for group, outputs in enumerate(problem.groups):
                 solved = _Solved.of(cross, diagonals.detach()[rows, group], y.detach()[:, outputs][rows], present)
                 total, jitter = total + weights @ solved.losses, jitter.maximum(solved.jitters.max())
@@ -115,8 +115,8 @@ class Conditionals:
             if wanted:
                 slope = sum(slopes[1:], slopes[0])
                 slope.diagonal(dim1=1, dim2=2).zero_()
-                for i, gradient in enumerate(pull_back(cross, slope, [*stacks, *parameters])):
-                    if gradient is not None and i < len(stacks):
+                for i, gradient in enumerate(pull_back(cross, slope, [*stacks.features, *parameters])):
+                    if gradient is not None and i < len(features):
                         totals[2 + i].index_add_(0, rows.flatten(), gradient.flatten(0, 1))
                     elif gradient is not None:
                         totals[2 + i] += gradient
@@ -125,15 +125,15 @@ class Conditionals:
         return loss + self.weights.sum() * problem.scale.log().sum(), jitter.item()
 
     @torch.enable_grad()
-    def _curvature(self, whole: Problem, parameters: Sequence[Tensor]) -> Tensor:
+    def curvature(self, whole: Problem, parameters: Sequence[Tensor]) -> Tensor:
         """Gauss–Newton for each row's normal density: (d mean / σ)² + ¼ (1 + w²) (d log σ²)²."""
         size, kernel = sum(parameter.numel() for parameter in parameters), whole.kernel
         total = whole.x.new_zeros(size, size)
         for tile in block_tiles(len(self.blocks), self.blocks.shape[1], [whole.x] * len(kernel._leaves())):
             (problem, rows), present = _needed(whole, self.blocks[tile]), self.blocks[tile] != NONE
-            features, scale = kernel._embed(problem.x, problem.columns), problem.scale.detach()
-            diagonals, stacks = (kernel._diagonal(features)[:, None] + problem.noise)[rows], picked(features, rows)
-            cross, moves = kernel._cross(stacks, stacks), []
+            embedded, scale = problem.embed(), problem.scale.detach()
+            diagonals, stacks = problem.diagonals(embedded)[rows], embedded[rows]
+            cross, moves = stacks.cross(stacks), []
             for group, outputs in enumerate(problem.groups):
                 y = (problem.residual / scale)[:, outputs][rows]
                 solved = _Solved.of(cross, diagonals[..., group], y, present)
@@ -142,12 +142,12 @@ class Conditionals:
                 log_variance = pulled.mT @ u + 2 * problem.scale[outputs].log()
                 moves += [u.mT @ y - pulled.mT @ solved.a, log_variance * (1 + solved.w.square()).sqrt() / 2]
             weighted = torch.cat(moves, dim=2)[:, 0] * self.weights[tile, None].sqrt()
-            rates = _rates(weighted, kernel, stacks, parameters).flatten(1)
+            rates = _rates(weighted, stacks, parameters).flatten(1)
             total += rates @ rates.T
         return total
 
 
-def _rates(values: Tensor, kernel: Kernel, stacks: Sequence[Tensor], parameters: Sequence[Tensor]) -> Tensor:
+def _rates(values: Tensor, stacks: Embedded, parameters: Sequence[Tensor]) -> Tensor:
     """The Jacobian of (b, c) values, each row of which reads its own stack of features.
 
     Most parameters take a pass each. All lengthscales share one for each column of values: with features z, the
@@ -156,7 +156,7 @@ def _rates(values: Tensor, kernel: Kernel, stacks: Sequence[Tensor], parameters:
     asked = set(map(id, parameters))
     scaled = [
         (leaf, stack)
-        for leaf, stack in zip(kernel._leaves(), stacks, strict=True)
+        for leaf, stack in zip(stacks.leaves, stacks.features, strict=True)
         if isinstance(leaf, Stationary) and id(leaf.log_lengthscale) in asked and stack.numel()
     ]
     if sum(leaf.log_lengthscale.numel() for leaf, _ in scaled) < values.shape[1]:

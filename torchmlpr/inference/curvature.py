@@ -16,6 +16,7 @@ from torchmlpr.core.linalg import whiten
 from torchmlpr.inference.interface import Problem
 from torchmlpr.inference.likelihood import Factorised
 from torchmlpr.inference.tiles import upper_tiles
+from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.stationary import Stationary
 
 
@@ -43,7 +44,7 @@ def _information(upper: Tensor, v: Tensor, j: Tensor) -> Tensor:
 @torch.enable_grad()
 def average_information(
     problem: Problem,
-    features: Sequence[Tensor],
+    rows: Embedded,
     diagonals: Tensor,
     groups: Sequence[Factorised],
     parameters: Sequence[Tensor],
@@ -55,7 +56,7 @@ def average_information(
             raise RuntimeError("The curvature must be asked for before backward(), which uses up the factorisation.")
         scale, residual = problem.scale[outputs], problem.residual[:, outputs]
         v, j = _Columns(parameters, group.alpha), _Columns(parameters, group.alpha)
-        _add_off_diagonal(v, group, features, parameters)
+        _add_off_diagonal(v, group, rows, parameters)
         for parameter, entry, tangent in tangents(diagonals[:, index], parameters):
             v[parameter][entry] += tangent[:, None] * group.alpha
         for parameter, entry, tangent in tangents(scale.log(), parameters):  # C grows as scale², and Cα = y
@@ -66,20 +67,20 @@ def average_information(
     return torch.stack(blocks).sum(0)
 
 
-def _add_off_diagonal(v: _Columns, group: Factorised, features: Sequence[Tensor], parameters: Sequence[Tensor]) -> None:
+def _add_off_diagonal(v: _Columns, group: Factorised, rows: Embedded, parameters: Sequence[Tensor]) -> None:
     """Add (∂K/∂θᵢ)α without K's diagonal.
 
     Most parameters take one pass over the tiles each. All lengthscales of a stationary leaf share one: with
     features z and G = ∂K/∂r², the column for log lengthscale d is −2 Σⱼ Gᵢⱼ αⱼ (zᵢd − zⱼd)², and expanding
     the square leaves only the product of G with [α, αz, αz²].
     """
-    asked, kernel, alpha = set(map(id, parameters)), group.kernel, group.alpha
+    asked, features, alpha = set(map(id, parameters)), rows.features, group.alpha
     scaled = {
         position: leaf
-        for position, leaf in enumerate(kernel._leaves())
+        for position, leaf in enumerate(rows.leaves)
         if isinstance(leaf, Stationary) and id(leaf.log_lengthscale) in asked and features[position].numel()
     }
-    own = set(map(id, kernel.parameters())) - {id(leaf.log_lengthscale) for leaf in scaled.values()}
+    own = set(map(id, rows.kernel.parameters())) - {id(leaf.log_lengthscale) for leaf in scaled.values()}
     others = [parameter for parameter in parameters if id(parameter) in own]
     powers = [_powers(leaf.detach(), alpha) if position in scaled else alpha for position, leaf in enumerate(features)]
     if group.smooth and set(map(id, others)) <= {id(term.leaf.log_variance) for term in group.smooth}:
@@ -89,7 +90,7 @@ def _add_off_diagonal(v: _Columns, group: Factorised, features: Sequence[Tensor]
             if id(term.leaf.log_variance) in asked:
                 v[term.leaf.log_variance].add_(values)
     else:
-        products = _by_autograd(v, group, features, others, {position: powers[position] for position in scaled})
+        products = _by_autograd(v, group, rows, others, {position: powers[position] for position in scaled})
     for position, leaf in scaled.items():
         z = features[position].detach().T[:, :, None]
         plain, linear, square = (
@@ -100,13 +101,12 @@ def _add_off_diagonal(v: _Columns, group: Factorised, features: Sequence[Tensor]
 
 
 def _by_autograd(
-    v: _Columns, group: Factorised, features: Sequence[Tensor], others: Sequence[Tensor], powers: dict[int, Tensor]
+    v: _Columns, group: Factorised, rows: Embedded, others: Sequence[Tensor], powers: dict[int, Tensor]
 ) -> dict[int, Tensor]:
     """Add the columns of the `others`, and return the product of G with the powers of each leaf that has them."""
     products = {position: torch.zeros_like(each) for position, each in powers.items()}
-    for tile in upper_tiles(group.alpha, leaves=len(features)):
-        tables = group.kernel._tables(*tile.split(features))
-        values = group.kernel._combine(iter(tables))
+    for tile in upper_tiles(group.alpha, leaves=group.leaves):
+        values = rows.combined(tables := Embedded.tables(*tile.split(rows)))
         slopes = pull_back(values, values.new_ones(()).expand_as(values), [tables[position] for position in powers])
         for position, slope in zip(powers, slopes, strict=True):
             if slope is not None:

@@ -14,7 +14,7 @@ from torchmlpr.inference.curvature import average_information
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, Draws, Moments, Problem
 from torchmlpr.inference.likelihood import Factorised, negative_log_density
 from torchmlpr.inference.tiles import copies_for, cross_product, dense_factor, factorise, room_beside_matrix
-from torchmlpr.kernels.base import Kernel, rows
+from torchmlpr.kernels.base import Embedded, Kernel
 
 _CELLS_PER_BATCH = 2**18  # of the cross-covariance, while predicting
 _FEWEST_ROWS_PER_BATCH = 256  # a narrower triangular solve runs far below the machine's rate
@@ -33,28 +33,21 @@ class Exact:
         return rows**2 * matrices * like.element_size() + room_beside_matrix(rows, like)
 
     def objective(self, problem: Problem) -> tuple[Objective, tuple[Note, ...]]:
-        features, diagonals = _prepare(problem)
-        targets, loss, groups = problem.residual / problem.scale, _scale_term(problem), []
+        diagonals = problem.diagonals(rows := problem.embed())
+        targets, loss, groups = problem.targets, _scale_term(problem), []
         for diagonal, outputs in zip(diagonals.T, problem.groups, strict=True):
-            groups.append(Factorised(problem.kernel, features, diagonal, targets[:, outputs]))
-            loss = loss + groups[-1].loss(features, diagonal, targets[:, outputs])
-        curvature = partial(average_information, problem, features, diagonals, groups)
+            groups.append(Factorised(rows, diagonal, targets[:, outputs]))
+            loss = loss + groups[-1].loss(rows, diagonal, targets[:, outputs])
+        curvature = partial(average_information, problem, rows, diagonals, groups)
         return Objective(loss, curvature), jitter_notes(max(group.jitter for group in groups))
 
     def posterior(self, problem: Problem, *, differentiable: bool = False) -> "ExactPosterior":
-        features, diagonals = _prepare(problem)
-        factors, jitters = [], []
-        for diagonal in diagonals.T:
-            upper, jitter = factorise(problem.kernel, features, diagonal)
-            factors.append(dense_factor(problem.kernel, features, diagonal, jitter) if differentiable else upper)
+        rows, factors, jitters = problem.embed(), [], []
+        for diagonal in problem.diagonals(rows).T:
+            upper, jitter = factorise(rows, diagonal)
+            factors.append(dense_factor(rows, diagonal, jitter) if differentiable else upper)
             jitters.append(jitter)
-        return ExactPosterior(problem, features, factors, jitter_notes(max(jitters)))
-
-
-def _prepare(problem: Problem) -> tuple[list[Tensor], Tensor]:
-    """The kernel's features, and the (n, g) diagonals of the covariance matrices."""
-    features = problem.kernel._embed(problem.x, problem.columns)
-    return features, problem.kernel._diagonal(features)[:, None] + problem.noise
+        return ExactPosterior(problem, rows, factors, jitter_notes(max(jitters)))
 
 
 def _scale_term(problem: Problem) -> Tensor:
@@ -66,34 +59,30 @@ class ExactPosterior:
 
     name, kind, most_joint_rows, scored = "exact", "exact", MOST_JOINT_ROWS, None
 
-    def __init__(
-        self, problem: Problem, features: Sequence[Tensor], factors: Sequence[Tensor], notes: tuple[Note, ...]
-    ) -> None:
-        self.problem, self.notes, self._features, self._factors = problem, notes, features, factors
-        targets = [(problem.residual / problem.scale)[:, outputs] for outputs in problem.groups]
+    def __init__(self, problem: Problem, rows: Embedded, factors: Sequence[Tensor], notes: tuple[Note, ...]) -> None:
+        self.problem, self.notes, self._rows, self._factors = problem, notes, rows, factors
+        targets = [problem.targets[:, outputs] for outputs in problem.groups]
         alphas = list(map(solve, factors, targets))
         self.weights = torch.cat(alphas, dim=1)
         self.log_density = -sum(map(negative_log_density, factors, targets, alphas), _scale_term(problem))
 
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
-        kernel, columns = self.problem.kernel if term is None else term, self.problem.columns
-        known = self._features if term is None else term._embed(self.problem.x, columns)
+        known = self._rows if term is None else self.problem.embed(term=term)
         n, size = len(self.weights), max(_CELLS_PER_BATCH // len(self.weights), _FEWEST_ROWS_PER_BATCH)
         if x.is_cuda:  # each leaf holds a table; a graph would hold every batch, whatever its size
-            size = max(room_beside_matrix(n, x) // ((copies_for(0) + len(known)) * n * x.element_size()), 1)
+            size = max(room_beside_matrix(n, x) // ((copies_for(0) + len(known.features)) * n * x.element_size()), 1)
         mean, variance = x.new_empty(len(x), self.weights.shape[1]), x.new_empty(len(x), len(self._factors))
         for start in range(0, len(x), size):
-            new = kernel._embed(x[start : start + size], columns)
-            cross = kernel._cross(new, known)
+            new = self.problem.embed(x[start : start + size], term)
+            cross = new.cross(known)
             explained = torch.stack([whiten(upper, cross.T).square().sum(0) for upper in self._factors], dim=1)
             mean[start : start + size] = cross @ self.weights
-            variance[start : start + size] = kernel._diagonal(new)[:, None] - explained
+            variance[start : start + size] = new.diagonal()[:, None] - explained
         return Moments(mean, variance.clamp_min(0))
 
     def joint(self, x: Tensor) -> Moments:
-        kernel = self.problem.kernel
-        new = kernel._embed(x, self.problem.columns)
-        cross, prior = kernel._cross(new, self._features), kernel._gram(new)
+        new = self.problem.embed(x)
+        cross, prior = new.cross(self._rows), new.gram()
         whitened = [whiten(upper, cross.T) for upper in self._factors]
         covariance = torch.stack([prior - each.T @ each for each in whitened])
         return Moments(cross @ self.weights, (covariance + covariance.mT) / 2)
@@ -101,8 +90,7 @@ class ExactPosterior:
     def deviations(self, x: Tensor, group: int, draws: Draws) -> Tensor:
         problem = self.problem
         weights = solve(self._factors[group], draws.at(problem.x) + draws.noise(problem.noise[:, group]))
-        new = problem.kernel._embed(x, problem.columns)
-        return draws.at(x) - cross_product(problem.kernel, new, self._features, weights)
+        return draws.at(x) - cross_product(problem.embed(x), self._rows, weights)
 
     def residuals(self) -> tuple[Problem, Tensor]:
         return self.problem, self.weights[:, 0]
@@ -111,16 +99,14 @@ class ExactPosterior:
         """Row i has variance 1/(C⁻¹)ᵢᵢ and mean yᵢ − αᵢ/(C⁻¹)ᵢᵢ (Rasmussen and Williams, 5.12)."""
         precisions = [invert_factor_in_place(upper.triu()).square_().sum(1) for upper in self._factors]
         variance = 1 / torch.stack(precisions, dim=1)
-        return Moments((self.problem.residual / self.problem.scale - self.weights * variance)[rows], variance[rows])
+        return Moments((self.problem.targets - self.weights * variance)[rows], variance[rows])
 
     def extended(self, problem: Problem) -> "ExactPosterior":
         """Border each factor with the new rows, in O(n²m). Where jitter is involved, factorise afresh."""
         if self.notes or len(self._factors) != problem.noise.shape[1]:
             return Exact().posterior(problem)
-        n, kernel, (features, diagonals) = len(self.weights), problem.kernel, _prepare(problem)
-        new = rows(features, n, None)
-        cross, among = kernel._cross(rows(features, 0, n), new), kernel._cross(new, new)
-        factors = []
+        n, diagonals = len(self.weights), problem.diagonals(rows := problem.embed())
+        cross, among, factors = rows[:n].cross(rows[n:]), rows[n:].cross(rows[n:]), []
         for upper, diagonal in zip(self._factors, diagonals[n:].T, strict=True):
             border = whiten(upper, cross)
             corner = regular_cholesky(among.diagonal_scatter(diagonal) - border.T @ border, diagonal)
@@ -129,4 +115,4 @@ class ExactPosterior:
             grown = upper.new_empty(len(diagonals), len(diagonals))
             grown[:n, :n], grown[:n, n:], grown[n:, :n], grown[n:, n:] = upper, border, 0, corner.T
             factors.append(grown)
-        return ExactPosterior(problem, features, factors, ())
+        return ExactPosterior(problem, rows, factors, ())

@@ -1,6 +1,6 @@
 """Inducing points: choosing them, and what they explain of any row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -9,7 +9,8 @@ from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.linalg import regular_cholesky
 from torchmlpr.inference.interface import Problem
 from torchmlpr.inference.order import tie_breakers
-from torchmlpr.kernels.base import picked
+from torchmlpr.inference.tiles import row_tiles
+from torchmlpr.kernels.base import Embedded
 
 _CANDIDATES_PER_POINT, _FEWEST_CANDIDATES = 8, 2048
 _RIVALS = 3
@@ -32,9 +33,9 @@ def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1, enoug
     """
     sample = order[: max(_CANDIDATES_PER_POINT * count, _FEWEST_CANDIDATES)]
     extremes = order[torch.cat([problem.x[order].argmin(0), problem.x[order].argmax(0)])].unique()
-    x, kernel = problem.x[torch.cat([sample, extremes[~torch.isin(extremes, sample)]])], problem.kernel
-    features, count = kernel._embed(x, problem.columns), min(count, len(x))
-    left = kernel._shared_diagonal(features).clone()
+    x = problem.x[torch.cat([sample, extremes[~torch.isin(extremes, sample)]])]
+    rows, count = problem.embed(x), min(count, len(x))
+    left = rows.diagonal(white=False).clone()
     floor, preference = _rounding(x) * left.mean(), 1 + 1e-6 * tie_breakers(left)
     little = enough * problem.noise.min()
     # The largest residual over an exponential variate is a draw in proportion to the residuals.
@@ -42,7 +43,7 @@ def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1, enoug
     factor, chosen, pivots = x.new_zeros(count, len(x)), order.new_zeros(count), x.new_zeros(count)
     for step in range(count):
         rivals = torch.cat([(left * preference)[None], left * luck[:, step : step + len(x)]]).argmax(dim=1)
-        columns = kernel._cross(picked(features, rivals), features) - factor[:step, rivals].T @ factor[:step]
+        columns = rows[rivals].cross(rows) - factor[:step, rivals].T @ factor[:step]
         columns *= torch.where(left[rivals] > floor, left[rivals].rsqrt(), 0.0)[:, None]
         winner = (columns.square().sum(1) * preference[rivals]).argmax(dim=0, keepdim=True)
         best = rivals[winner]
@@ -56,11 +57,11 @@ def greedy(problem: Problem, order: Tensor, count: int, *, spare: int = 1, enoug
 
 
 class Inducing:
-    """The points' `features`, their covariance `gram` with its jitter, and its `lower` Cholesky factor L."""
+    """The `embedded` points, their covariance `gram` with its jitter, and its `lower` Cholesky factor L."""
 
     def __init__(self, problem: Problem, points: Tensor) -> None:
-        self.kernel, self.features = problem.kernel, problem.kernel._embed(points, problem.columns)
-        cross, diagonal = self.kernel._cross(self.features, self.features), self.kernel._shared_diagonal(self.features)
+        self.embedded = problem.embed(points)
+        cross, diagonal = self.embedded.cross(self.embedded), self.embedded.diagonal(white=False)
         self.size = diagonal.mean()
         self.size = torch.where(self.size > 0, self.size, 1.0)  # a kernel may be all white
         for growth in (1, 1e2, 1e4, 1e6):
@@ -75,13 +76,17 @@ class Inducing:
         """The rows a = L⁻¹k(Z, x), from k(x, Z). They explain ‖a‖² of each prior variance."""
         return torch.linalg.solve_triangular(self.lower, cross.T, upper=False).T
 
-    def at(self, features: Sequence[Tensor]) -> Tensor:
-        return self.whitened(self.kernel._cross(features, self.features))
+    def at(self, rows: Embedded) -> Tensor:
+        return self.whitened(rows.cross(self.embedded))
+
+    def tiles(self, count: int) -> Iterator[slice]:
+        """Slices that cover so many rows, each with a tile's worth of covariances with the points."""
+        return row_tiles(count, len(self.lower), self.lower, leaves=len(self.embedded.features))
 
 
-def variances(problem: Problem, features: Sequence[Tensor]) -> tuple[Tensor, Tensor, float]:
+def variances(problem: Problem, rows: Embedded) -> tuple[Tensor, Tensor, float]:
     """Each row's (n,) prior variance and (n, g) noise, with white terms counted as noise; and any jitter in that."""
-    shared, total = problem.kernel._shared_diagonal(features), problem.kernel._diagonal(features)
+    shared, total = rows.diagonal(white=False), rows.diagonal()
     noise, least = problem.noise + (total - shared)[:, None], max(_LEAST_NOISE, _rounding(shared))
     jitter = least * bool((noise <= _rounding(shared) * total[:, None]).any())
     return shared, noise + jitter * total[:, None] if jitter else noise, jitter

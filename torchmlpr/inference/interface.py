@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmlpr.core.errors import Note
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.data.columns import Columns
-from torchmlpr.kernels.base import Kernel
+from torchmlpr.kernels.base import Embedded, Kernel
 
 ALL = slice(None)
 MOST_JOINT_ROWS = 4096
@@ -42,6 +42,19 @@ class Problem:
         """The outputs that each column of `noise` serves."""
         count = self.noise.shape[1]
         return [slice(None)] if count == 1 else [slice(j, j + 1) for j in range(count)]
+
+    @property
+    def targets(self) -> Tensor:
+        """The (n, p) residuals in units of the scale, whose covariance is K + diag(noise)."""
+        return self.residual / self.scale
+
+    def embed(self, x: Tensor | None = None, term: Kernel | None = None) -> Embedded:
+        """Rows, by default the problem's own, as its kernel or one term of that reads them."""
+        return Embedded.of(self.kernel if term is None else term, self.x if x is None else x, self.columns)
+
+    def diagonals(self, rows: Embedded) -> Tensor:
+        """The (n, g) diagonals of K + diag(noise), given the problem's own rows."""
+        return rows.diagonal()[:, None] + self.noise
 
     def take(self, rows: Tensor | slice) -> "Problem":
         return replace(self, x=self.x[rows], residual=self.residual[rows], noise=self.noise[rows])

@@ -16,11 +16,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.derivatives import call_with, pull_back
+from torchmlpr.core.derivatives import add_to, call_with, pull_back
 from torchmlpr.core.linalg import guarded_cholesky, invert_in_place, solve
 from torchmlpr.inference.smooth import smooth_terms
 from torchmlpr.inference.tiles import Tile, dense_factor, factorise, upper_tiles
-from torchmlpr.kernels.base import Kernel
+from torchmlpr.kernels.base import Embedded
 
 _Weights = Callable[[Tile], Tensor]
 
@@ -35,31 +35,30 @@ def negative_log_density(upper: Tensor, targets: Tensor, alpha: Tensor) -> Tenso
 class Factorised:
     """One evaluation of the loss. It owns the buffer until the backward pass uses it up."""
 
-    def __init__(self, kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor, targets: Tensor) -> None:
-        self.kernel, self.leaves = kernel, len(features)
-        self.smooth = smooth_terms(kernel, features, diagonal)
-        upper, self.jitter = self._factorise(features, diagonal)
+    def __init__(self, rows: Embedded, diagonal: Tensor, targets: Tensor) -> None:
+        self.kernel, self.leaves, self.smooth = rows.kernel, len(rows.features), smooth_terms(rows, diagonal)
+        upper, self.jitter = self._factorise(rows, diagonal)
         self.upper: Tensor | None = upper
         self.alpha = solve(upper, targets.detach())
-        own = set(map(id, kernel._cell_parameters()))
-        self.names = [name for name, tensor in kernel.named_parameters() if id(tensor) in own]
+        own = set(map(id, rows.parameters))
+        self.names = [name for name, tensor in self.kernel.named_parameters() if id(tensor) in own]
 
     @torch.no_grad()
-    def _factorise(self, features: Sequence[Tensor], diagonal: Tensor) -> tuple[Tensor, float]:
+    def _factorise(self, rows: Embedded, diagonal: Tensor) -> tuple[Tensor, float]:
         def fill(buffer: Tensor) -> None:
             for tile in upper_tiles(diagonal, leaves=0):
                 for number, term in enumerate(self.smooth or ()):
                     term.write(tile, buffer[tile.rows, tile.columns], add=number > 0)
 
-        return guarded_cholesky(fill, diagonal) if self.smooth else factorise(self.kernel, features, diagonal)
+        return guarded_cholesky(fill, diagonal) if self.smooth else factorise(rows, diagonal)
 
-    def loss(self, features: Sequence[Tensor], diagonal: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, rows: Embedded, diagonal: Tensor, targets: Tensor) -> Tensor:
         parameters = dict(self.kernel.named_parameters())
-        return _Loss.apply(self, targets, diagonal, *features, *(parameters[name] for name in self.names))
+        return _Loss.apply(self, targets, diagonal, *rows.features, *(parameters[name] for name in self.names))
 
     def tiled_gradients(self, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
-        _, diagonal, features, parameters = self._unpack(inputs)
-        upper = self._factorise(features, diagonal)[0] if self.upper is None else self.upper
+        _, diagonal, rows, parameters = self._unpack(inputs)
+        upper = self._factorise(rows, diagonal)[0] if self.upper is None else self.upper
         self.upper = None
         inverse, alpha, outputs = invert_in_place(upper), self.alpha, self.alpha.shape[1]
         for_diagonal = 0.5 * (outputs * inverse.diagonal() - alpha.square().sum(1))
@@ -70,42 +69,40 @@ class Factorised:
                 alpha[tile.rows], alpha[tile.columns].T, beta=outputs, alpha=-1
             )
 
-        totals = [torch.zeros_like(each) for each in (*features, *parameters)]
-        (self._add_by_hand if self.smooth else self._add_by_autograd)(totals, features, parameters, weights)
+        totals = [torch.zeros_like(each) for each in (*rows.features, *parameters)]
+        (self._add_by_hand if self.smooth else self._add_by_autograd)(totals, rows, parameters, weights)
         return alpha, for_diagonal + self.jitter * for_diagonal.mean(), *totals
 
     def _add_by_autograd(
-        self, totals: list[Tensor], features: Sequence[Tensor], parameters: Sequence[Tensor], weights: _Weights
+        self, totals: list[Tensor], rows: Embedded, parameters: Sequence[Tensor], weights: _Weights
     ) -> None:
         for tile in upper_tiles(self.alpha, leaves=self.leaves):
             own = tile.above_diagonal_(weights(tile))
             with torch.enable_grad():
-                a, b = tile.split(features)
-                gradients = pull_back(self.kernel._cross(a, b), own, [*a, *b, *parameters])
-            for_a, for_b = tile.split(totals[: self.leaves])
-            for total, gradient in zip([*for_a, *for_b, *totals[self.leaves :]], gradients, strict=True):
-                if gradient is not None:
-                    total += gradient
+                a, b = tile.split(rows)
+                gradients = pull_back(a.cross(b), own, [*a.features, *b.features, *parameters])
+            sinks = [total[part] for part in (tile.rows, tile.columns) for total in totals[: self.leaves]]
+            add_to([*sinks, *totals[self.leaves :]], gradients)
 
     def _add_by_hand(
-        self, totals: list[Tensor], features: Sequence[Tensor], parameters: Sequence[Tensor], weights: _Weights
+        self, totals: list[Tensor], rows: Embedded, parameters: Sequence[Tensor], weights: _Weights
     ) -> None:
         """With M = weights ∘ ∂K/∂r², row i's features have the gradient 2 Σⱼ Mᵢⱼ (zᵢ − zⱼ)."""
         for_parameter = dict(zip(map(id, parameters), totals[self.leaves :], strict=True))
-        for term, z, total in zip(self.smooth or (), features, totals, strict=False):
+        for term, z, total in zip(self.smooth or (), rows.features, totals, strict=False):
             slopes, values = term.times(torch.cat([z.new_ones(len(z), 1), z], dim=1), 1, weights)
             total += 2 * (slopes[:, :1] * z - slopes[:, 1:])
             for_parameter[id(term.leaf.log_variance)] += values.sum() / 2
 
     def dense_gradients(self, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         """The same gradients with a graph of their own, for second derivatives."""
-        targets, diagonal, features, _ = self._unpack(inputs)
-        upper = dense_factor(self.kernel, features, diagonal, self.jitter)
+        targets, diagonal, rows, _ = self._unpack(inputs)
+        upper = dense_factor(rows, diagonal, self.jitter)
         loss = negative_log_density(upper, targets, solve(upper, targets))
         return pull_back(loss, torch.ones_like(loss), inputs, create_graph=True)
 
-    def _unpack(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor, Sequence[Tensor], Sequence[Tensor]]:
-        return inputs[0], inputs[1], inputs[2 : 2 + self.leaves], inputs[2 + self.leaves :]
+    def _unpack(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor, Embedded, Sequence[Tensor]]:
+        return inputs[0], inputs[1], Embedded(self.kernel, inputs[2 : 2 + self.leaves]), inputs[2 + self.leaves :]
 
 
 class _Loss(torch.autograd.Function):
@@ -125,6 +122,6 @@ class _Loss(torch.autograd.Function):
         else:
             inputs = [saved.detach().requires_grad_(saved.requires_grad) for saved in ctx.saved_tensors]
             differentiate = factorised.tiled_gradients
-        parameters = dict(zip(factorised.names, factorised._unpack(inputs)[3], strict=True))
+        parameters = dict(zip(factorised.names, inputs[2 + factorised.leaves :], strict=True))
         gradients = call_with(factorised.kernel, parameters, lambda: differentiate(inputs))
         return None, *(None if gradient is None else outer[0] * gradient for gradient in gradients)

@@ -1,6 +1,6 @@
 """The posterior of Vecchia's approximation: each new row is predicted from its nearest training rows alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, 
 from torchmlpr.inference.neighbours import Neighbours
 from torchmlpr.inference.order import along, shuffled
 from torchmlpr.inference.tiles import block_tiles, cross_product, row_tiles
-from torchmlpr.kernels.base import Kernel, picked
+from torchmlpr.kernels.base import Embedded, Kernel
 
 _USUAL_NEIGHBOURS = 256
 _PROBES = 16  # rows whose blocks show whether predictions need jitter
@@ -42,9 +42,9 @@ class LocalPosterior:
     def __init__(self, problem: Problem, neighbours: int, for_prediction: int | None, max_rows: int, why: str) -> None:
         self.problem, self._why, self._order = problem, why, shuffled(problem.x)
         self._neighbours, self._max_rows, self._rows = neighbours, max_rows, problem.take(self._order)
-        self._features = problem.kernel._embed(self._rows.x, problem.columns)
-        self._diagonals = problem.kernel._diagonal(self._features)[:, None] + self._rows.noise
-        self._y, self._search = self._rows.residual / problem.scale, Neighbours(problem.kernel, self._features)
+        self._embedded = self._rows.embed()
+        self._diagonals = self._rows.diagonals(self._embedded)
+        self._y, self._search = self._rows.targets, Neighbours(self._embedded)
         self._count = min(for_prediction or max(_USUAL_NEIGHBOURS, neighbours), len(problem.x))
         self._jitter, fewer = self._trial(choose=for_prediction is None and self._count < len(problem.x))
         self._count = fewer or self._count
@@ -59,14 +59,14 @@ class LocalPosterior:
         variances are then too small. One factorisation, nearest row first, serves every number.
         """
         places = torch.arange(min(_TRIAL_ROWS if choose else _PROBES, len(self._y)), device=self._y.device)
-        kernel, own, noise = self.problem.kernel, picked(self._features, places), self._rows.noise
+        own, noise = self._embedded[places], self._rows.noise
         near = self._search.of(own, self._count, without=places if choose else None)
         counts = [max(self._count >> halvings, 1) for halvings in range(4)]
         ends, jitter = near.new_tensor(counts) - 1, self._y.new_zeros(())
         losses = self._y.new_zeros(len(places), len(counts))
-        for tile in block_tiles(len(places), self._count, own):
-            stacks = picked(self._features, near[tile])
-            blocks, cross = kernel._cross(stacks, stacks), kernel._cross(stacks, [leaf[tile, None] for leaf in own])
+        for tile in block_tiles(len(places), self._count, own.features):
+            stacks = self._embedded[near[tile]]
+            blocks, cross = stacks.cross(stacks), stacks.cross(own[tile, None])
             for group, outputs in enumerate(self.problem.groups):
                 blocks.diagonal(dim1=1, dim2=2).copy_(self._diagonals[near[tile], group])
                 lower, jitters = stacked_cholesky(blocks)
@@ -111,19 +111,11 @@ class LocalPosterior:
             message += f" The fit and the summary estimate it from {len(self._sample.rows):,} of the rows."
         return Note("inference", message), *jitter_notes(self._jitter)
 
-    def _predictors(
-        self,
-        new: Sequence[Tensor],
-        kernel: Kernel,
-        known: Sequence[Tensor],
-        near: Tensor | None = None,
-    ) -> Iterator[_Local]:
-        """`kernel` is the whole or a term of it, and `new` and `known` are its features."""
-        near = self._search.of(new, self._count) if near is None else near
-        for tile in block_tiles(len(near), near.shape[1], self._features):
-            stacks = picked(self._features, near[tile])
-            blocks = self.problem.kernel._cross(stacks, stacks)
-            cross = kernel._cross(picked(known, near[tile]), [leaf[tile, None] for leaf in new])
+    def _predictors(self, new: Embedded, known: Embedded, near: Tensor) -> Iterator[_Local]:
+        """`new` and `known` are the rows to predict and the training rows, as the kernel or one term reads them."""
+        for tile in block_tiles(len(near), near.shape[1], self._embedded.features):
+            stacks = self._embedded[near[tile]]
+            blocks, cross = stacks.cross(stacks), known[near[tile]].cross(new[tile, None])
             weights, explained, jitter = [], [], blocks.new_zeros(())
             for diagonal in self._diagonals[near[tile]].unbind(2):
                 blocks = blocks.clone() if blocks.requires_grad else blocks
@@ -145,48 +137,44 @@ class LocalPosterior:
         return Moments(mean, variance.clamp_min(0))
 
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
-        whole, columns = self.problem.kernel, self.problem.columns
-        kernel, known = (whole, self._features) if term is None else (term, term._embed(self._rows.x, columns))
+        known = self._embedded if term is None else self._rows.embed(term=term)
         mean, variance = x.new_empty(len(x), self._y.shape[1]), x.new_empty(len(x), self._diagonals.shape[1])
         for tile in row_tiles(len(x), self._count, x):
-            new = kernel._embed(x[tile], columns)
-            near = self._search.of(new if term is None else whole._embed(x[tile], columns), self._count)
-            prior = kernel._diagonal(new)[:, None].expand(-1, variance.shape[1])
-            mean[tile], variance[tile] = self._moments(prior, self._predictors(new, kernel, known, near))
+            new = self.problem.embed(x[tile], term)
+            near = self._search.of(new if term is None else self.problem.embed(x[tile]), self._count)
+            prior = new.diagonal()[:, None].expand(-1, variance.shape[1])
+            mean[tile], variance[tile] = self._moments(prior, self._predictors(new, known, near))
         return Moments(mean, variance)
 
     def joint(self, x: Tensor) -> Moments:
         """With the predictor as a matrix W, its errors have covariance K** − WK* − (WK*)ᵀ + WCWᵀ."""
-        kernel = self.problem.kernel
-        new = kernel._embed(x, self.problem.columns)
-        _, nears, weights, _, _ = zip(*self._predictors(new, kernel, self._features), strict=True)
-        near, weight = torch.cat(nears), torch.cat(weights)
+        near = self._search.of(new := self.problem.embed(x), self._count)
+        weight = torch.cat([local.weights for local in self._predictors(new, self._embedded, near)])
         used, index = near.unique(return_inverse=True)
         if len(used) > _MOST_NEIGHBOURS_EVER:
             raise InputError(
                 f"The joint covariance of these {len(x):,} points rests on {len(used):,} training rows, too many to "
                 'relate to each other. Ask for fewer points, draw with sample(), or use inference="sparse".'
             )
-        known, covariances = picked(self._features, used), []
-        own = self._diagonals[used] - kernel._shared_diagonal(known)[:, None]
+        known, covariances = self._embedded[used], []
+        own = self._diagonals[used] - known.diagonal(white=False)[:, None]
         for group in range(own.shape[1]):
             w = x.new_zeros(len(x), len(used)).scatter(1, index, weight[..., group]).T
-            half = cross_product(kernel, known, known, w) + own[:, group, None] * w - 2 * kernel._cross(known, new)
-            covariances.append(kernel._gram(new) + w.T @ half)
+            half = cross_product(known, known, w) + own[:, group, None] * w - 2 * known.cross(new)
+            covariances.append(new.gram() + w.T @ half)
         covariance = torch.stack(covariances)
         return Moments((weight * self._y[near]).sum(1), (covariance + covariance.mT) / 2)
 
     def deviations(self, x: Tensor, group: int, draws: Draws) -> Tensor:
-        kernel, errors = self.problem.kernel, draws.at(x)
+        errors = draws.at(x)
         observed = errors.new_empty(len(self._y), errors.shape[1])
         drawn = torch.zeros_like(self._order, dtype=torch.bool)
         for tile in row_tiles(len(x), self._count, x):
-            new = kernel._embed(x[tile], self.problem.columns)
-            near = self._search.of(new, self._count)
+            near = self._search.of(new := self.problem.embed(x[tile]), self._count)
             fresh = near[~drawn[near]].unique()
             observed[fresh] = draws.at(self._rows.x[fresh]) + draws.noise(self._rows.noise[fresh, group])
             drawn[fresh] = True
-            for local in self._predictors(new, kernel, self._features, near):
+            for local in self._predictors(new, self._embedded, near):
                 errors[tile][local.tile] -= (local.weights[..., group, None] * observed[local.near]).sum(1)
         return errors
 
@@ -195,9 +183,9 @@ class LocalPosterior:
             return Moments(torch.zeros_like(self._y[places]), self._diagonals[places])
         parts = []
         for tile in row_tiles(len(places), count, self._y):
-            own = picked(self._features, places[tile])
+            own = self._embedded[places[tile]]
             near = self._search.of(own, min(count, len(self._y) - 1), without=places[tile])
-            predictors = self._predictors(own, self.problem.kernel, self._features, near)
+            predictors = self._predictors(own, self._embedded, near)
             parts.append(self._moments(self._diagonals[places[tile]], predictors))
         mean, variance = map(torch.cat, zip(*parts, strict=True))
         return Moments(mean, variance.maximum(self._rows.noise[places]))
@@ -214,7 +202,7 @@ class LocalPosterior:
         places = torch.arange(min(len(self._y), MOST_RESIDUALS), device=self._y.device)
         if len(places) < len(self._y):  # pairs of neighbours, so that the finest scales show too
             some = places[: len(places) // 4]
-            places = torch.cat([some, self._search.of(picked(self._features, some), 1, without=some)[:, 0]]).unique()
+            places = torch.cat([some, self._search.of(self._embedded[some], 1, without=some)[:, 0]]).unique()
         mean, variance = self._left_out(places, self._neighbours)
         tiny = torch.finfo(variance.dtype).eps * self._diagonals[places, 0]
         return self._rows.take(places), (self._y[places] - mean)[:, 0] / variance[:, 0].maximum(tiny)

@@ -20,7 +20,6 @@ from torchmlpr.inference.interface import Plan, Posterior, Problem, kernel_work
 from torchmlpr.inference.neighbours import has_distance
 from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.projected import ProjectedPosterior
-from torchmlpr.inference.tiles import row_tiles
 
 NAMED: dict[str, type[Approximation]] = {"sparse": Sparse, "vecchia": Vecchia}
 
@@ -69,11 +68,10 @@ class Automatic(Approximation):
         order = shuffled(problem.x)
         points = greedy(problem, order, self.sparse.inducing, enough=_NEGLIGIBLE / 20)
         inducing, checked, total = Inducing(problem, points), order[-_CHECKED_ROWS:], points.new_zeros(())
-        for tile in row_tiles(len(checked), len(points), points, leaves=len(inducing.features)):
+        for tile in inducing.tiles(len(checked)):
             some = problem.take(checked[tile])
-            features = some.kernel._embed(some.x, some.columns)
-            prior, noise, _ = variances(some, features)
-            total += ((prior - inducing.at(features).square().sum(1)) / noise.amin(1)).sum()
+            prior, noise, _ = variances(some, rows := some.embed())
+            total += ((prior - inducing.at(rows).square().sum(1)) / noise.amin(1)).sum()
             if not total <= _NEGLIGIBLE * len(checked):
                 return None
         return points

@@ -16,7 +16,7 @@ from torchmlpr.core.scale import spread
 from torchmlpr.inference.order import tie_breakers
 from torchmlpr.inference.tiles import row_tiles
 from torchmlpr.kernels import Constant, Kernel, Linear, Stationary
-from torchmlpr.kernels.base import picked
+from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.composite import multiplied_out
 
 NONE = -1  # in place of a neighbour that an early row lacks
@@ -37,10 +37,10 @@ def has_distance(leaf: Kernel) -> bool:
 class _Space:
     """The rows' coordinates for one term of the kernel."""
 
-    def __init__(self, kernel: Kernel, features: Sequence[Tensor], leaves: Sequence[int]) -> None:
-        scaled = [isinstance(leaf, Stationary) for leaf in kernel._leaves()]
-        self._units = {i: 1.0 if scaled[i] else spread(features[i].detach()) for i in leaves}
-        points = self.place(features)
+    def __init__(self, rows: Embedded, leaves: Sequence[int]) -> None:
+        scaled = [isinstance(leaf, Stationary) for leaf in rows.leaves]
+        self._units = {i: 1.0 if scaled[i] else spread(rows.features[i].detach()) for i in leaves}
+        points = self.place(rows.features)
         variances = points.var(0, correction=0)
         self.points = points.addcmul_(tie_breakers(points), _TIE * variances.sqrt())
         crowded = variances.sum().square() > _MOST_DIMENSIONS_FOR_A_TREE * variances.square().sum()
@@ -87,35 +87,35 @@ class _Space:
 
 
 class Neighbours:
-    """A search among rows that are given by their features. Rows are known by their places in that order."""
+    """A search among some rows, which are known by their places in the order given."""
 
-    def __init__(self, kernel: Kernel, features: Sequence[Tensor]) -> None:
-        if not all(leaf.sum().isfinite() for leaf in features):
-            features = [leaf.nan_to_num(0.0, 0.0, 0.0) for leaf in features]  # the loss will say what is wrong
-        wide = [i for i, leaf in enumerate(features) if leaf.shape[1]]
-        useful = [i for i in wide if has_distance(kernel._leaves()[i])] or wide
-        own = [tuple(i for i in term if i in useful) for term in multiplied_out(kernel)]
+    def __init__(self, rows: Embedded) -> None:
+        if not all(leaf.sum().isfinite() for leaf in rows.features):  # the loss will say what is wrong
+            rows = Embedded(rows.kernel, [leaf.nan_to_num(0.0, 0.0, 0.0) for leaf in rows.features])
+        wide = [i for i, leaf in enumerate(rows.features) if leaf.shape[1]]
+        useful = [i for i in wide if has_distance(rows.leaves[i])] or wide
+        own = [tuple(i for i in term if i in useful) for term in multiplied_out(rows.kernel)]
         # The first space has every leaf: it finds the rows that are near for all terms at once.
         groups = dict.fromkeys([tuple(useful), *filter(None, own)])
-        self._spaces, self._rows = [_Space(kernel, features, leaves) for leaves in groups], len(features[0])
+        self._spaces, self._rows = [_Space(rows, leaves) for leaves in groups], len(rows)
 
     def earlier(self, places: Tensor, count: int) -> Tensor:
         """(len(places), count): the neighbours of each of these rows among those before it, or `NONE`."""
         lists = [space.earlier(places, each) for space, each in zip(self._spaces, self._quotas(count), strict=True)]
         return _merged(lists, count)
 
-    def of(self, features: Sequence[Tensor], count: int, *, without: Tensor | None = None) -> Tensor:
+    def of(self, rows: Embedded, count: int, *, without: Tensor | None = None) -> Tensor:
         """(m, count): the neighbours of other rows among all. `without` is a place that each must not take."""
-        found = []
-        for tile in row_tiles(len(features[0]), count, features[0]):
+        found, like = [], rows.features[0]
+        for tile in row_tiles(len(rows), count, like):
             lists = [
-                space.nearest(space.place(picked(features, tile)), each + (without is not None), self._rows)
+                space.nearest(space.place(rows[tile].features), each + (without is not None), self._rows)
                 for space, each in zip(self._spaces, self._quotas(count), strict=True)
             ]
             if without is not None:
                 lists = [_first(near, near != without[tile, None], near.shape[1] - 1) for near in lists]
             found.append(_merged(lists, count))
-        return torch.cat(found) if found else features[0].new_zeros(0, count, dtype=torch.int64)
+        return torch.cat(found) if found else like.new_zeros(0, count, dtype=torch.int64)
 
     def _quotas(self, count: int) -> list[int]:
         """The first list is long enough by itself, since the others may only repeat it."""

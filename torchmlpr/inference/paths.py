@@ -18,6 +18,7 @@ from torchmlpr.core.prediction import standard_normal
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.tiles import row_tiles
 from torchmlpr.kernels import Constant, Deep, Kernel, Linear, Polynomial, Product, Stationary, Sum
+from torchmlpr.kernels.base import Embedded
 
 FEATURES = 4096
 _MISFIT = 1e-3  # of the mixture, relative to how far the profile has fallen
@@ -66,17 +67,16 @@ class PriorDraws:
     ) -> None:
         """`like` is a row of inputs."""
         self._kernel, self._columns, self._like, self._generator = kernel, columns, like, generator
-        widths = [leaf.shape[1] for leaf in kernel._embed(like, columns)]
-        self._features = list(map(self._feature, kernel._leaves(), widths))
+        row = Embedded.of(kernel, like, columns)
+        self._features = [self._feature(leaf, own.shape[1]) for leaf, own in zip(row.leaves, row.features, strict=True)]
         self._weights = self._normal(FEATURES, count) / math.sqrt(FEATURES)
 
     def at(self, x: Tensor, *, white: bool = True) -> Tensor:
-        kernel, values = self._kernel, x.new_empty(len(x), self._weights.shape[1])
-        leaves = kernel._embed(x, self._columns)
-        for tile in row_tiles(len(x), FEATURES, x, leaves=len(leaves)):
-            own = (feature(leaf[tile]) for feature, leaf in zip(self._features, leaves, strict=True))
-            values[tile] = _combined(kernel, own) @ self._weights
-        unshared = (kernel._diagonal(leaves) - kernel._shared_diagonal(leaves)).detach().clamp_min(0)
+        rows, values = Embedded.of(self._kernel, x, self._columns), x.new_empty(len(x), self._weights.shape[1])
+        for tile in row_tiles(len(x), FEATURES, x, leaves=len(rows.features)):
+            own = (feature(leaf[tile]) for feature, leaf in zip(self._features, rows.features, strict=True))
+            values[tile] = _combined(self._kernel, own) @ self._weights
+        unshared = (rows.diagonal() - rows.diagonal(white=False)).detach().clamp_min(0)
         return values + self.noise(unshared) if white and unshared.any() else values
 
     def noise(self, variance: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torchmlpr.core.memory import total_memory
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.interface import Posterior
 from torchmlpr.inference.paths import FEATURES, PriorDraws, without_features
-from torchmlpr.kernels.base import Kernel
+from torchmlpr.kernels.base import Embedded, Kernel
 
 _MATRICES = 6  # that forming and factorising a covariance holds at once
 
@@ -44,7 +44,7 @@ class PathwiseGaussian(ColumnGaussian):
     ) -> None:
         self._x, self._scale, self._kernel, self._columns, self._posterior = x, scale, kernel, columns, posterior
         if posterior is None:
-            offset, variance = x.new_zeros(len(x), 1), kernel._diagonal(kernel._embed(x, columns))[:, None]
+            offset, variance = x.new_zeros(len(x), 1), Embedded.of(kernel, x, columns).diagonal()[:, None]
         else:
             offset, variance = posterior.marginals(x)
         loc = (mean + scale * offset).to(device)
@@ -67,7 +67,7 @@ class PathwiseGaussian(ColumnGaussian):
                 f"The covariance matrix of {len(x):,} points needs {needed / 2**30:,.0f} GiB ({remedy}). "
                 "Ask for fewer points, or use predict for each point's own distribution."
             )
-        shared = self._posterior.joint(x).spread if self._posterior else kernel._gram(kernel._embed(x, self._columns))
+        shared = self._posterior.joint(x).spread if self._posterior else Embedded.of(kernel, x, self._columns).gram()
         return (self._scale.square()[:, None, None] * shared).to(self.loc.device)
 
     def rsample(

@@ -10,7 +10,7 @@ from torchmlpr.inference.bound import Rows
 from torchmlpr.inference.inducing import Inducing
 from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem
 from torchmlpr.inference.order import shuffled
-from torchmlpr.inference.tiles import cross_product, row_tiles
+from torchmlpr.inference.tiles import cross_product
 from torchmlpr.kernels.base import Kernel
 
 _MUCH = 0.25  # of the noise. A fit raises the noise to cover what is unexplained, so that share stays below 1
@@ -42,40 +42,37 @@ class ProjectedPosterior:
         return [torch.linalg.solve_triangular(each.lower, a.T, upper=False) for each in self._sums]
 
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
-        kernel, columns = self.problem.kernel if term is None else term, self.problem.columns
-        known = self._inducing.features if term is None else term._embed(self.points, columns)
+        known = self._inducing.embedded if term is None else self.problem.embed(self.points, term)
         mean, variance = x.new_empty(len(x), self._beta.shape[1]), x.new_empty(len(x), len(self._sums))
-        for tile in row_tiles(len(x), len(self._beta), x, leaves=len(known)):
-            new = kernel._embed(x[tile], columns)
-            a = self._inducing.whitened(kernel._cross(new, known))
-            gap = (kernel._diagonal(new) - a.square().sum(1)).clamp_min(0)
+        for tile in self._inducing.tiles(len(x)):
+            new = self.problem.embed(x[tile], term)
+            a = self._inducing.whitened(new.cross(known))
+            gap = (new.diagonal() - a.square().sum(1)).clamp_min(0)
             mean[tile] = a @ self._beta
             variance[tile] = gap[:, None] + torch.stack([each.square().sum(0) for each in self._uncertain(a)], dim=1)
         return Moments(mean, variance)
 
     def joint(self, x: Tensor) -> Moments:
-        new = self.problem.kernel._embed(x, self.problem.columns)
-        a = self._inducing.at(new)
-        gap = self.problem.kernel._gram(new) - a @ a.T
+        a = self._inducing.at(new := self.problem.embed(x))
+        gap = new.gram() - a @ a.T
         covariance = torch.stack([gap + each.T @ each for each in self._uncertain(a)])
         return Moments(a @ self._beta, (covariance + covariance.mT) / 2)
 
     def deviations(self, x: Tensor, group: int, draws: Draws) -> Tensor:
-        inducing, kernel, ones = self._inducing, self.problem.kernel, torch.ones_like(self._beta[:, 0])
+        inducing, ones = self._inducing, torch.ones_like(self._beta[:, 0])
         prior = draws.at(self.points, white=False) + draws.noise(inducing.jitter * ones)
         wanted = torch.linalg.solve_triangular(self._sums[group].lower.T, draws.noise(ones), upper=True)
         weights = torch.linalg.solve_triangular(inducing.lower.T, wanted - inducing.whitened(prior.T).T, upper=True)
-        return draws.at(x) + cross_product(kernel, kernel._embed(x, self.problem.columns), inducing.features, weights)
+        return draws.at(x) + cross_product(self.problem.embed(x), inducing.embedded, weights)
 
     def leave_one_out(self, rows: Tensor | slice = ALL) -> Moments:
         """The model is linear in a, so a row with leverage h has the error (y − aᵀβ)/(1 − h) when left out."""
         problem, noise = self.problem.take(rows), self._noise[rows]
-        y = problem.residual / problem.scale
+        y = problem.targets
         mean, variance = torch.empty_like(y), torch.empty_like(noise)
-        for tile in row_tiles(len(y), len(self._beta), y, leaves=len(self._inducing.features)):
-            features = problem.kernel._embed(problem.x[tile], problem.columns)
-            a = self._inducing.at(features)
-            gap = (problem.kernel._shared_diagonal(features) - a.square().sum(1)).clamp_min(0)
+        for tile in self._inducing.tiles(len(y)):
+            a = self._inducing.at(own := problem.embed(problem.x[tile]))
+            gap = (own.diagonal(white=False) - a.square().sum(1)).clamp_min(0)
             leverage = torch.stack([each.square().sum(0) for each in self._uncertain(a)], dim=1) / noise[tile]
             rest = (1 - leverage).clamp_min(torch.finfo(y.dtype).eps)
             mean[tile], variance[tile] = y[tile] - (y[tile] - a @ self._beta) / rest, noise[tile] / rest + gap[:, None]
@@ -85,5 +82,5 @@ class ProjectedPosterior:
         rows = shuffled(self.problem.x)[:MOST_RESIDUALS]
         some = self.problem.take(rows)
         weights = torch.linalg.solve_triangular(self._inducing.lower.T, self._beta[:, :1], upper=True)
-        fitted = cross_product(some.kernel, some.kernel._embed(some.x, some.columns), self._inducing.features, weights)
+        fitted = cross_product(some.embed(), self._inducing.embedded, weights)
         return some, (some.residual[:, 0] / some.scale[0] - fitted[:, 0]) / self._noise[rows, 0]

@@ -9,14 +9,15 @@ One matrix product gives s², with an error of about ‖z‖² units of rounding
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchmlpr.inference.tiles import Tile, upper_tiles
-from torchmlpr.kernels import RBF, Kernel, Matern, Periodic, Stationary
+from torchmlpr.kernels import RBF, Matern, Periodic, Stationary
+from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.composite import multiplied_out
 from torchmlpr.kernels.stationary import LARGEST_EXPONENT
 
@@ -71,15 +72,15 @@ class SmoothTerm:
         return Products(self._variance * _SLOPES[self._nu] * of_part.T, self._variance * values.T)
 
 
-def smooth_terms(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor) -> list[SmoothTerm] | None:
+def smooth_terms(rows: Embedded, diagonal: Tensor) -> list[SmoothTerm] | None:
     """One for each leaf, if the kernel is their sum and the diagonal has enough noise in it."""
     leaves = [
         leaf
-        for leaf in kernel._leaves()
+        for leaf in rows.leaves
         if isinstance(leaf, Stationary) and type(leaf) in (RBF, Periodic, Matern) and getattr(leaf, "nu", 0) != 0.5
     ]
-    if multiplied_out(kernel) != [(number,) for number in range(len(leaves))]:
+    if multiplied_out(rows.kernel) != [(number,) for number in range(len(leaves))]:
         return None
-    terms = list(map(SmoothTerm, leaves, features))
+    terms = list(map(SmoothTerm, leaves, rows.features))
     noise = diagonal.min().item() - sum(term._variance for term in terms)
     return terms if sum(term.error for term in terms) < _HIDDEN * noise else None

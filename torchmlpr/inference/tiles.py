@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchmlpr.core.linalg import guarded_cholesky
 from torchmlpr.core.memory import tile_bytes, tile_cells
-from torchmlpr.kernels.base import Kernel, picked
+from torchmlpr.kernels.base import Embedded
 
 _CPU_TILE = (128, 2048)
 _COPIES, _COPIES_PER_LEAF = 8, 20  # tensors of a tile's size that are held at once; autograd keeps most of them
@@ -22,8 +22,8 @@ class Tile:
     rows: slice
     columns: slice
 
-    def split(self, features: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        return [leaf[self.rows] for leaf in features], [leaf[self.columns] for leaf in features]
+    def split(self, embedded: Embedded) -> tuple[Embedded, Embedded]:
+        return embedded[self.rows], embedded[self.columns]
 
     def above_diagonal_(self, values: Tensor) -> Tensor:
         """Zero the cells on and below the matrix's diagonal, so that each pair of rows counts once."""
@@ -73,11 +73,11 @@ def block_tiles(count: int, side: int, features: Sequence[Tensor]) -> Iterator[s
     return row_tiles(count, side * (side + width), features[0], leaves=len(features))
 
 
-def cross_product(kernel: Kernel, a: Sequence[Tensor], b: Sequence[Tensor], right: Tensor) -> Tensor:
+def cross_product(a: Embedded, b: Embedded, right: Tensor) -> Tensor:
     """k(a, b) @ right, without forming k(a, b)."""
-    product = right.new_empty(len(a[0]), right.shape[1])
-    for tile in row_tiles(len(product), len(right), right, leaves=len(a)):
-        product[tile] = kernel._cross(picked(a, tile), b) @ right
+    product = right.new_empty(len(a), right.shape[1])
+    for tile in row_tiles(len(product), len(right), right, leaves=len(a.features)):
+        product[tile] = a[tile].cross(b) @ right
     return product
 
 
@@ -88,17 +88,17 @@ def _keep_freed_memory() -> None:
 
 
 @torch.no_grad()
-def factorise(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor) -> tuple[Tensor, float]:
+def factorise(rows: Embedded, diagonal: Tensor) -> tuple[Tensor, float]:
     """The upper Cholesky factor of the kernel matrix with the given diagonal, and the jitter it took."""
 
     def fill(buffer: Tensor) -> None:
-        for tile in upper_tiles(diagonal, leaves=len(features)):
-            buffer[tile.rows, tile.columns] = kernel._cross(*tile.split(features))
+        for tile in upper_tiles(diagonal, leaves=len(rows.features)):
+            buffer[tile.rows, tile.columns] = Embedded.cross(*tile.split(rows))
 
     return guarded_cholesky(fill, diagonal)
 
 
-def dense_factor(kernel: Kernel, features: Sequence[Tensor], diagonal: Tensor, jitter: float) -> Tensor:
+def dense_factor(rows: Embedded, diagonal: Tensor, jitter: float) -> Tensor:
     """What `factorise` gave, but with a graph that can be differentiated any number of times."""
-    matrix = kernel._cross(features, features).diagonal_scatter(diagonal + jitter * diagonal.mean())
+    matrix = rows.cross(rows).diagonal_scatter(diagonal + jitter * diagonal.mean())
     return torch.linalg.cholesky(matrix).T

@@ -6,12 +6,14 @@ Every kernel is evaluated in three stages, which is what lets inference work til
 2. Each leaf's `_pairs` makes a table from two sets of its features: squared distances or dot products.
 3. `_combine` turns those tables into covariances, cell by cell.
 
-The last two also take stacks: features (b, n, f) and (b, m, f) give (b, n, m).
+`Embedded` holds the result of the first stage, and runs the other two. Those also take stacks: features (b, n, f) and
+(b, m, f) give (b, n, m).
 """
 
 import numbers
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -58,14 +60,14 @@ class Kernel(Parametrized):
         columns = self._columns_for(x1)
         a = columns.encode(x1, "x1").to(self._like)
         if x2 is None:
-            return self._gram(self._embed(a, columns)).to(device_of(x1))
-        features = self._embed(torch.cat([a, columns.encode(x2, "x2").to(a)]), columns)
-        return self._cross(rows(features, 0, len(a)), rows(features, len(a), None)).to(device_of(x1))
+            return Embedded.of(self, a, columns).gram().to(device_of(x1))
+        both = Embedded.of(self, torch.cat([a, columns.encode(x2, "x2").to(a)]), columns)
+        return both[: len(a)].cross(both[len(a) :]).to(device_of(x1))
 
     def diag(self, x: Any) -> Tensor:
         """The diagonal of `k(x)`, without forming the matrix."""
         columns = self._columns_for(x)
-        return self._diagonal(self._embed(columns.encode(x).to(self._like), columns)).to(device_of(x))
+        return Embedded.of(self, columns.encode(x).to(self._like), columns).diagonal().to(device_of(x))
 
     def __add__(self, other: "Kernel | float") -> "Kernel":
         return _compose("+", self, other)
@@ -116,28 +118,7 @@ class Kernel(Parametrized):
     def _combine(self, tables: Iterator[Tensor]) -> Tensor:
         return next(tables)
 
-    def _tables(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> list[Tensor]:
-        return [leaf._pairs(left, right) for leaf, left, right in zip(self._leaves(), a, b, strict=True)]
-
-    def _cross(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
-        return self._combine(iter(self._tables(a, b)))
-
-    def _diagonal(self, a: Sequence[Tensor]) -> Tensor:
-        return self._combine(leaf._own_pairs(own) for leaf, own in zip(self._leaves(), a, strict=True))
-
-    def _shared_diagonal(self, a: Sequence[Tensor]) -> Tensor:
-        """The diagonal without its white terms, which no other row shares."""
-        pairs = zip(self._leaves(), a, strict=True)
-        return self._combine(leaf._own_pairs(own) * leaf._between_rows for leaf, own in pairs)
-
     _between_rows = 1.0  # what two rows with equal features share, of a leaf's diagonal
-
-    def _cell_parameters(self) -> list[Tensor]:
-        """The parameters that the last two stages can read. A network's reach them only through the features."""
-        return list({id(tensor): tensor for leaf in self._leaves() for tensor in leaf.parameters()}.values())
-
-    def _gram(self, a: Sequence[Tensor]) -> Tensor:
-        return self._cross(a, a).diagonal_scatter(self._diagonal(a))
 
     def _columns_for(self, x: Any) -> Columns:
         """The columns of the data that the kernel was started on, if `x` can be read as those."""
@@ -186,14 +167,56 @@ class Kernel(Parametrized):
             setattr(self, name, as_dims(learned["settings"][name]) if name == "dims" else learned["settings"][name])
 
 
-def picked(features: Sequence[Tensor], index: Tensor | slice) -> list[Tensor]:
-    """Some rows of each leaf's features. An index of shape (b, m) gives stacks."""
-    return [leaf[index] for leaf in features]
+@dataclass(frozen=True)
+class Embedded:
+    """Rows as a kernel reads them. Indexing picks rows, and an index of shape (b, m) gives b stacks of m rows."""
 
+    kernel: Kernel
+    features: Sequence[Tensor]  # (n, f) for each leaf of the kernel
 
-def rows(features: Sequence[Tensor], start: int, stop: int | None) -> list[Tensor]:
-    """A range of rows of each leaf's features."""
-    return picked(features, slice(start, stop))
+    @classmethod
+    def of(cls, kernel: Kernel, x: Tensor, columns: Columns) -> "Embedded":
+        return cls(kernel, kernel._embed(x, columns))
+
+    def __len__(self) -> int:
+        return len(self.features[0])
+
+    def __getitem__(self, index: Any) -> "Embedded":
+        return Embedded(self.kernel, [each[index] for each in self.features])
+
+    def detached(self, index: Any = slice(None), *, trainable: bool = True) -> "Embedded":
+        """These rows as the start of a new graph, for the gradients of those features that have one."""
+        parts = [each.detach()[index].requires_grad_(trainable and each.requires_grad) for each in self.features]
+        return Embedded(self.kernel, parts)
+
+    @property
+    def leaves(self) -> list[Kernel]:
+        return self.kernel._leaves()
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        """Those that the last two stages can read. A network's reach them only through the features."""
+        return list({id(tensor): tensor for leaf in self.leaves for tensor in leaf.parameters()}.values())
+
+    def tables(self, other: "Embedded") -> list[Tensor]:
+        """Each leaf's squared distances or dot products between these rows and the others."""
+        return [leaf._pairs(a, b) for leaf, a, b in zip(self.leaves, self.features, other.features, strict=True)]
+
+    def combined(self, tables: Iterable[Tensor]) -> Tensor:
+        return self.kernel._combine(iter(tables))
+
+    def cross(self, other: "Embedded") -> Tensor:
+        """The (n, m) covariances with other rows. White noise adds nothing, even where a row is among both."""
+        return self.combined(self.tables(other))
+
+    def diagonal(self, *, white: bool = True) -> Tensor:
+        """The (n,) variances. `white=False` leaves out white noise, which no other row shares."""
+        own = ((leaf, leaf._own_pairs(each)) for leaf, each in zip(self.leaves, self.features, strict=True))
+        return self.combined(pairs if white else pairs * leaf._between_rows for leaf, pairs in own)
+
+    def gram(self) -> Tensor:
+        """The (n, n) covariances among these rows."""
+        return self.cross(self).diagonal_scatter(self.diagonal())
 
 
 def as_dims(dims: Dims) -> tuple[int | str, ...] | None:

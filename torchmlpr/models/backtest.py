@@ -89,10 +89,10 @@ def _without_hindsight(model: "Process", earlier: Tensor) -> "Process":
 def _squared_errors(model: "Process", rows: Tensor, later: int) -> Tensor:
     """(p, later, later): of row s from the rows before o, in units of its variance, for the last of these rows."""
     problem = model._live_problem().take(rows)
-    features, parts = problem.kernel._embed(problem.x, problem.columns), []
-    for noise, outputs in zip(problem.noise.T, problem.groups, strict=True):
-        upper, _ = factorise(problem.kernel, features, problem.kernel._diagonal(features) + noise)
-        surprises = whiten(upper, (problem.residual / problem.scale)[:, outputs])[-later:]
+    embedded, parts = problem.embed(), []
+    for diagonal, outputs in zip(problem.diagonals(embedded).T, problem.groups, strict=True):
+        upper, _ = factorise(embedded, diagonal)
+        surprises = whiten(upper, problem.targets[:, outputs])[-later:]
         lower = upper[-later:, -later:].triu().T
         errors, variances = (each.flip(-1).cumsum(-1).flip(-1) for each in (lower * surprises.T[:, None], lower**2))
         parts.append(errors.square() / variances)

@@ -20,6 +20,7 @@ from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, kernel_work
 from torchmlpr.inference.methods import auto_work, read_method
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
 from torchmlpr.kernels import Kernel, Matern, parse
+from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models import diagnosis, mishaps, pooling, stopping
@@ -272,7 +273,7 @@ class GPRegressor(Process):
             self._note([PATHWISE])
             parts = inputs, mean(inputs), scale, kernel, columns, None
             return PathwiseGaussian(*parts, flat=self._flat, device=device_of(x))
-        covariance = kernel._gram(kernel._embed(inputs, columns))[None]
+        covariance = Embedded.of(kernel, inputs, columns).gram()[None]
         return self._joint(mean(inputs) * torch.ones_like(scale), scale, covariance, device_of(x))
 
     @with_memory_advice

@@ -32,16 +32,15 @@ class Screen:
     @torch.no_grad()
     def __init__(self, model: "GPRegressor") -> None:
         problem = model._live_problem()
-        features = problem.kernel._embed(problem.x, problem.columns)
-        self._upper, _ = factorise(problem.kernel, features, problem.kernel._diagonal(features) + problem.noise[:, 0])
+        self._upper, _ = factorise(rows := problem.embed(), problem.diagonals(rows)[:, 0])
         self._problem, self._x, self._levels = problem, problem.x, problem.columns.levels
-        self._whitened = whiten(self._upper, (problem.residual / problem.scale)[:, :1])
+        self._whitened = whiten(self._upper, problem.targets[:, :1])
         self._weights = torch.linalg.solve_triangular(self._upper, self._whitened, upper=True)[:, 0]
 
     @torch.no_grad()
     def is_idle(self, term: Kernel) -> bool:
         """Whether the part that a term explains is lost in the noise."""
-        part = term._gram(term._embed(self._x, self._problem.columns)) @ self._weights
+        part = self._problem.embed(term=term).gram() @ self._weights
         return bool(part.std(correction=0) < _IDLE * self._problem.noise.mean().sqrt())
 
     def _gain(self, features: Tensor) -> float:

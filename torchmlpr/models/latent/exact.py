@@ -67,16 +67,16 @@ def better_places(kernel: Kernel, noise: Tensor, z: Tensor, rows: Tensor) -> Ten
 
 
 def _factor(kernel: Kernel, noise: Tensor, z: Tensor) -> tuple[Tensor, float]:
-    features = embed(kernel, z)
-    diagonal = kernel._diagonal(features) + noise
+    points = embed(kernel, z)
+    diagonal = points.diagonal() + noise
     if not torch.is_grad_enabled():
-        upper, jitter = factorise(kernel, features, diagonal)
+        upper, jitter = factorise(points, diagonal)
         return upper.triu_(), jitter
     try:
-        return dense_factor(kernel, features, diagonal, 0.0), 0.0
+        return dense_factor(points, diagonal, 0.0), 0.0
     except torch.linalg.LinAlgError:
-        jitter = factorise(kernel, features, diagonal)[1]
-        return dense_factor(kernel, features, diagonal, jitter), jitter
+        jitter = factorise(points, diagonal)[1]
+        return dense_factor(points, diagonal, jitter), jitter
 
 
 class _Gaps:

@@ -109,10 +109,10 @@ def _by_sigma_points(
     kernel: Kernel, inducing: Tensor, mean: Tensor, variance: Tensor, values: Tensor, masks: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     points = sigma_points(mean, variance)
-    features, count = embed(kernel, points.flatten(0, 1)), points.shape[1]
-    cross = kernel._cross(features, embed(kernel, inducing)).view(len(mean), count, -1)
+    embedded, count = embed(kernel, points.flatten(0, 1)), points.shape[1]
+    cross = embedded.cross(embed(kernel, inducing)).view(len(mean), count, -1)
     if masks.shape[1] == 1:
         square = (cross.flatten(0, 1).T @ (masks[:, :, None] * cross).flatten(0, 1))[None]
     else:
         square = torch.einsum("ng,nab->gab", masks, cross.mT @ cross)
-    return kernel._diagonal(features).view(-1, count).mean(1) @ masks, cross.mean(1).T @ values, square / count
+    return embedded.diagonal().view(-1, count).mean(1) @ masks, cross.mean(1).T @ values, square / count

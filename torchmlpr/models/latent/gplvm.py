@@ -103,7 +103,8 @@ class GPLVM(LatentModel):
         self._require_data()
         z, moves = self._points, []
         for flattened in torch.eye(self.n_components, dtype=torch.bool, device=z.device):
-            pairs = zip(embed(self.kernel, z), embed(self.kernel, torch.where(flattened, z.mean(0), z)), strict=True)
+            whole, flat = (embed(self.kernel, each).features for each in (z, torch.where(flattened, z.mean(0), z)))
+            pairs = zip(whole, flat, strict=True)
             moves.append(torch.cat([a - b for a, b in pairs], dim=1).norm() / math.sqrt(len(z)))
         return torch.stack(moves).to(self._home)
 

@@ -11,12 +11,13 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.inference.interface import Moments
 from torchmlpr.inference.tiles import copies_for
 from torchmlpr.kernels import Kernel
+from torchmlpr.kernels.base import Embedded
 
 _CELLS_PER_BATCH = 2**19
 
 
-def embed(kernel: Kernel, z: Tensor) -> list[Tensor]:
-    return kernel._embed(z, Columns.latent(z.shape[1]))
+def embed(kernel: Kernel, z: Tensor) -> Embedded:
+    return Embedded.of(kernel, z, Columns.latent(z.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class Mapping:
         return Moments(*map(torch.cat, zip(*map(self._batch, z.split(self.batch)), strict=True)))
 
     def _batch(self, z: Tensor) -> Moments:
-        features = embed(self.kernel, z)
-        cross = self.kernel._cross(features, embed(self.kernel, self.anchors))
-        variance = (self.kernel._diagonal(features) - whiten(self.upper, cross.T).square().sum(0))[:, None]
+        points = embed(self.kernel, z)
+        cross = points.cross(embed(self.kernel, self.anchors))
+        variance = (points.diagonal() - whiten(self.upper, cross.T).square().sum(0))[:, None]
         if self.extra is not None:
             further = (self.extra @ cross.T).square().sum(1).T
             variance = variance + (further if len(self.extra) == 1 else further[:, self.group])

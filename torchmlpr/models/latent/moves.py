@@ -52,7 +52,7 @@ def _squared_slopes(kernel: Kernel, z: Tensor) -> Tensor:
     """The prior's mean of (∂f/∂z)² along each dimension, (q,), by differences so that any kernel will do."""
     here, q = z[:: math.ceil(len(z) / _PROBES)], z.shape[1]
     a, b = (embed(kernel, (here[:, None] + nudge * torch.eye(q).to(z)).flatten(0, 1)) for nudge in (0.0, _NUDGE))
-    change = kernel._cross(a, a) + kernel._cross(b, b) - 2 * kernel._cross(a, b)
+    change = a.cross(a) + b.cross(b) - 2 * a.cross(b)
     return (change.diagonal().view(len(here), q).mean(0) / _NUDGE**2).clamp_min(0)
 
 

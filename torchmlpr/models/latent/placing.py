@@ -42,7 +42,7 @@ class Placer:
         spaced = latent[:: math.ceil(len(latent) / _MOST_CANDIDATES)]
         self.candidates = torch.cat([spaced, torch.zeros_like(latent[:1])])
         self._at_candidates = mapping(self.candidates)
-        among = mapping.kernel._gram(embed(mapping.kernel, self.candidates))
+        among = embed(mapping.kernel, self.candidates).gram()
         self._alike = among >= _ALIKE * among.diagonal().outer(among.diagonal()).sqrt()
 
     def place(self, rows: Tensor) -> Moments:

@@ -27,7 +27,7 @@ class Collapsed:
     ) -> None:
         values, masks = (rows, torch.ones_like(rows[:, :1])) if rows.sum().isfinite() else observed(rows)
         sums = expectations.sums(kernel, inducing, mean, variance, values, masks)
-        among, identity = kernel._gram(embed(kernel, inducing)), torch.eye(len(inducing)).to(rows)
+        among, identity = embed(kernel, inducing).gram(), torch.eye(len(inducing)).to(rows)
         self._lower = torch.linalg.cholesky(among + _INDUCING_NOISE[rows.dtype] * among.diagonal().mean() * identity)
         self._inverse = torch.linalg.solve_triangular(self._lower, identity, upper=False)
         a = self._inverse @ sums.square @ self._inverse.T / noise
