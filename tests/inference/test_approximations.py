@@ -11,9 +11,10 @@ from torch.testing import assert_close
 from torchmlpr import FitWarning, GPRegressor, InputError, Trainer, load
 from torchmlpr.core.ranks import ALONE
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference import Sparse, Vecchia, bound, methods
-from torchmlpr.inference.neighbours import NONE, Neighbours
+from torchmlpr.inference import Sparse, Vecchia, auto
 from torchmlpr.inference.order import along, shuffled
+from torchmlpr.inference.sparse import elbo
+from torchmlpr.inference.vecchia.neighbours import NONE, Neighbours
 from torchmlpr.kernels import parse
 from torchmlpr.kernels.base import Embedded
 
@@ -36,7 +37,7 @@ def rows(surface):
 @pytest.mark.filterwarnings("ignore:The sparse approximation")
 @pytest.mark.parametrize("tolerable", [0, math.inf], ids=["whitened", "raw"])
 def test_the_sparse_bound_and_posterior_are_titsiass(tolerable, rows, monkeypatch):
-    monkeypatch.setattr(bound, "_TOLERABLE", tolerable)
+    monkeypatch.setattr(elbo, "_TOLERABLE", tolerable)
     (x, y), new = rows, rows[0][:5] + 0.3
     model = conditioned(Sparse(x[:12] + 0.1, trainable=True), x, y)
     k, z, noise = model.kernel, model.inference._points(model._live_problem()), model.noise_variance
@@ -116,7 +117,7 @@ def test_the_curvature_is_near_the_exact_average_information(inference, rng):
 
 
 def test_a_joint_covariance_that_rests_on_too_many_rows_is_refused(rows, monkeypatch):
-    monkeypatch.setattr("torchmlpr.inference.local._MOST_NEIGHBOURS_EVER", 50)
+    monkeypatch.setattr("torchmlpr.inference.vecchia.posterior._MOST_NEIGHBOURS_EVER", 50)
     with pytest.raises(InputError, match="rests on 90 training rows"):
         conditioned("vecchia", *rows).posterior(rows[0][:2])
 
@@ -156,9 +157,9 @@ def test_fewer_neighbours_predict_where_the_kernel_is_too_smooth_for_the_data(rn
 class TestAuto:
     @pytest.fixture(autouse=True)
     def small_limits(self, monkeypatch):
-        monkeypatch.setitem(methods._MOST_EXACT_ROWS, "cpu", 100)
-        monkeypatch.setattr(methods, "Sparse", lambda count=64: Sparse(count))
-        monkeypatch.setattr(methods, "Vecchia", lambda: Vecchia(10, prediction_neighbours=60, max_rows=400))
+        monkeypatch.setitem(auto._MOST_EXACT_ROWS, "cpu", 100)
+        monkeypatch.setattr(auto, "Sparse", lambda count=64: Sparse(count))
+        monkeypatch.setattr(auto, "Vecchia", lambda: Vecchia(10, prediction_neighbours=60, max_rows=400))
 
     def note(self, model):
         return next((note.message for note in model.fit_result.notes if note.kind == "inference"), None)
@@ -181,15 +182,15 @@ class TestAuto:
             exact = GPRegressor(kernel, inference="exact").fit(x, y)
             assert model.log_marginal_likelihood().item() == pytest.approx(exact._likelihood(), abs=0.2)
         model.save(tmp_path / "model")
-        methods._MOST_EXACT_ROWS["cpu"] = 0 if chosen is None else 1000  # another machine
+        auto._MOST_EXACT_ROWS["cpu"] = 0 if chosen is None else 1000  # another machine
         assert load(tmp_path / "model").summary() == model.summary()
 
     def test_it_looks_at_the_columns_and_the_free_memory(self, monkeypatch):
         like = torch.zeros(0).double()
-        assert [methods.exact_suits(torch.zeros(150, width), 1, like) for width in (5, 50)] == [False, True]
-        methods._MOST_EXACT_ROWS["cpu"] = 5000
-        monkeypatch.setattr(methods, "free_memory", lambda device: 2e8)
-        assert [methods.exact_suits(torch.zeros(rows, 1), 1, like) for rows in (2200, 4000)] == [True, False]
+        assert [auto.exact_suits(torch.zeros(150, width), 1, like) for width in (5, 50)] == [False, True]
+        auto._MOST_EXACT_ROWS["cpu"] = 5000
+        monkeypatch.setattr(auto, "free_memory", lambda device: 2e8)
+        assert [auto.exact_suits(torch.zeros(rows, 1), 1, like) for rows in (2200, 4000)] == [True, False]
 
     def test_a_long_series_keeps_its_season(self, rng):
         t = np.arange(3300.0)

@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from torchmlpr import FitWarning, GPRegressor, InputError, Trainer, inference, load
-from torchmlpr.inference import Sparse, Vecchia, methods, tiles
+from torchmlpr.inference import Sparse, Vecchia, auto, tiles
 from torchmlpr.kernels import Deep
 
 WHOLE = {"sparse": "sparse(inducing=99)", "vecchia": "vecchia(neighbours=99)"}
@@ -18,7 +18,7 @@ SMALL = {"exact": "exact", "sparse": "sparse(inducing=40)", "vecchia": "vecchia(
 
 
 def test_every_public_method_is_under_contract():
-    assert {name.lower() for name in inference.__all__} == set(WHOLE) == {name.lower() for name in methods.NAMED}
+    assert {name.lower() for name in inference.__all__} == set(WHOLE) == {name.lower() for name in auto.NAMED}
 
 
 @pytest.fixture(params=SMALL)

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from torchmlpr import GPRegressor, InputError
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.inference import tiles
-from torchmlpr.inference.smooth import smooth_terms
+from torchmlpr.inference.exact.smooth import smooth_terms
 from torchmlpr.kernels.base import Embedded
 
 TIGHT = {"rtol": 1e-8, "atol": 1e-9}

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from torchmlpr import GPRegressor, InputError
-from torchmlpr.inference import paths
+from torchmlpr.inference import random_features
 from torchmlpr.inference.pathwise import PathwiseGaussian
 from torchmlpr.kernels import Stationary, parse
 
@@ -30,7 +30,7 @@ def worst_error(found, expected, draws=500, calls=4):
 
 @pytest.fixture(autouse=True)
 def fewer_features(monkeypatch):
-    monkeypatch.setattr(paths, "FEATURES", 1024)
+    monkeypatch.setattr(random_features, "FEATURES", 1024)
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def data(rng):
 def test_every_kernels_prior_and_posterior(kernel, data):
     x, y, new = data
     model = GPRegressor(kernel).condition(x, y[:, 0])
-    assert (paths.without_features(kernel) is None) == (type(kernel).__name__ != "Brownian")
+    assert (random_features.without_features(kernel) is None) == (type(kernel).__name__ != "Brownian")
     assert worst_error(pathwise(model, new, prior=True), model.prior(new)) < 0.13
     assert worst_error(pathwise(model, new), model.posterior(new)) < 0.13
 
@@ -65,7 +65,7 @@ def test_the_little_that_dense_rows_leave_uncertain_is_drawn_too(kernel, monkeyp
 
 
 def test_many_points_are_drawn_without_their_covariance(wave, monkeypatch):
-    monkeypatch.setattr(paths, "FEATURES", 256)
+    monkeypatch.setattr(random_features, "FEATURES", 256)
     model, x, state = GPRegressor().fit(*wave), np.linspace(0, 10, 100_000), torch.get_rng_state()
     monkeypatch.setattr("torchmlpr.inference.pathwise.total_memory", lambda device: 2**34)
     posterior = model.posterior(x)
@@ -83,6 +83,6 @@ def test_a_profile_that_is_no_mixture_of_gaussians_is_refused_by_name(wave):
         def profile(self, r):
             return (1 - r).clamp_min(0)
 
-    assert paths.without_features(parse("rq * matern32 + polynomial")) is None
+    assert random_features.without_features(parse("rq * matern32 + polynomial")) is None
     with pytest.raises(InputError, match="Tent has no random features"):
         GPRegressor(Tent()).condition(*wave).prior(np.zeros(10**6)).sample()

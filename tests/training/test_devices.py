@@ -11,7 +11,7 @@ from torchmlpr import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor, Inpu
 from torchmlpr.core import memory
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.inference import tiles
-from torchmlpr.inference.exact import Exact
+from torchmlpr.inference.exact import solver as exact
 from torchmlpr.kernels import Deep
 from torchmlpr.training import Callback, devices
 
@@ -159,6 +159,6 @@ def test_a_gpus_tiles_cover_the_matrix_within_the_free_memory_and_are_counted(fr
         visits[tile.rows, tile.columns] += 1
         held = max(held, 8 * visits[tile.rows, tile.columns].size * tiles.copies_for(leaves))
     assert (visits[np.triu_indices(1500)] == 1).all()
-    assert held <= min(free / 4, Exact().bytes_needed(1500, 1, OnGPU()) - 2 * 8 * 1500**2)
+    assert held <= min(free / 4, exact.bytes_needed(1500, 1, OnGPU()) - 2 * 8 * 1500**2)
     rows = next(tiles.row_tiles(10**9, 512, OnGPU(), leaves=leaves))
     assert min(free, 2**33) / 16 < 8 * rows.stop * 512 * tiles.copies_for(leaves) <= free / 4

@@ -58,7 +58,6 @@ def train(model: BayesLogistic, config: Settings, out: Output) -> None:
         "rows": len(sample),
         "classes": model.classes,
         section: {check.target: validation.scores_as_json(check.scores)},
-        "weights": fitting.weights_as_json(model),
     }
     scores = {f"{section}/{metric}": estimate.value for metric, estimate in check.scores["logistic"].items()}
     fitting.record(out, config, model, content, scores, notes)

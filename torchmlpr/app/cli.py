@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchmlpr import __version__
 from torchmlpr.app import usage
-from torchmlpr.app.complaints import fail, nearest
+from torchmlpr.app.errors import fail, nearest
 from torchmlpr.app.usage import config_folder
 
 INTERRUPTED = 130  # the status with which shells report Ctrl-C

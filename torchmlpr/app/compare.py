@@ -16,7 +16,7 @@ from torchmlpr.evaluation.comparison import run
 from torchmlpr.evaluation.fitting import takes_labels
 from torchmlpr.evaluation.metrics import loss_metric
 from torchmlpr.evaluation.splits import checked_share, plan
-from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.models.base import task_of
 from torchmlpr.plots.picture import Picture
 
 _CAPTION = (
@@ -31,7 +31,7 @@ def compare(config: Settings, out: Output) -> None:
     if settings["name"] == "none":
         raise InputError("compare scores held-out rows, so split=none cannot be used. Choose another.")
     models, trainer = choices.rivals_from(config["models"]), fitting.trainer_from(config)
-    latent = [name for name, model in models.items() if isinstance(model, LatentModel)]
+    latent = [name for name, model in models.items() if task_of(model) == "latent"]
     if 0 < len(latent) < len(models):
         raise InputError(f'"{latent[0]}" models all the columns and others a target, so compare the two kinds apart.')
     labelled = takes_labels(models)

@@ -11,7 +11,6 @@ from torchmlpr.core.prediction import LogNormalPrediction, Prediction, of_output
 from torchmlpr.core.text import counted
 from torchmlpr.data.cells import as_text
 from torchmlpr.data.columns import Columns
-from torchmlpr.models import GPRegressor
 from torchmlpr.models.regressor import Regressor
 
 _REFERENCE_ROWS = 500
@@ -24,17 +23,14 @@ def far_rows(model: Regressor, x: pd.DataFrame, prediction: Prediction | None) -
 
     `prediction` is that of new observations without known variances, if it is at hand.
     """
-    if len(model._x) < _FEWEST_ROWS or getattr(model, "estimate", "bayes") != "bayes":
+    if len(model._x) < _FEWEST_ROWS or (parts := model._noise()) is None:
         return torch.zeros(len(x), dtype=torch.bool)
-    scale = model.output_scale.reshape(-1)[0].item() if isinstance(model, GPRegressor) else 1.0
-    noise, (loo, rows) = model.noise_variance.reshape(-1)[0].item() * scale**2, model._loo_sample(_REFERENCE_ROWS)  # type: ignore[operator]
-    known = model._modelled()[1] if isinstance(model, GPRegressor) else model._y_variance
-    usual = (_variance(loo) - noise - known.cpu()[rows, 0]).clamp_min(0)
+    (noise, known), (loo, rows) = parts, model._loo_sample(_REFERENCE_ROWS)
+    usual = (_variance(loo) - noise - known.cpu()[rows]).clamp_min(0)
     variance = _variance(model.predict(x, latent=True)) if prediction is None else _variance(prediction) - noise
     threshold = _UNUSUAL * usual.quantile(0.99)
-    if isinstance(model, GPRegressor):  # its variance levels off at the prior's, so that much must count as far
-        prior = scale**2 * model._solved().posterior.problem.embed(model._encode(x)).diagonal().cpu()
-        threshold = threshold.minimum(((usual.quantile(0.9) + prior) / 2).maximum(1.5 * usual.median()))
+    if (prior := model._variance_far_from_data(x)) is not None:  # that much must count as far
+        threshold = threshold.minimum(((usual.quantile(0.9) + prior.cpu()) / 2).maximum(1.5 * usual.median()))
     return variance > threshold.clamp_min(1e-3 * noise)
 
 

@@ -17,7 +17,7 @@ from torchmlpr.core.errors import FitWarning, InputError, Note, WriteWarning
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import as_argument
 from torchmlpr.kernels.expressions import write
-from torchmlpr.models import BayesLinear, BayesLogistic, Model
+from torchmlpr.models import Model
 from torchmlpr.models.saving import as_bytes
 from torchmlpr.training import Callback, Trainer
 from torchmlpr.training.state import unless_interrupted
@@ -79,7 +79,7 @@ def record(
         "fit": {key: value for key, value in asdict(result).items() if key not in ("history", "notes")},
         "notes": [asdict(note) for note in notes],
     }
-    run_folder.write_results(out, run_folder.METRICS, {**content, **rest})
+    run_folder.write_results(out, run_folder.METRICS, {**content, **model._results(), **rest})
     groups = ("model", "trainer", "split")
     settings = {f"{group}.{key}": value for group in groups for key, value in config[group].items()}
     settings |= {"data": config["data"]["path"] or config["data"]["name"], "seed": config["seed"]}
@@ -91,12 +91,6 @@ def record(
 
 def notes_of(model: Model, kind: str) -> list[Note]:
     return [note for note in model.fit_result.notes if note.kind == kind] if model.fit_result else []
-
-
-def weights_as_json(model: BayesLinear | BayesLogistic) -> list[dict[str, Any]]:
-    weights = model.weights
-    rows = zip(model.weight_names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
-    return [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in rows]
 
 
 def point_to(out: Output, rows: str = "data.path=NEW.csv", *, sealed: bool = False) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 
 from torchmlpr.app import resuming, run_folder, sweep
-from torchmlpr.app.complaints import failure
+from torchmlpr.app.errors import failure
 from torchmlpr.app.inputs import Settings
 from torchmlpr.app.output import Output, leads_outside
 from torchmlpr.core.errors import InputError

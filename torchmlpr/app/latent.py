@@ -12,10 +12,9 @@ from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import counted
-from torchmlpr.models import GPLVM, PPCA
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.plots.picture import Picture
 
@@ -46,16 +45,10 @@ def train(model: LatentModel, config: Settings, out: Output) -> None:
         "means. That is optimistic, since all were fitted; compare scores cells that were not."
     )
     print(f"\n{verdict}")
-    if isinstance(model, GPLVM):
-        placed: Prediction = NormalPrediction(model.latent.cpu(), model.latent_variance.cpu())
-        own = {"relevance": model.relevance.tolist(), "kernel": str(model.kernel)}
-    else:
-        assert isinstance(model, PPCA)
-        placed, own = model.transform(inputs.x), {"explained_variance_ratio": model.explained_variance_ratio.tolist()}
     rmse = {"model": ours, "column means": means}
-    content = {"rows": table.height, "n_components": model.n_components, "reconstruction_rmse": rmse, **own}
+    content = {"rows": table.height, "n_components": model.n_components, "reconstruction_rmse": rmse}
     fitting.record(out, config, model, content, {"reconstruction/rmse": ours}, (*inputs.notes, *model.fit_result.notes))
-    print(write_results(out, model, inputs.whole, inputs.x, placed))
+    print(write_results(out, model, inputs.whole, inputs.x, model._training_points(inputs.x)))
     with results_are_saved():
         values = {"inputs": inputs, "model": model, "verdict": verdict}
         write_page(out, "latent.html", _pictures(model, inputs), credit=inputs.credit, **values)
@@ -86,7 +79,7 @@ def write_results(
 
 
 def _pictures(model: LatentModel, inputs: Inputs) -> Iterator[Picture]:
-    curved = isinstance(model, GPLVM)
+    curved = model._is_curved
     if model.n_components:
         caption = "Each point is a row, and rows that are alike lie near each other."
         caption += " Where the background is dark, the model has seen too little to say what a row would be." * curved

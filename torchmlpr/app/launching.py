@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from torchmlpr.app import overrides
-from torchmlpr.app.complaints import explain, fail
+from torchmlpr.app.errors import explain, fail
 
 _NO_FOLDER = "out= names no folder. Give one, as in out=runs/first, or leave it out for a new one."
 

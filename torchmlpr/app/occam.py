@@ -15,11 +15,12 @@ from torchmlpr.core.checks import whole_number
 from torchmlpr.core.progress import say
 from torchmlpr.data.cells import kind_of
 from torchmlpr.evidence import OccamEvidence
-from torchmlpr.models import BayesLogistic, GPRegressor
+from torchmlpr.models import BayesLogistic
+from torchmlpr.models.base import task_of
 from torchmlpr.plots.picture import Picture
 from torchmlpr.training import Callback, TrainingState
 
-_ROWS_WITH_A_GP, _ROWS = 300, 10_000  # each estimate takes some thousands of likelihoods
+_ROWS_WITH_A_KERNEL, _ROWS = 300, 10_000  # each estimate takes some thousands of likelihoods
 _MOST_COLUMNS_ALONE = 12
 _EVIDENCE = (
     "A flexible model can always fit well, and pays for its flexibility with the Occam factor. The evidence is what "
@@ -44,7 +45,7 @@ def train(config: Settings, out: Output) -> None:
         target = inputs.y.iloc[:, 0]
         labelled = kind_of(target) == "category" or (inputs.y.shape[1] == 1 and target.nunique() == 2)
     else:
-        labelled = any(isinstance(each, BayesLogistic) for each in models.values())
+        labelled = any(task_of(each) == "classification" for each in models.values())
     if any(kind_of(values) != ("category" if labelled else "number") for _, values in inputs.y.items()):
         inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number")
     models = models or (_for_labels(inputs) if labelled else choices.rivals_from(_for_numbers(inputs)))
@@ -53,7 +54,7 @@ def train(config: Settings, out: Output) -> None:
 
     sample = validation.sample_of(inputs, config["split"], labelled=labelled)[0]
     sample = sealing.set_aside(inputs, sample, config["split"])[0]
-    usual = _ROWS_WITH_A_GP if any(isinstance(each, GPRegressor) for each in models.values()) else _ROWS
+    usual = _ROWS_WITH_A_KERNEL if any(hasattr(each, "kernel") for each in models.values()) else _ROWS
     most = usual if settings["max_rows"] is None else whole_number(settings["max_rows"], "model.max_rows", least=1)
     if len(sample) > most:
         inputs.account.append(f"The evidence is that of a random {most:,} of these rows. Set model.max_rows for more.")

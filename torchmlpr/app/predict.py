@@ -23,7 +23,6 @@ from torchmlpr.data import clocks, suspects
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import count_gaps, fill_gaps
 from torchmlpr.data.steps import following
-from torchmlpr.evidence import OccamEvidence
 from torchmlpr.loading import load
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
@@ -46,7 +45,7 @@ def predict(config: Settings, out: Output) -> None:
     run = Path(config["run"])
     model = load(run / run_folder.MODEL if run.is_dir() else run)
     validation.print_notes(place(model, config["device"])[1])
-    if isinstance(model, OccamEvidence):
+    if model.task == "evidence":
         name, model = model.best, model.models[model.best]
         print(f"Predicting with the most probable model, {name}, as fitted to {counted(len(model._x), 'row')}.")
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
@@ -55,7 +54,7 @@ def predict(config: Settings, out: Output) -> None:
         if config["data"]["path"] is None:
             done = _without_file(model, config, out)
         else:
-            done = (_embed if isinstance(model, LatentModel) else _predict)(model, config, trained, out)
+            done = (_embed if model.task == "latent" else _predict)(model, config, trained, out)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"Warning: {as_keys(message)}")
     print(done)
@@ -81,7 +80,7 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Out
     for message in filter(None, [*extrapolation.suspect_units(columns, model._x, x), describe_gaps(x)]):
         _warn(message)
     x = fill_gaps(x, columns.decode(model._x)) if count_gaps(x) else x
-    if isinstance(model, Regressor):
+    if model.task == "regression":
         _regress(model, config, whole, x, known, out, later=trained.series or columns[0].kind == "date")
     else:
         sheets.write_csv(out, _PREDICTIONS, sheets.beside(whole, model.predict(x).to_frame(model.targets)))
@@ -92,7 +91,7 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     """Steps beyond the end of a series, or a grid over the training rows, with a figure."""
     setting = "grid" if config["horizon"] is None else "horizon"
     count, widths = whole_number(config[setting], setting, least=1 + (setting == "grid")), (1, 1 + (setting == "grid"))
-    if not isinstance(model, Regressor) or len(columns := model._require_rows()) not in widths or any(columns.levels):
+    if model.task != "regression" or len(columns := model._require_rows()) not in widths or any(columns.levels):
         needs = "one input, of dates or numbers" if setting == "horizon" else "one or two inputs of numbers"
         raise InputError(
             f"{setting}= needs a regression on {needs}. For this model, give the rows: data.path=FILE.csv."

@@ -22,7 +22,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.evaluation import advice, shortfalls
 from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.sample import Sample
-from torchmlpr.models import BayesLinear, GPRegressor, MeanBaseline
+from torchmlpr.models import BayesLinear, MeanBaseline
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 
@@ -33,8 +33,8 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
     trainer = fitting.trainer_from(config, [TensorBoard(out.path)])
     inputs = read_inputs(config["data"], config["split"], ranks=(ranks := trainer._ranks()))
     _require_positive_targets(inputs, model)
-    if inputs.is_series and isinstance(model, GPRegressor) and config["model"]["kernel"] is None:
-        model.kernel = "auto"  # type: ignore[assignment]
+    if inputs.is_series and config["model"].get("kernel", "") is None:
+        model.kernel = "auto"
         inputs.account.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
     sample, how = validation.sample_of(inputs, config["split"])
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
@@ -68,7 +68,7 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
 
     validation.print_checks(heading, checks)
     with working("Checking the columns"):
-        advised = [*with_keys(fitting.notes_of(validated, "backtest")), *_advice(model, sample, checks)]
+        advised = [*with_keys(fitting.notes_of(validated, "backtest")), *_advice(config["model"], sample, checks)]
     validation.print_notes(advised)
     notes = (*inputs.notes, *model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
@@ -86,11 +86,12 @@ def _require_positive_targets(inputs: Inputs, model: Regressor) -> None:
             )
 
 
-def _advice(model: Regressor, sample: Sample, checks: list[Check]) -> Iterator[Note]:
+def _advice(settings: Settings, sample: Sample, checks: list[Check]) -> Iterator[Note]:
+    """A setting is suggested only if the model has it, and it is not set."""
     yield from advice.leaks(sample.x, pd.DataFrame(sample.y))
-    if isinstance(model, GPRegressor) and model.projection is None:
+    if settings.get("projection", "") is None:
         yield from advice.collinearity(sample.x)
-    if isinstance(model, GPRegressor) and not model._is_log and len(checks) == 1:
+    if settings.get("target_transform", "") is None and len(checks) == 1:
         if sample.times is not None and sample.x.shape[1] == 1:  # a forecast's errors grow for other reasons
             series = sample.targets[sample.times.argsort(kind="stable"), 0]
             yield from advice.logarithm(series[:-1], series[1:])
@@ -108,8 +109,7 @@ def _refit(model: Regressor, rows: Sample, trainer: Trainer) -> Regressor:
     if first is not None and first.interrupted:
         model.condition(rows.filled().x, rows.y, y_variance=rows.y_variance).fit_result = first
         return model
-    # A GP goes on from the optimum that was validated. A basis must be laid out afresh over all the rows.
-    return _fit(model, rows, trainer, warm_start=isinstance(model, GPRegressor))
+    return _fit(model, rows, trainer, warm_start=model._refits_from_optimum)
 
 
 def _most_scored(model: Regressor, rows: int) -> int:
@@ -143,7 +143,6 @@ def _write_metrics(
     content = {
         "rows": len(model.y),
         section: {each.target: validation.scores_as_json(each.scores) for each in checks},
-        **_learned(model),
     }
     scores = {
         f"{section}/{metric}" + f"[{each.target}]" * (len(checks) > 1): estimate.value
@@ -151,9 +150,3 @@ def _write_metrics(
         for metric, estimate in each.scores[config["model"]["name"]].items()
     }
     fitting.record(out, config, model, content, scores, notes)
-
-
-def _learned(model: Regressor) -> dict[str, object]:
-    if not isinstance(model, BayesLinear):
-        return {"kernel": str(model.kernel)}
-    return {"weights": fitting.weights_as_json(model)}

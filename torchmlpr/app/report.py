@@ -16,7 +16,6 @@ from torchmlpr.core.errors import Note
 from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.kernels import Sum
-from torchmlpr.models import GPRegressor
 from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.surfaces import has_map
 
@@ -80,7 +79,7 @@ def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]
         if run.held_out is not None:
             yield "validation", plots.fit(run.validated, held_out=(run.held_out.x, run.held_out.y), output=output)
         yield "fit", plots.fit(run.model, output=output)
-        if isinstance(run.model, GPRegressor) and isinstance(run.model.kernel, Sum):
+        if hasattr(run.model, "components") and isinstance(run.model.kernel, Sum):
             yield "components", plots.components(run.model, output=output)
     else:
         if has_map(run.model):

@@ -12,7 +12,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import OmegaConf
 
 from torchmlpr.app import sheets
-from torchmlpr.app.complaints import fail, failure
+from torchmlpr.app.errors import fail, failure
 from torchmlpr.app.output import RECORD, Output, read_record
 from torchmlpr.app.overrides import plain
 from torchmlpr.app.run_folder import METRICS, MODEL

@@ -17,7 +17,6 @@ from torchmlpr.evaluation import shortfalls
 from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.ledger import record_look
 from torchmlpr.evaluation.sample import Sample
-from torchmlpr.evidence import OccamEvidence
 from torchmlpr.loading import load
 from torchmlpr.training.devices import place
 
@@ -31,7 +30,7 @@ def test(config: Settings, out: Output) -> None:
         raise InputError(f'"{run}" is not a folder that train wrote: it has no {run_folder.MODEL}.')
     model = load(run / run_folder.MODEL)
     validation.print_notes(place(model, config["device"])[1])
-    if isinstance(model, OccamEvidence):
+    if model.task == "evidence":
         raise InputError(f'"{run}" only weighs models. Train the one that it favours with split.test, and test that.')
     if not (run / run_folder.SEALED).is_file():
         raise InputError(f'"{run}" sealed no test set, so its model has seen every row. Train with split.test=0.2.')

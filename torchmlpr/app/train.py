@@ -1,11 +1,18 @@
-"""The `train` command: each family of models has its own course from a table to a run folder."""
+"""The `train` command: each task has its own steps from a table to a run folder."""
+
+from collections.abc import Callable
+from typing import Any
 
 from torchmlpr.app import choices, classification, latent, occam, regression, run_folder
 from torchmlpr.app.inputs import Settings
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import reserve_page
-from torchmlpr.models import BayesLogistic
-from torchmlpr.models.latent.base import LatentModel
+
+_TASKS: dict[str, Callable[[Any, Settings, Output], None]] = {
+    "regression": regression.train,
+    "classification": classification.train,
+    "latent": latent.train,
+}
 
 
 def train(config: Settings, out: Output) -> None:
@@ -13,9 +20,6 @@ def train(config: Settings, out: Output) -> None:
     out.remove(run_folder.SEALED)  # left by an attempt that failed; this fit may see its rows
     if config["model"]["name"] == "occam":  # its models depend on the target
         occam.train(config, out)
-    elif isinstance(model := choices.model_from(config["model"]), LatentModel):
-        latent.train(model, config, out)
-    elif isinstance(model, BayesLogistic):
-        classification.train(model, config, out)
     else:
-        regression.train(model, config, out)
+        model = choices.model_from(config["model"])
+        _TASKS[model.task](model, config, out)

@@ -18,7 +18,7 @@ from torchmlpr.core.errors import WriteWarning
 from torchmlpr.core.prediction import of_output
 from torchmlpr.evidence import OccamEvidence
 from torchmlpr.models import Model
-from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.models.base import task_of
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Callback, TrainingState
 
@@ -45,17 +45,18 @@ class TensorBoard(Callback):
 
     def on_fit_start(self, state: TrainingState) -> None:
         with self._logging():
-            model = state.model
-            drawn = self.pictures and isinstance(model, LatentModel) and model.n_components
-            self._view = LatentView(model, self.labels) if drawn else None  # type: ignore[arg-type]
+            model: Any = state.model
+            drawn = self.pictures and task_of(model) == "latent" and model.n_components
+            self._view = LatentView(model, self.labels) if drawn else None
             self._log_model(state, picture=True)
 
     def on_step(self, state: TrainingState) -> None:
         with self._logging():
-            if isinstance(state.model, OccamEvidence):
-                return self._log_evidence(state.model)
+            model: Any = state.model
+            if task_of(model) == "evidence":
+                return self._log_evidence(model)
             self._log_scalars({"fit/loss": state.loss, "fit/gradient_norm": state.gradient_norm}, state.step)
-            if isinstance(state.model, LatentModel) and (prior := state.model._latent_loss()) is not None:
+            if task_of(model) == "latent" and (prior := model._latent_loss()) is not None:
                 terms = {"fit/loss_of_latents": prior.item(), "fit/loss_of_data": state.loss - prior.item()}
                 self._log_scalars(terms, state.step)
             if self._view is None:

@@ -16,19 +16,3 @@ class Objective:
 
     loss: Tensor
     curvature: Callable[[Sequence[Tensor]], Tensor] | None = None
-
-
-@dataclass(frozen=True)
-class Round:
-    """One of the losses that a run minimises in turn, each from where the last left off.
-
-    A model with a `_rounds(first_order)` method yields these. `begin()` fixes what must not move meanwhile,
-    such as a sample of rows and their neighbours, and returns the loss as a function of a minibatch's number, or
-    of None for the whole. All rounds but the last are `rough`: they get few steps, and only prepare the next.
-    """
-
-    begin: Callable[[], Callable[[int | None], Objective]]
-    rough: bool = False
-    slack: float = 1.0  # multiplies the Trainer's tolerance, since a sample's optimum is itself uncertain
-    minibatches: int = 1
-    idle: Sequence[Tensor] = ()  # parameters that this round leaves alone

@@ -301,25 +301,25 @@ class Parametrized(nn.Module):
         """What the entries of a hyperparameter stand for, such as columns; empty if that is not known."""
         return []
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         """What the module has learned from data besides tensors, as JSON values."""
         return {}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        """Take back what `_learned` gave."""
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        """Take back what `_metadata` gave."""
 
     def get_extra_state(self) -> Tensor:
         """The state that is no tensor, as JSON bytes, so that a `state_dict` holds tensors alone."""
         records = {name: asdict(record) for name, record in self._records.items()}
         held = [h.name for h in self._declared() if not getattr(self, h.stored).requires_grad]
-        return json_to_tensor({"hyperparameters": records, "held": held, **self._learned()})
+        return json_to_tensor({"hyperparameters": records, "held": held, **self._metadata()})
 
     def set_extra_state(self, state: Tensor) -> None:
         learned = tensor_to_json(state)
         for hyperparameter in self._declared():
             self._records[hyperparameter.name] = _Record(**learned["hyperparameters"][hyperparameter.name])
             getattr(self, hyperparameter.stored).requires_grad_(hyperparameter.name not in learned["held"])
-        self._relearn(learned)
+        self._load_metadata(learned)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):

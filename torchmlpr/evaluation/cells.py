@@ -13,7 +13,7 @@ from torchmlpr.evaluation.fitting import fresh
 from torchmlpr.evaluation.metrics import row_losses
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Split
-from torchmlpr.models.latent.base import LatentModel
+from torchmlpr.models.base import task_of
 from torchmlpr.models.latent.table import Table, checked
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
@@ -59,10 +59,10 @@ def sample_of(y: Any, *, groups: Any = None, time: Any = None) -> Sample:
 def split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
     """Each held-out row's mean loss over its cells, each predicted once, from about four fifths of the others."""
     model = fresh(model)
-    if not isinstance(model, LatentModel | ColumnMeans):
+    if task_of(model) != "latent" and not isinstance(model, ColumnMeans):
         raise InputError("It needs a target y. Without one, only latent models such as PPCA can be compared.")
     model.fit(sample.x.iloc[split.train], trainer=trainer)
-    if isinstance(model, LatentModel):
+    if task_of(model) == "latent":
         unless_interrupted(model.fit_result)
     new = sample.x.iloc[split.held_out]
     values, generator = torch.tensor(new.to_numpy()), torch.Generator().manual_seed(trainer.seed)

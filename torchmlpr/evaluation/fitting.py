@@ -17,9 +17,9 @@ from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.shortfalls import scorable
 from torchmlpr.evaluation.splits import plan
-from torchmlpr.models import BayesLinear, BayesLogistic, LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models import BayesLinear, LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models.base import task_of
 from torchmlpr.models.baselines import BaseRateBaseline, has_season
-from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
@@ -40,7 +40,7 @@ def baselines_for(sample: Sample) -> dict[str, Any]:
 def takes_labels(models: Mapping[str, Any]) -> bool:
     """Whether these are classifiers. A function that makes a model goes with the others."""
     labels = [
-        name for name, each in models.items() if isinstance(each, BayesLogistic) or hasattr(each, "predict_proba")
+        name for name, each in models.items() if task_of(each) == "classification" or hasattr(each, "predict_proba")
     ]
     numbers = [name for name, each in models.items() if name not in labels and hasattr(each, "predict")]
     if labels and numbers:
@@ -71,11 +71,11 @@ def fit_and_predict(model: Any, training: Sample, new: Sample, trainer: Trainer)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(trainer.seed)
         model = fresh(model)
-    if isinstance(model, LatentModel):
+    if task_of(model) == "latent":
         raise InputError("A latent model has no target. Leave y out, and pass the whole table as x.")
     if training.classes is not None:
         return _classify(model, training, new, trainer)
-    if isinstance(model, Regressor):
+    if task_of(model) == "regression":
         model.fit(training.x, training.y, y_variance=training.y_variance, trainer=trainer)
         unless_interrupted(model.fit_result)
         return scorable(_forecast(model, new), training.targets, new)
@@ -113,7 +113,7 @@ def _classify(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Pr
         if probabilities.shape[1] != 2:
             raise InputError("Its training rows have only one label.")
         return ClassPrediction(training.classes, probabilities.log())
-    if not isinstance(model, BayesLogistic):
+    if task_of(model) != "classification":
         return model.fit(training.x, training.observed).predict(new.x)
     model.fit(training.x, training.observed, trainer=trainer)
     unless_interrupted(model.fit_result)

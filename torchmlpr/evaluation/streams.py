@@ -1,6 +1,7 @@
 """Scoring a model on rows as they arrive: predict, score, then learn."""
 
 import copy
+import inspect
 import sys
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,6 @@ from torchmlpr.core.progress import working
 from torchmlpr.evaluation.estimates import Estimate
 from torchmlpr.evaluation.metrics import row_losses, summarise
 from torchmlpr.evaluation.sample import Sample
-from torchmlpr.models import BayesLinear
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def score_stream(
         raise InputError(
             "score_stream needs a model with update() that has been fitted or conditioned on earlier rows."
         )
-    if forgetting != 1 and not isinstance(model, BayesLinear):
+    if forgetting != 1 and "forgetting" not in inspect.signature(model.update).parameters:
         raise InputError(f"Only BayesLinear can forget, not {type(model).__name__}.")
     size = min(whole_number(batch_size, "batch_size", least=1), sys.maxsize // 2)
     options = {"forgetting": forgetting} if forgetting != 1 else {}

@@ -17,6 +17,7 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.evidence.enumeration import Family, Lattice, all_labelings, sampled
 from torchmlpr.evidence.estimators import MOST_QUADRATURE_DIMENSIONS, estimate
 from torchmlpr.evidence.members import blamed_on, integrand_of, is_own
+from torchmlpr.models.base import task_of
 from torchmlpr.models.logistic.regression import BayesLogistic
 
 if TYPE_CHECKING:
@@ -124,12 +125,12 @@ def over_labelings(
             f"{_MOST_POINTS}, or use fit(x, y) for the labeling that you have."
         )
     for name, model in models.items():
-        if not (is_own(model) or isinstance(model, BayesLogistic)):
+        if not (is_own(model) or task_of(model) == "classification"):
             raise InputError(f'"{name}" is a {type(model).__name__}, which gives a labeling no probability.')
     rows, notes = [], []
     for name, model in models.items():
         with blamed_on(name), torch.no_grad(), working(f'"{name}"'):
-            together = isinstance(model, BayesLogistic) and method not in ("laplace", "smc")
+            together = not is_own(model) and method not in ("laplace", "smc")
             rows.append((_together if together else _one_by_one)(model, x, method, draws, seed, device))
         if count := int((~rows[-1][2]).sum()):
             message = f'The evidence of "{name}" is unreliable for {count:,} of the {2 ** len(points):,} labelings.'
@@ -142,7 +143,7 @@ def over_labelings(
 
 def _conditioned(model: BayesLogistic, x: Any, y: Tensor, device: torch.device) -> BayesLogistic:
     twin = copy.deepcopy(model).to(device, torch.float64)
-    twin._adopt(x, y, reset=True)
+    twin._set_data(x, y, reset=True)
     return twin
 
 

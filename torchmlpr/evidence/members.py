@@ -19,6 +19,7 @@ from torchmlpr.evidence.hypothesis import Hypothesis, Parameters
 from torchmlpr.evidence.integrand import Integrand
 from torchmlpr.evidence.integrands import Hyperparameters, Weights, WeightsAndVariance
 from torchmlpr.models import BayesLinear, GPRegressor, Model
+from torchmlpr.models.base import task_of
 from torchmlpr.models.logistic.regression import BayesLogistic
 from torchmlpr.models.repeats import Repeats
 from torchmlpr.training import Trainer
@@ -54,7 +55,7 @@ def checked(models: Any) -> dict[str, nn.Module]:
             named[str(name)] = _as_module(model)
     if len(named) < len(models):
         raise InputError("Two models have names that are the same as text.")
-    kinds = {isinstance(model, BayesLogistic): name for name, model in named.items() if not is_own(model)}
+    kinds = {task_of(model) == "classification": name for name, model in named.items() if not is_own(model)}
     if len(kinds) == 2:
         raise InputError(
             f'"{kinds[True]}" gives labels a probability and "{kinds[False]}" gives numbers a density, so their '
@@ -86,7 +87,7 @@ def _require_exact(model: Model) -> None:
 
 def give_data(model: Any, x: Any, y: Any, options: dict[str, Any], trainer: Trainer | None) -> list[Note]:
     """Fit a model of this library to all rows or, with no trainer, condition it. Returns what marks its evidence."""
-    if options and not isinstance(model, GPRegressor | BayesLinear):
+    if options and (is_own(model) or model.task != "regression"):
         raise InputError("It takes no y_variance.")
     if is_own(model):
         return []

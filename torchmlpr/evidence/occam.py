@@ -1,6 +1,5 @@
 """Bayesian model choice."""
 
-import copy
 import math
 import time
 from collections.abc import Mapping
@@ -23,11 +22,11 @@ from torchmlpr.evidence.estimators import ESTIMATORS, estimate
 from torchmlpr.evidence.grid import grid_models
 from torchmlpr.evidence.labelings import Labelings, over_labelings
 from torchmlpr.models.base import Model
-from torchmlpr.models.saving import CLASSES
+from torchmlpr.models.saving import storable
 from torchmlpr.training import FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import place, resolve_device, work_of
 from torchmlpr.training.state import call_hook
-from torchmlpr.training.trainer import checked_trainer
+from torchmlpr.training.trainer import changed, checked_trainer
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,6 +50,7 @@ class _Entry:
     running: list[Any]  # of (draws, log evidence, standard error)
 
 
+@storable
 class OccamEvidence(Model):
     """The evidence p(y | x, model) of each of several models, with all that is not held integrated out.
 
@@ -65,6 +65,7 @@ class OccamEvidence(Model):
     The models are taken to be equally probable before the data.
     """
 
+    task = "evidence"
     _anchor: Tensor
 
     def __init__(self, models: Mapping[str, Any] | None = None, *, method: str = "auto", draws: Any = None) -> None:
@@ -73,7 +74,7 @@ class OccamEvidence(Model):
         self._names, self.members = tuple(named), nn.ModuleList(named.values())
         self.method, self.draws = _settings(method, draws)
         self._found: dict[str, _Entry] = {}
-        self._home = torch.device("cpu")
+        self._output_device = torch.device("cpu")
         self.register_buffer("_anchor", torch.zeros(0, dtype=torch.float64))
 
     @property
@@ -151,7 +152,7 @@ class OccamEvidence(Model):
     def log_marginal_likelihood(self) -> Tensor:
         """The log of the models' mean evidence. Nothing is left for it to have a gradient in."""
         values = self._anchor.new_tensor([entry.log_evidence for _, entry, _ in self._ranked()])
-        return (values.logsumexp(0) - math.log(len(values))).to(self._home)
+        return (values.logsumexp(0) - math.log(len(values))).to(self._output_device)
 
     def objective(self) -> Objective:
         return Objective(-self.log_marginal_likelihood())
@@ -175,15 +176,15 @@ class OccamEvidence(Model):
             raise InputError("OccamEvidence cannot split its rows among ranks. Run it in one process.")
         if self.draws is not None:
             whole_number(self.draws, "draws", most=_MOST_DRAWS)
-        began, quiet, state = time.perf_counter(), copy.copy(trainer), TrainingState(self, len(self.members))
-        quiet.callbacks, options = [], {} if y_variance is None else {"y_variance": y_variance}
+        began, state = time.perf_counter(), TrainingState(self, len(self.members))
+        quiet, options = changed(trainer, callbacks=[]), {} if y_variance is None else {"y_variance": y_variance}
         notes: list[Note] = []
         labels = {name: f'"{name}" ({place} of {len(self._names)})' for place, name in enumerate(self._names, start=1)}
         # Ctrl-C undoes it too, since probabilities among some of the models would mislead.
         with self._all_or_nothing(BaseException), working("Weighing the models", show=trainer.progress):
             rows = len(y) if hasattr(y, "__len__") else 0  # the models say what is wrong with other data
             notes += place(self, trainer.device, inputs=x, shape=(rows, 1))[1]
-            self._home = device_of(x)
+            self._output_device = device_of(x)
             for name, model in self.models.items():  # all of them first, so that a refusal comes early
                 with members.blamed_on(name), working(labels[name]):
                     marks = members.give_data(model, x, y, options, quiet if fit else None)
@@ -245,15 +246,12 @@ class OccamEvidence(Model):
     def _arguments(self) -> dict[str, Any]:
         return {"models": dict(self.models), "method": self.method, "draws": self.draws}
 
-    def _learned(self) -> dict[str, Any]:
-        return super()._learned() | {"found": {name: asdict(entry) for name, entry in self._found.items()}}
+    def _metadata(self) -> dict[str, Any]:
+        return super()._metadata() | {"found": {name: asdict(entry) for name, entry in self._found.items()}}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         self._found = {name: _Entry(**entry) for name, entry in learned["found"].items()}
-
-
-CLASSES[OccamEvidence.__name__] = OccamEvidence
 
 
 def _settings(method: Any, draws: Any) -> tuple[str, int | None]:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmlpr.inference.interface import Sample
+from torchmlpr.inference.problem import WeightedRows
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -25,16 +25,16 @@ def tie_breakers(like: Tensor) -> Tensor:
     return torch.rand(like.shape, generator=torch.Generator().manual_seed(1), dtype=torch.float64).to(like)
 
 
-def along(count: int, size: int, like: Tensor, *, variant: int = 0) -> Sample:
+def along(count: int, size: int, like: Tensor, *, variant: int = 0) -> WeightedRows:
     """About `size` of the places 0, ..., count − 1, in order. Each variant takes other ones.
 
     A third are spread evenly in the logarithm. Early rows have distant neighbours, so they alone tell of long scales.
     """
     if size >= count:
-        return Sample(torch.arange(count, device=like.device), like.new_ones(count))
+        return WeightedRows(torch.arange(count, device=like.device), like.new_ones(count))
     chances = 2 / count + 1 / (torch.arange(1, count + 1, dtype=torch.float64) * math.log(count + 1))
     for _ in range(8):
         chances = (chances * (size / chances.sum())).clamp_max_(1)
     passed = (chances.cumsum(0) + (0.5 + variant * _GOLDEN) % 1).floor()
     places = passed.diff(prepend=passed.new_zeros(1)).nonzero()[:, 0]
-    return Sample(places.to(like.device), (1 / chances[places]).to(like))
+    return WeightedRows(places.to(like.device), (1 / chances[places]).to(like))

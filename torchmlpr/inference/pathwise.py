@@ -10,8 +10,8 @@ from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.gaussian import ColumnGaussian
 from torchmlpr.core.memory import total_memory
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.interface import Posterior
-from torchmlpr.inference.paths import FEATURES, PriorDraws, without_features
+from torchmlpr.inference.problem import Posterior
+from torchmlpr.inference.random_features import FEATURES, PriorDraws, without_features
 from torchmlpr.kernels.base import Embedded, Kernel
 
 _MATRICES = 6  # that forming and factorising a covariance holds at once
@@ -67,7 +67,7 @@ class PathwiseGaussian(ColumnGaussian):
                 f"The covariance matrix of {len(x):,} points needs {needed / 2**30:,.0f} GiB ({remedy}). "
                 "Ask for fewer points, or use predict for each point's own distribution."
             )
-        shared = self._posterior.joint(x).spread if self._posterior else Embedded.of(kernel, x, self._columns).gram()
+        shared = self._posterior.joint(x).variance if self._posterior else Embedded.of(kernel, x, self._columns).gram()
         return (self._scale.square()[:, None, None] * shared).to(self.loc.device)
 
     def rsample(

@@ -157,11 +157,11 @@ class Kernel(Parametrized):
     def _entry_names(self, name: str) -> list[str]:
         return [] if self._columns is None else [self._columns[i].name for i in self._positions(self._columns)]
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in _SETTINGS if hasattr(self, name)}
         return {"columns": self._columns and self._columns.to_json(), "settings": settings}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
         self._columns = learned["columns"] and Columns.from_json(learned["columns"])
         for name in set(_SETTINGS) & set(learned["settings"]):
             setattr(self, name, as_dims(learned["settings"][name]) if name == "dims" else learned["settings"][name])

@@ -20,6 +20,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.inference.tiles import factorise
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
+from torchmlpr.training.trainer import changed
 
 if TYPE_CHECKING:
     from torchmlpr.models.process import Process
@@ -77,11 +78,10 @@ def _without_hindsight(model: "Process", earlier: Tensor) -> "Process":
         return model
     with torch.inference_mode(False):
         twin = copy.deepcopy(model)
-        twin._adopt(model._data.take(earlier), model._home, reset=False)
-        twin._near_optimum = True
+        twin._set_data(model._data.take(earlier), model._output_device, reset=False)
         quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=model._x.device)
-        unless_interrupted(quick.fit(twin))
-        twin._store(model._data, model._home)
+        unless_interrupted(changed(quick, schedule=twin._schedule(near_optimum=True)).fit(twin))
+        twin._store(model._data, model._output_device)
     return twin
 
 

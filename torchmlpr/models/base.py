@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -15,12 +15,20 @@ from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, Slot, slots
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
+from torchmlpr.models import saving
+from torchmlpr.training.schedule import Schedule
 from torchmlpr.training.state import FitResult
+
+Task = Literal["regression", "classification", "latent", "evidence"]
 
 
 class Model(Parametrized):
-    """A probabilistic model of the data that `fit` or `condition` gave it."""
+    """A probabilistic model of the data that `fit` or `condition` gave it.
 
+    `task` says what it is for, and so which methods it has: "regression", "classification", "latent" or "evidence".
+    """
+
+    task: ClassVar[Task | None] = None
     _data_arguments = "x, y"
 
     def __init__(self) -> None:
@@ -68,14 +76,12 @@ class Model(Parametrized):
         """The likelihood pushes on a limit with a force that grows with the data, so the wall must too."""
         return 1.0
 
-    _may_start_from_data = True
-
-    def _fits_poorly(self) -> bool:
-        """The Trainer's hook: whether the fit shows signs of having begun in a bad place."""
-        return False
+    def _schedule(self) -> Schedule:
+        """What `Trainer.fit` does with this model."""
+        return Schedule(start_from_data=self._start_from_data)
 
     def _start_from_data(self, given: Sequence[Slot]) -> None:
-        """The Trainer's hook: go to where a fit would have started if these had been left None."""
+        """Go to where a fit would have started if these had been left None."""
         for slot in given:
             slot.declared._store(slot.module, getattr(slot.module, slot.declared.typical))
 
@@ -114,14 +120,16 @@ class Model(Parametrized):
         lines += [f"{note._label}: {note.message}" for note in result.notes] if result else []
         return "\n".join(lines)
 
+    def _results(self) -> dict[str, Any]:
+        """What was learned besides the hyperparameters, as plain values for a run's metrics.json."""
+        return {}
+
     def __str__(self) -> str:
         return self.summary()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its data to one safetensors file, atomically. `torchmlpr.load` reads it."""
-        from torchmlpr.models.saving import save
-
-        save(self, path)
+        saving.save(self, path)
 
     @contextmanager
     def _all_or_nothing(self, undone: type[BaseException] = Exception) -> Iterator[None]:
@@ -144,11 +152,16 @@ class Model(Parametrized):
             kept = [note for note in self.fit_result.notes if note.kind not in {new.kind for new in notes}]
             self.fit_result = replace(self.fit_result, notes=(*kept, *notes))
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return {"fit_result": self.fit_result and asdict(self.fit_result)}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
         stored = learned["fit_result"]
         self.fit_result = stored and FitResult(
             **stored | {"history": tuple(stored["history"]), "notes": tuple(Note(**n) for n in stored["notes"])}
         )
+
+
+def task_of(model: object) -> Task | None:
+    """None for what is no `Model`, such as a scikit-learn estimator or a function that makes a model."""
+    return model.task if isinstance(model, Model) else None

@@ -10,7 +10,7 @@ from torchmlpr.core.errors import Note
 from torchmlpr.core.parameters import Slot, slots
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.core.text import listing
-from torchmlpr.inference.interface import ALL, Posterior
+from torchmlpr.inference.problem import ALL, Posterior
 from torchmlpr.kernels.distance import squared_distances
 from torchmlpr.models import pooling
 

@@ -15,15 +15,17 @@ from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Pre
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.approximations import Approximation, Sparse, Vecchia
-from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, kernel_work
-from torchmlpr.inference.methods import auto_work, read_method
+from torchmlpr.inference import Sparse, Vecchia
+from torchmlpr.inference.auto import auto_work, read_method
+from torchmlpr.inference.exact.solver import EXACT
 from torchmlpr.inference.pathwise import PATHWISE, PathwiseGaussian
+from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS
+from torchmlpr.inference.solver import Solver
 from torchmlpr.kernels import Kernel, Matern, parse
 from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
-from torchmlpr.models import diagnosis, mishaps, pooling, stopping
+from torchmlpr.models import diagnosis, pooling, stopping, usage_warnings
 from torchmlpr.models.backtest import Backtest, backtest
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.kernel_search import KernelSearch
@@ -32,15 +34,17 @@ from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.process import Process
 from torchmlpr.models.projection import Projection
 from torchmlpr.models.repeats import NoiseWatch, Repeats
+from torchmlpr.models.saving import storable
 from torchmlpr.models.shares import gathered
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.devices import follow_parts, place
-from torchmlpr.training.trainer import checked_trainer
+from torchmlpr.training.trainer import changed, checked_trainer
 
 _PREVIEW_NEIGHBOURS = 48
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
 
 
+@storable
 class GPRegressor(Process):
     """y = mean(x) + f(x) + noise, with f drawn from a Gaussian process.
 
@@ -60,6 +64,7 @@ class GPRegressor(Process):
     Several outputs share the kernel and the noise, which output j has times `output_scale[j]` squared.
     """
 
+    _refits_from_optimum = True
     search: KernelSearch | None
 
     def __init__(
@@ -68,7 +73,7 @@ class GPRegressor(Process):
         *,
         noise_variance: Any = None,
         mean: Any = "constant",
-        inference: str | Approximation = "auto",
+        inference: str | Solver = "auto",
         repeats: str = "auto",
         target_transform: str | None = None,
         projection: Any = None,
@@ -98,8 +103,8 @@ class GPRegressor(Process):
             getattr(self, name).to(self._x)
             self._start(reset=False)
 
-    def _set_inference(self, method: str | Approximation) -> None:
-        def put(choice: str | Approximation) -> None:
+    def _set_inference(self, method: str | Solver) -> None:
+        def put(choice: str | Solver) -> None:
             self._modules.pop("inference", None)
             Process.__setattr__(self, "inference", choice if isinstance(choice, str) else choice.to(self._x))
 
@@ -107,7 +112,7 @@ class GPRegressor(Process):
         put(method)
         if self.columns is not None:
             try:
-                self._adopt(self._data, self._home, reset=False)
+                self._set_data(self._data, self._output_device, reset=False)
             except InputError:
                 put(before)
                 raise
@@ -135,16 +140,12 @@ class GPRegressor(Process):
             if self.search and not warm_start:  # the last winner may read columns that these data lack
                 self._modules["kernel"] = Matern().to(self._x)
             place(self, trainer.device, inputs=x, shape=data.x.shape)
-            self._adopt(
+            self._set_data(
                 repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start
             )
             trained = self.fit_result is not None and self.fit_result.steps > 0
-            self._near_optimum = warm_start and trained and getattr(self.inference, "trainable", False)
-            self.fit_result, self._may_start_again = None, not warm_start
-            try:
-                result = trainer.fit(self) if warm_start else self._train_afresh(trainer)
-            finally:
-                self._may_start_again = self._near_optimum = False
+            self.fit_result = None
+            result = self._train_onward(trainer, trained=trained) if warm_start else self._train_afresh(trainer)
             notes = repeats.notes("dropped" if doubtful or self.repeats == "drop" else "kept")
             if doubtful and not result.interrupted and result.stop_reason != "early_stopping":
                 result, kept = self._try_with_copies(data, trainer, result)
@@ -171,7 +172,7 @@ class GPRegressor(Process):
         notes = repeats.notes("dropped" if self.repeats == "drop" else "kept")
         with self._all_or_nothing():
             follow_parts(self)
-            self._adopt(repeats.distinct if self.repeats == "drop" else data, device_of(x), reset=False)
+            self._set_data(repeats.distinct if self.repeats == "drop" else data, device_of(x), reset=False)
             notes += self._solved(quiet=True).posterior.notes
         self.fit_result = FitResult(self._penalty() - self._likelihood(), device=str(self._x.device), notes=notes)
         warn_of(self.fit_result.notes)
@@ -186,10 +187,10 @@ class GPRegressor(Process):
         data = self._data.followed_by(more)
         data = Repeats(data).distinct if self.repeats == "drop" else data
         if len(data.x) > len(self._x):
-            before = None if self._approximation else self._solved().posterior
+            before = self._solved().posterior if self._solver._is_exact else None
             extends = before is not None and torch.equal(data.x[: len(self._x)], self._x)
             with self._all_or_nothing():
-                self._adopt(data, self._home, reset=False)
+                self._set_data(data, self._output_device, reset=False)
                 self._solved(extending=before if extends else None)
         return self
 
@@ -203,7 +204,7 @@ class GPRegressor(Process):
         alone, unless `differentiable=True` lets them reach every parameter.
         """
         self._require_noise_for(y_variance, latent=latent)
-        warn_of(() if differentiable else mishaps.in_modes(self))
+        warn_of(() if differentiable else usage_warnings.in_modes(self))
         moments = self._marginals(x, y_variance, latent=latent, differentiable=differentiable)
         if latent:
             return NormalPrediction(*(self._like_y(each, device_of(x)) for each in moments))
@@ -300,20 +301,31 @@ class GPRegressor(Process):
     @with_memory_advice
     def log_marginal_likelihood(self) -> Tensor:
         """The sparse method gives a lower bound on it, and Vecchia's an approximation, both over all rows."""
-        return super().log_marginal_likelihood().to(self._home)
-
-    @property
-    def _approximation(self) -> Approximation | None:
-        method = super()._approximation
-        return None if method is None or method._stands_for_exact(len(self._x)) else method
+        return super().log_marginal_likelihood().to(self._output_device)
 
     def _work(self, rows: int, columns: int) -> float:
-        if isinstance(self.inference, Approximation):
-            return self.inference._work(rows, columns)
-        return auto_work(rows, columns) if self.inference == "auto" else kernel_work(rows**2, rows, columns)
+        if self.inference == "auto":
+            return auto_work(rows, columns)
+        return (self.inference if isinstance(self.inference, Solver) else EXACT)._work(rows, columns)
+
+    def _exact_twin(self, rows: Tensor) -> "GPRegressor":
+        twin = GPRegressor(mean=copy.deepcopy(self.mean), inference="exact", target_transform=self.target_transform)
+        data = replace(self._data, x=self._inputs, columns=self._input_columns)
+        twin.to(self._x)._set_data(data.take(rows.to(data.x.device)), self._output_device, reset=True)
+        return twin
+
+    def _noise(self) -> tuple[float, Tensor]:
+        return self.noise_variance.item() * self.output_scale.reshape(-1)[0].item() ** 2, self._modelled()[1][:, 0]
+
+    def _variance_far_from_data(self, x: Any) -> Tensor:
+        problem = self._solved().posterior.problem
+        return problem.scale[0].item() ** 2 * problem.embed(self._encode(x)).diagonal()
+
+    def _results(self) -> dict[str, Any]:
+        return {"kernel": str(self.kernel)}
 
     def _preview(self) -> Self:
-        if self._approximation is None or isinstance(self.inference, Sparse):
+        if self._solver._is_exact or isinstance(self.inference, Sparse):
             return self
         preview = copy.copy(self)
         preview._modules, preview._cache = dict(self._modules), Cache()
@@ -328,26 +340,28 @@ class GPRegressor(Process):
         solved = self._solved()
         scale, (mean, variance) = solved.posterior.problem.scale, solved.posterior.leave_one_out(rows)
         return self._observations(
-            solved.mean(self._projected(self._x[rows])) + scale * mean, scale.square() * variance, self._home
+            solved.mean(self._projected(self._x[rows])) + scale * mean, scale.square() * variance, self._output_device
         )
 
     def _train_afresh(self, trainer: Trainer) -> FitResult:
         if self.search:
             return self.search._run(self, trainer)
-        return stopping.fit(self, trainer, lambda rows: self._adopt(rows, self._home, reset=False))
+        trainer = changed(trainer, schedule=self._schedule(afresh=True))
+        return stopping.fit(self, trainer, lambda rows: self._set_data(rows, self._output_device, reset=False))
+
+    def _train_onward(self, trainer: Trainer, *, trained: bool) -> FitResult:
+        """From the current values. Inducing points that were trained are not chosen again."""
+        near_optimum = trained and getattr(self.inference, "trainable", False)
+        return changed(trainer, schedule=self._schedule(near_optimum=near_optimum)).fit(self)
 
     def _try_with_copies(self, data: Observations, trainer: Trainer, result: FitResult) -> tuple[FitResult, bool]:
         """Go on fitting with the repeated rows put back, and undo that if the noise collapses."""
         without = copy.deepcopy(self.state_dict())
         watch = NoiseWatch(lambda: (self.noise_variance * self.output_scale.square()).log().mean().exp().item())
-        onward = copy.copy(trainer)
-        onward.restarts, onward.callbacks = 0, [watch, *(each for each in trainer.callbacks if hasattr(each, "_store"))]
-        self._adopt(data, self._home, reset=False)
-        self._near_optimum = True
-        try:
-            further = onward.fit(self)
-        finally:
-            self._near_optimum = False
+        callbacks = [watch, *(each for each in trainer.callbacks if hasattr(each, "_store"))]
+        self._set_data(data, self._output_device, reset=False)
+        onward = changed(trainer, schedule=self._schedule(near_optimum=True), restarts=0, callbacks=callbacks)
+        further = onward.fit(self)
         if watch.collapsed:
             self.load_state_dict(without)
             return result, False
@@ -388,10 +402,10 @@ class GPRegressor(Process):
         settings = {name: getattr(self, name) for name in ("inference", "repeats", "target_transform", "projection")}
         return {"kernel": self.search or self.kernel, "mean": self.mean.kind, **settings}
 
-    def _learned(self) -> dict[str, Any]:
-        return super()._learned() | {"searched": self.search and write(self.kernel, None)}
+    def _metadata(self) -> dict[str, Any]:
+        return super()._metadata() | {"searched": self.search and write(self.kernel, None)}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         if self.search and learned["searched"] not in (None, write(self.kernel, None)):
             self._modules["kernel"] = parse(learned["searched"]).to(self._x)

@@ -79,9 +79,6 @@ class HyperPosterior(nn.Module):
 
         return Objective(inner.loss + 0.5 * self.standardised.square().sum(), inner.curvature and curvature)
 
-    def _further_starts(self) -> Iterator[None]:
-        yield from getattr(self.model, "_further_starts", tuple)()
-
     def expansion(self) -> tuple[float, Tensor]:
         """The log likelihood here, and the model's stand-in for the loss's Hessian in the standardised vector."""
         with torch.enable_grad():

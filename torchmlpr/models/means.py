@@ -73,10 +73,10 @@ class LinearMean(ConstantMean):
             return []
         return [label for column in self._columns for label in column.feature_names]
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return {"columns": self._columns and self._columns.to_json()}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
         self._columns = learned["columns"] and Columns.from_json(learned["columns"])
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchmlpr.core.errors import Note
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.scale import spread, without_outliers
-from torchmlpr.inference.interface import Problem
+from torchmlpr.inference.problem import Problem
 from torchmlpr.kernels import Stationary
 
 _WIDTH = 0.3

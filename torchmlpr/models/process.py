@@ -1,7 +1,7 @@
 """What lies under `GPRegressor`: its hyperparameters' starts, its likelihood and its posterior, by any method."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,24 +11,25 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note, NumericalError, warn_of
-from torchmlpr.core.objective import Objective, Round
-from torchmlpr.core.parameters import Positive, Slot, slots
+from torchmlpr.core.objective import Objective
+from torchmlpr.core.parameters import Positive, slots
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread, without_outliers
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.approximations import Approximation, Stage
-from torchmlpr.inference.exact import Exact, ExactPosterior
-from torchmlpr.inference.interface import ALL, Part, Plan, Posterior, Problem
-from torchmlpr.inference.methods import Automatic, exact_suits
+from torchmlpr.inference.auto import Automatic, exact_suits
+from torchmlpr.inference.exact.solver import EXACT, ExactPosterior, require_room
+from torchmlpr.inference.problem import ALL, Posterior, Problem
+from torchmlpr.inference.solver import Solver, Stage, Surrogate, summed
 from torchmlpr.kernels import Kernel, Stationary
 from torchmlpr.kernels.start import Start
-from torchmlpr.models import diagnosis, mishaps, pooling
+from torchmlpr.models import diagnosis, pooling, usage_warnings
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.means import ZeroMean
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.projection import Projection
 from torchmlpr.models.regressor import NOISE_LIFT, Regressor
 from torchmlpr.training import Newton
+from torchmlpr.training.schedule import Round, Schedule
 
 _NOISE_SHARE = 0.1  # of the target's variance, at the start
 _NOISE_LIMITS = (1e-10, 1e5)  # wide, since simulations are often exact to many digits
@@ -50,13 +51,12 @@ class Process(Regressor):
     log_noise_variance: Tensor
     kernel: Kernel
     mean: ZeroMean
-    inference: str | Approximation
+    inference: str | Solver
     projection: Projection | None
 
     _ranks = ALONE
     _too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
-    _planned: tuple[Plan, slice] | None = None  # while the Trainer evaluates a round's loss
-    _near_optimum = False
+    _held: tuple[Surrogate, slice] | None = None  # and its minibatch, while a round's loss is evaluated
     _known_fits = 0
 
     def __init__(self) -> None:
@@ -64,10 +64,11 @@ class Process(Regressor):
         self._cache = Cache[_Solved]()
 
     @property
-    def _approximation(self) -> Approximation | None:
-        if isinstance(self.inference, Approximation):
-            return self.inference
-        return Automatic() if self.inference == "auto" and self._too_large else None
+    def _solver(self) -> Solver:
+        """The one that `inference` stands for on these data."""
+        if isinstance(self.inference, Solver):
+            return self.inference._for_rows(len(self._x))
+        return Automatic() if self.inference == "auto" and self._too_large else EXACT
 
     @property
     def _inputs(self) -> Tensor:
@@ -86,7 +87,7 @@ class Process(Regressor):
 
     def _encode(self, x: Any) -> Tensor:
         if self.columns is not None and self._kernel_fits() > self._known_fits:
-            warn_of([mishaps.SHARED_KERNEL])
+            warn_of([usage_warnings.SHARED_KERNEL])
         return self._projected(super()._encode(x))
 
     def objective(self) -> Objective:
@@ -113,52 +114,41 @@ class Process(Regressor):
         return self._evaluate(self._ranks)[0]
 
     def _evaluate(self, ranks: Ranks) -> tuple[Objective, tuple[Note, ...]]:
-        if (method := self._approximation) is None:
+        if (solver := self._solver)._is_exact:
             self._cache.clear()  # training is about to outdate it, and it is as large as the loss's own buffer
-            objective, notes = Exact().objective(self._live_problem())
+        if self._held is None:
+            objective, notes = solver._objective(self, self._live_problem, ranks)
         else:
-            objective, notes = self._summed(*(self._planned or (self._plan(method._plan, ranks), ALL)), ranks)
+            objective, notes = summed(*self._held, self, self._live_problem, ranks)
         return replace(objective, loss=objective.loss - self._log_jacobian()), notes
 
-    @torch.no_grad()
-    def _plan(self, make: Callable[[Problem, Ranks], Plan], ranks: Ranks) -> Plan:
-        return make(self._live_problem(), ranks)
+    def _schedule(self, *, afresh: bool = False, near_optimum: bool = False) -> Schedule:
+        """A fit `afresh` may try further starts. One that is `near_optimum` needs only its solver's last stage."""
+        rounds = partial(self._rounds, near_optimum=near_optimum)
+        if not afresh:
+            return Schedule(rounds)
+        return Schedule(rounds, self._further_starts, lambda _: self._start(reset=True), self._fits_poorly)
 
-    def _summed(self, plan: Plan, minibatch: slice, ranks: Ranks) -> tuple[Objective, tuple[Note, ...]]:
-        parts: list[Part] = []
-
-        def term() -> Tensor:
-            parts.append(plan.part(self._live_problem(), ranks, minibatch))
-            return parts[0].loss
-
-        @torch.enable_grad()
-        def curvature(parameters: Sequence[Tensor]) -> Tensor:
-            assert parts[0].curvature is not None
-            return ranks.sum(parts[0].curvature(self._live_problem(), parameters))
-
-        return Objective(ranks.sum_over(self, term), parts[0].curvature and curvature), parts[0].notes
-
-    def _rounds(self, *, first_order: bool) -> Iterator[Round]:
-        """The Trainer's hook. Exact inference has one loss throughout, so it yields nothing."""
-        if (method := self._approximation) is not None:
-            with torch.no_grad():
-                stages = list(method._stages(self._live_problem(), first_order=first_order))
-            if self._near_optimum:  # trained points stay where they are
-                stages = [replace(stages[-1], plan=method._plan) if method._points_to_train else stages[-1]]
-            for stage in stages:
-                slack = len(self._x) / stage.rows * max(stage.rows / _ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
-                idle = method._points_to_train if stage.rough else ()
-                yield Round(partial(self._begin, stage), stage.rough, slack, stage.minibatches, idle)
+    def _rounds(self, first_order: bool, *, near_optimum: bool) -> Iterator[Round]:
+        with torch.no_grad():
+            stages = list((solver := self._solver)._stages(self._live_problem(), first_order=first_order))
+        points = solver._points_to_train
+        if near_optimum and stages:  # trained points stay where they are
+            stages = [replace(stages[-1], choose=solver._surrogate) if points else stages[-1]]
+        for stage in stages:
+            slack = len(self._x) / stage.rows * max(stage.rows / _ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
+            yield Round(partial(self._begin, stage), stage.rough, slack, stage.minibatches, points * stage.rough)
 
     def _begin(self, stage: Stage) -> Callable[[int | None], Objective]:
-        plan = self._plan(stage.plan, self._ranks)
+        with torch.no_grad():
+            surrogate = stage.choose(self._live_problem(), self._ranks)
 
         def objective(minibatch: int | None) -> Objective:
-            self._planned = plan, ALL if minibatch is None else slice(minibatch, None, stage.minibatches)
+            self._held = surrogate, ALL if minibatch is None else slice(minibatch, None, stage.minibatches)
             try:
                 return self.objective()
             finally:
-                self._planned = None
+                self._held = None
 
         return objective
 
@@ -166,7 +156,7 @@ class Process(Regressor):
         return float(self._solved().posterior.log_density + self._log_jacobian())
 
     def _likelihood_kind(self) -> str:
-        return "exact" if self._approximation is None else self._solved(quiet=True).posterior.kind
+        return "exact" if self._solver._is_exact else self._solved(quiet=True).posterior.kind
 
     def _wall_stiffness(self) -> float:
         return float(self._y.numel())
@@ -180,12 +170,12 @@ class Process(Regressor):
     def _log_jacobian(self) -> Tensor | float:
         return -self._y.log().sum() if self._is_log else 0.0
 
-    def _adopt(self, data: Observations, home: torch.device, *, reset: bool) -> None:
+    def _set_data(self, data: Observations, home: torch.device, *, reset: bool) -> None:
         self._require_room(data, self._x.dtype)
         groups = len(data.targets) if data.y_variance.any() else 1
         too_large = self.inference == "auto" and not exact_suits(data.x, groups, self._x)
         if self.inference == "exact":
-            Exact().require_room(len(data.x), groups, self._x)
+            require_room(len(data.x), groups, self._x)
         if too_large != self._too_large:
             self._cache.clear()
         self._too_large = too_large
@@ -211,14 +201,8 @@ class Process(Regressor):
         variance = (size / self.output_scale).square().mean()
         Process.noise_variance._start(self, _NOISE_SHARE * variance, reset=reset)
         self.kernel._start(Start(x, columns, residual[:, 0], float(variance), reset, shrink=shrink))
-        if isinstance(self.inference, Approximation):
+        if isinstance(self.inference, Solver):
             self.inference._start(x, columns, self._live_problem, reset=reset)
-
-    _may_start_again = False
-
-    @property
-    def _may_start_from_data(self) -> bool:  # type: ignore[override]
-        return self._may_start_again
 
     def _fits_poorly(self) -> bool:
         return self._found_no_signal() or diagnosis.missed_scales(self._solved(quiet=True).posterior) is not None
@@ -228,25 +212,22 @@ class Process(Regressor):
         notes = diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind)
         return any(note.kind == "no_signal" for note in notes)
 
-    def _start_from_data(self, given: Sequence[Slot]) -> None:
-        self._start(reset=True)
-
     def _further_starts(self) -> Iterator[None]:
-        """The Trainer's hook for further attempts, as where the first has taken a quick variation for noise."""
-        shrink = diagnosis.missed_scales(self._solved(quiet=True).posterior) if self._may_start_again else None
-        if self._may_start_again and self._pooled() and self._approximation is None:
+        """Further attempts, as where the first has taken a quick variation for noise."""
+        shrink = diagnosis.missed_scales(self._solved(quiet=True).posterior)
+        if self._pooled() and self._solver._is_exact:
             self._explore()
             yield
         if shrink is not None:
             self._start(reset=True, shrink=shrink)
             yield
-        elif self._may_start_again and self._pooled() and self._found_no_signal():
+        elif self._pooled() and self._found_no_signal():
             self._start(reset=True)
             pooling.favour_one_column(self._pooled(), self._live_problem())
             yield
 
     def _explore(self) -> None:
-        """Columns that matter only together cannot leave the pool one by one, so let all move freely for a while."""
+        """Take a few Newton steps without the lengthscale prior, so that interacting columns can be found."""
         free = [slot.parameter for slot in slots(self) if slot.parameter.requires_grad]
         if sum(parameter.numel() for parameter in free) > _MOST_FREED:
             return
@@ -254,6 +235,10 @@ class Process(Regressor):
         with suppress(NumericalError, torch.linalg.LinAlgError):
             for _ in range(_FREE_STEPS):
                 newton.step(super().objective)
+
+    def _exact_twin(self, rows: Tensor) -> "Process":
+        """An exact model of these training rows, as the kernel sees them, with the default kernel and this mean."""
+        raise NotImplementedError
 
     def _parts(self, *, live: bool) -> tuple[Kernel, ZeroMean]:
         """The kernel and the mean, or copies of them that no gradient reaches and no training changes."""
@@ -277,13 +262,11 @@ class Process(Regressor):
         # What is cached must serve later calls, whichever mode they are made in.
         with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
             kernel, mean = self._parts(live=differentiable)
-            problem, method = self._problem(kernel, mean), self._approximation
-            if method is not None:
-                posterior = method._posterior(problem)
-            elif isinstance(extending, ExactPosterior):
-                posterior = extending.extended(problem)
+            problem = self._problem(kernel, mean)
+            if isinstance(extending, ExactPosterior):
+                posterior: Posterior = extending.extended(problem)
             else:
-                posterior = Exact().posterior(problem, differentiable=differentiable)
+                posterior = self._solver._posterior(problem, differentiable=differentiable)
             if not differentiable:
                 self._cache.put(self, _Solved(posterior, mean))
         if not quiet:
@@ -291,10 +274,10 @@ class Process(Regressor):
             warn_of(posterior.notes)
         return _Solved(posterior, mean)
 
-    def _learned(self) -> dict[str, Any]:
-        return super()._learned() | {"target_transform": self.target_transform, "too_large": self._too_large}
+    def _metadata(self) -> dict[str, Any]:
+        return super()._metadata() | {"target_transform": self.target_transform, "too_large": self._too_large}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         self.target_transform, self._too_large = learned["target_transform"], learned["too_large"]
         self._cache.clear()

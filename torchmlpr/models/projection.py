@@ -16,12 +16,14 @@ from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Column, Columns
 from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.latent.spectrum import Spectrum, supported_components
+from torchmlpr.models.saving import storable
 
 _ROWS_PER_COMPONENT = 4
 _MOST_AUTOMATIC = 64
 _KEPT_VARIANCE = 0.99
 
 
+@storable
 class Projection(Parametrized):
     """Standardises the columns of numbers and dates, and gives their PPCA scores, whitened. Categories pass through."""
 
@@ -39,8 +41,10 @@ class Projection(Parametrized):
         """From None, "pca", "pca(10)", a number of components, or a `PPCA` that has that number."""
         if choice is None or isinstance(choice, cls):
             return choice
-        if isinstance(choice, numbers.Real | PPCA):
-            return cls(choice._arguments()["n_components"] if isinstance(choice, PPCA) else choice)  # type: ignore[arg-type]
+        if isinstance(choice, PPCA):
+            return cls(choice._arguments()["n_components"])
+        if isinstance(choice, numbers.Real):
+            return cls(choice)  # type: ignore[arg-type]
         return syntax.build(syntax.tree(choice, "projection"), "projection", {"pca": cls})
 
     @property

@@ -11,7 +11,7 @@ from torchmlpr.core.errors import FitWarning, InputError, warn_of
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
-from torchmlpr.models import mishaps
+from torchmlpr.models import usage_warnings
 from torchmlpr.models.base import Model
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.shares import read_shares
@@ -25,6 +25,8 @@ NOISE_LIFT = 0.5
 class Regressor(Model):
     """`columns` describes the inputs and `targets` names the outputs, once there are data."""
 
+    task = "regression"
+    _refits_from_optimum = False  # whether a fit to more rows should go on from the last fit's values
     _x: Tensor
     _y: Tensor
     _y_variance: Tensor
@@ -34,7 +36,7 @@ class Regressor(Model):
         super().__init__()
         self.columns: Columns | None = None
         self.targets: tuple[str, ...] = ("y",)
-        self._flat, self._home = True, torch.device("cpu")
+        self._flat, self._output_device = True, torch.device("cpu")
         for name in ("_x", "_y", "_y_variance"):
             self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
 
@@ -62,6 +64,14 @@ class Regressor(Model):
         """`predict`, for rows that are known to come after the training rows in time."""
         return self.predict(x, y_variance=y_variance)
 
+    def _noise(self) -> tuple[float, Tensor] | None:
+        """The first output's noise variance and (n,) known variances, if predictive variances are those plus f's."""
+        return None
+
+    def _variance_far_from_data(self, x: Any) -> Tensor | None:
+        """The variance of the first output's f at each row of x without any data, if it levels off at that."""
+        return None
+
     def _preview(self) -> Self:
         """The model, or one that predicts much like it for far less: for pictures during a fit."""
         return self
@@ -69,7 +79,7 @@ class Regressor(Model):
     def _loo_sample(self, most: int) -> tuple[Prediction, Tensor]:
         """`loo()` for at most so many rows, evenly spaced, and their row numbers."""
         rows = self._spaced_rows(most)
-        return self.loo()[rows.to(self._home)], rows
+        return self.loo()[rows.to(self._output_device)], rows
 
     def _spaced_rows(self, most: int) -> Tensor:
         return torch.linspace(0, len(self._x) - 1, min(most, len(self._x)), dtype=torch.float64).round().long()
@@ -79,13 +89,13 @@ class Regressor(Model):
         """A copy of the training inputs in use, which `predict` accepts: a DataFrame or an (n, d) tensor."""
         columns = self._require_rows()
         plain = not columns.named and all(column.kind == "number" for column in columns)
-        return self._x.to(self._home, copy=True) if plain else columns.decode(self._x)
+        return self._x.to(self._output_device, copy=True) if plain else columns.decode(self._x)
 
     @property
     def y(self) -> Tensor:
         """A copy of the training targets in use."""
         self._require_rows()
-        return self._like_y(self._y, self._home).clone()
+        return self._like_y(self._y, self._output_device).clone()
 
     @property
     def _data(self) -> Observations:
@@ -106,13 +116,13 @@ class Regressor(Model):
             data = Observations.read(columns, x, y, y_variance, positive=self._is_log)
             if not len(data.x):
                 raise InputError("x has no rows.")
-            warn_of(mishaps.in_data(x, data))
+            warn_of(usage_warnings.in_data(x, data))
             return data
 
         return read(describe()) if ranks.size == 1 else read_shares(ranks, describe, read)
 
     def _store(self, data: Observations, home: torch.device) -> None:
-        self.columns, self.targets, self._flat, self._home = data.columns, data.targets, data.flat, home
+        self.columns, self.targets, self._flat, self._output_device = data.columns, data.targets, data.flat, home
         self._x, self._y, self._y_variance = (part.to(self._x) for part in (data.x, data.y, data.y_variance))
 
     def _require_room(self, data: Observations, dtype: torch.dtype) -> None:
@@ -170,11 +180,11 @@ class Regressor(Model):
         values = precision.without_overflow(values.to(device))
         return values[:, 0] if self._flat and values.shape[1] == 1 else values
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         columns = self.columns and self.columns.to_json()
-        return super()._learned() | {"columns": columns, "targets": self.targets, "flat": self._flat}
+        return super()._metadata() | {"columns": columns, "targets": self.targets, "flat": self._flat}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         self.columns = learned["columns"] and Columns.from_json(learned["columns"])
         self.targets, self._flat = tuple(learned["targets"]), learned["flat"]

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
@@ -18,49 +18,34 @@ from torchmlpr.core import checksums
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
 from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_json
-from torchmlpr.inference import methods
+from torchmlpr.inference import auto
 from torchmlpr.kernels.expressions import NAMED
-from torchmlpr.models.base import Model
-from torchmlpr.models.gp import GPRegressor
-from torchmlpr.models.kernel_search import KernelSearch
-from torchmlpr.models.latent.gplvm import GPLVM
-from torchmlpr.models.latent.ppca import PPCA
-from torchmlpr.models.linear import bases
-from torchmlpr.models.linear.regression import BayesLinear
-from torchmlpr.models.logistic.regression import BayesLogistic
-from torchmlpr.models.projection import Projection
 
 FORMAT_VERSION = checksums.FORMAT_VERSION
 _KEY = "torchmlpr"
 _EXTRA = "_extra_state"
 _DTYPES = {"float64": torch.float64, "float32": torch.float32}
 
-# Loading builds these classes and no others. `OccamEvidence`, which is built on this package, adds itself.
+# Loading builds these classes and no others. `storable` adds the models and their other parts.
 CLASSES: dict[str, type[Parametrized]] = {
     known.__name__: known
-    for known in (
-        GPRegressor,
-        BayesLinear,
-        BayesLogistic,
-        KernelSearch,
-        PPCA,
-        Projection,
-        GPLVM,
-        kernels.Sum,
-        kernels.Product,
-        kernels.Deep,
-        *NAMED.values(),
-        *methods.NAMED.values(),
-        *bases.NAMED.values(),
-    )
+    for known in (kernels.Sum, kernels.Product, kernels.Deep, *NAMED.values(), *auto.NAMED.values())
 }
 
+Stored = TypeVar("Stored", bound=type[Parametrized])
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+
+def storable(known: Stored) -> Stored:
+    """Let model files hold a class, under its name. Its `_arguments()` must rebuild it."""
+    CLASSES[known.__name__] = known
+    return known
+
+
+def save(model: Parametrized, path: str | os.PathLike[str]) -> None:
     write_atomically(Path(path).expanduser(), as_bytes(model))
 
 
-def as_bytes(model: Model) -> bytes:
+def as_bytes(model: Parametrized) -> bytes:
     tensors = model.state_dict()
     own = [name for name, module in model.named_modules(remove_duplicate=False) if isinstance(module, Parametrized)]
     state = {name: tensor_to_json(tensors.pop(_joined(name, _EXTRA))) for name in own}

@@ -20,6 +20,7 @@ from torchmlpr.models.observations import Observations
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
 from torchmlpr.training.optimizers import has_network
 from torchmlpr.training.state import unless_interrupted
+from torchmlpr.training.trainer import changed
 
 if TYPE_CHECKING:
     from torchmlpr.models.regressor import Regressor
@@ -68,9 +69,7 @@ def fit(model: "Regressor", trainer: Trainer, adopt: Callable[[Observations], No
     scorer = _trial(model, trainer, adopt, held)
     if scorer.best_step in (0, scorer.last_step):
         return trainer.fit(model)
-    limited = copy.copy(trainer)
-    limited.callbacks = [*trainer.callbacks, _Stop(scorer.best_step)]
-    result = limited.fit(model)
+    result = changed(trainer, callbacks=[*trainer.callbacks, _Stop(scorer.best_step)]).fit(model)
     if result.stop_reason != "callback" or result.steps < scorer.best_step:
         return result
     message = (
@@ -85,12 +84,11 @@ def _trial(model: "Regressor", trainer: Trainer, adopt: Callable[[Observations],
     """It trains the model itself and then undoes that, since a user's optimiser may refer to its very weights."""
     data, start = model._data, copy.deepcopy(model.state_dict())
     order = torch.randperm(len(data.x), generator=torch.Generator().manual_seed(trainer.seed))
-    scorer, trial = _Scorer(model, data.take(order[:held])), copy.copy(trainer)
-    trial.restarts, trial.callbacks = 0, [scorer]
+    scorer = _Scorer(model, data.take(order[:held]))
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             adopt(data.take(order[held:].sort().values))
-            unless_interrupted(trial.fit(model))
+            unless_interrupted(changed(trainer, restarts=0, callbacks=[scorer]).fit(model))
     finally:
         model.load_state_dict(start)
     return scorer

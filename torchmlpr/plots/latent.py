@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.data.cells import as_text, kind_of
-from torchmlpr.models import GPLVM, PPCA
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.latent.spectrum import Spectrum
 from torchmlpr.plots.style import COLOURS, DATA, MODEL, array, dot_size, literal, panels
@@ -24,7 +23,6 @@ _MARKERS = "os^Dv"
 _COLOURS = (*COLOURS, "#000000", "#882255", "#999933", "#332288")  # the last three are Paul Tol's
 _MOST_GROUPS, _MOST_NAMED, _MOST_COMPONENTS = 12, 30, 6
 _GRID = 60
-_SWITCHED_OFF = 1e-3  # of the greatest relevance
 
 Layer = tuple[PathCollection, NDArray[np.bool_]]
 
@@ -36,14 +34,14 @@ def latent_map(model: LatentModel, *, labels: Any = None) -> Figure:
     """
     figure, (axes,) = panels(size=(8, 5.8))
     scatter(axes, model, labels)
-    if isinstance(model, GPLVM):
+    if model._is_curved:
         if not (flat := model.n_components == 1):  # a square, since the kernel takes both directions alike
             reach = max(np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())) * np.array([-0.5, 0.5])
             axes.set(xlim=np.mean(axes.get_xlim()) + reach, ylim=np.mean(axes.get_ylim()) + reach)
         across, up = (torch.linspace(*limits, _GRID).double() for limits in (axes.get_xlim(), axes.get_ylim()))
         grid = model.latent.cpu().mean(0).repeat(_GRID if flat else _GRID**2, 1)
         grid[:, :2] = across[:, None] if flat else torch.cartesian_prod(up, across).flip(1)
-        variance = model._decode(grid.to(model.table.rows)).spread.mean(1) / model.table.variance
+        variance = model._decode(grid.to(model.table.rows)).variance.mean(1) / model.table.variance
         image = axes.imshow(
             array(variance.sqrt()).reshape(-1, _GRID),
             extent=(*axes.get_xlim(), *axes.get_ylim()),
@@ -119,8 +117,8 @@ def scree(model: LatentModel) -> Figure:
     figure, (axes,) = panels(size=(7, 3.4))
     model._require_data()
     q = model.n_components
-    if isinstance(model, GPLVM):
-        axes.bar([f"z{index + 1}" for index in range(q)], array(model.relevance), color=MODEL, width=0.6)
+    if (relevance := getattr(model, "relevance", None)) is not None:
+        axes.bar([f"z{index + 1}" for index in range(q)], array(relevance), color=MODEL, width=0.6)
         axes.set(xlabel="latent dimension", ylabel="spread of the rows, in lengthscales")
         return figure
     table = model.table
@@ -142,13 +140,7 @@ def loadings(model: LatentModel) -> Figure:
 
     A GPLVM's mapping is curved, so for it these are the slopes of the best straight line.
     """
-    table, z = model.table, model.latent.to(model.table.rows)
-    if isinstance(model, PPCA):
-        slopes = model._factors(live=False).loadings
-    else:
-        assert isinstance(model, GPLVM)
-        z = (z - z.mean(0)) / z.std(0) * (model.relevance >= _SWITCHED_OFF * model.relevance.max()).to(z)
-        slopes = (torch.linalg.pinv(z.nan_to_num()) @ model._decode(model._points).mean).T
+    table, slopes = model.table, model._slopes()
     values, names = array(slopes / table.spreads[:, None]).T[:_MOST_COMPONENTS], _names(model)
     values[:, array(table.spreads) == 0] = 0
     figure, (axes,) = panels(size=(9, 2.0 + 0.35 * len(values)))

@@ -10,7 +10,7 @@ from torch import nn
 from torchmlpr import models
 from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
-from torchmlpr.inference.approximations import Approximation
+from torchmlpr.inference.solver import Solver
 from torchmlpr.kernels import Kernel
 from torchmlpr.sklearn.base import Estimator, array
 from torchmlpr.training import Trainer
@@ -69,7 +69,7 @@ class GPRegressor(Regressor):
         *,
         noise_variance: Any = None,
         mean: Any = "constant",
-        inference: str | Approximation = "auto",
+        inference: str | Solver = "auto",
         repeats: str = "auto",
         target_transform: str | None = None,
         projection: Any = None,

@@ -13,14 +13,16 @@ from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
 from torchmlpr.core.errors import Note, NumericalError
-from torchmlpr.core.objective import Objective, Round
+from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive, slots
 from torchmlpr.core.progress import working
+from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import counted
 from torchmlpr.training import optimizers
+from torchmlpr.training.checkpoint import Journal
 from torchmlpr.training.descent import Descent, Rule, Snapshot
-from torchmlpr.training.journal import Journal
 from torchmlpr.training.newton import Newton
+from torchmlpr.training.schedule import Round, Schedule
 from torchmlpr.training.starts import GivenStarts
 from torchmlpr.training.state import FitResult, StopReason, TrainingState, call_hook
 
@@ -34,10 +36,10 @@ _NO_MORE = object()
 
 
 class Fit:
-    """One call of `Trainer.fit`: a first run, the further starts that the model asks for, and the restarts."""
+    """One call of `Trainer.fit`: the runs of a `Schedule`."""
 
-    def __init__(self, trainer: "Trainer", model: Any, device: torch.device) -> None:
-        self.trainer, self.model, self.device, self.ranks = trainer, model, device, trainer._ranks()
+    def __init__(self, trainer: "Trainer", model: Any, schedule: Schedule, device: torch.device, ranks: Ranks) -> None:
+        self.trainer, self.model, self.schedule, self.device, self.ranks = trainer, model, schedule, device, ranks
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad and p.numel()]
         # Buffers that a round sets, such as its inducing points, belong with the parameters that it finds.
         self.kept = self.parameters + [each for part in model.modules() for each in getattr(part, "_set_by_rounds", ())]
@@ -96,9 +98,9 @@ class Fit:
         return self.state.result
 
     def _rounds(self) -> list[Round]:
-        if hasattr(self.model, "_rounds"):
+        if self.schedule.rounds is not None:
             first_order = not isinstance(self._optimizer(), Newton | LBFGS)
-            if rounds := list(self.model._rounds(first_order=first_order)):
+            if rounds := list(self.schedule.rounds(first_order)):
                 return [each for each in rounds if self._active(each)]
         whole = self.model.objective if hasattr(self.model, "objective") else lambda: Objective(self.model.loss())
         return [Round(lambda: lambda _: whole())]
@@ -116,7 +118,7 @@ class Fit:
 
     def _starts(self) -> Generator[None, None, None]:
         """Put the model at each starting point in turn."""
-        given = GivenStarts(self.model)
+        given = GivenStarts(self.model, self.schedule)
         yield
         yield from self._further_starts(nullcontext)
         generator = torch.Generator().manual_seed(self.trainer.seed)
@@ -138,8 +140,8 @@ class Fit:
     def _further_starts(self, context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
         """Those that the model asks for, having seen the best point so far. It sets each up within `context`."""
         self.best.restore()
-        if math.isfinite(self.best.loss) and self.state.max_steps and hasattr(self.model, "_further_starts"):
-            starts = iter(self.model._further_starts())
+        if math.isfinite(self.best.loss) and self.state.max_steps and self.schedule.further_starts:
+            starts = self.schedule.further_starts()
             while True:
                 with context():
                     if next(starts, _NO_MORE) is _NO_MORE:

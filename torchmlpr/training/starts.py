@@ -4,32 +4,31 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import torch
+from torch import nn
 
 from torchmlpr.core.errors import Note
 from torchmlpr.core.parameters import Slot, slots
 from torchmlpr.core.text import listing
 from torchmlpr.training.optimizers import has_network
+from torchmlpr.training.schedule import Schedule
 
 _FAR = math.log(30)  # from what the data suggest, as stored: a factor of 30 for a positive hyperparameter
 
 
 class GivenStarts:
-    """The free hyperparameters of a model that are at the user's starting values. Held ones are never among them.
+    """The free hyperparameters of a model that are at the user's starting values. Held ones are never among them."""
 
-    A model takes part if `_may_start_from_data`, through its hooks `_fits_poorly` and `_start_from_data`.
-    """
-
-    def __init__(self, model: Any) -> None:
-        able = getattr(model, "_may_start_from_data", False) and not has_network(model)
+    def __init__(self, model: nn.Module, schedule: Schedule) -> None:
+        self._schedule = schedule
+        able = schedule.start_from_data is not None and not has_network(model)
         self._model, self._slots = model, [slot for slot in slots(model) if _is_at_given(slot)] if able else []
         self._any_far = any(map(_is_far, self._slots))
 
     def are_in_doubt(self, *, fitted: bool) -> bool:
         """With `fitted`, the model is at the best point that these values led to."""
-        return bool(self._slots) and (self._any_far or not fitted or self._model._fits_poorly())
+        return bool(self._slots) and (self._any_far or not fitted or self._schedule.fits_poorly())
 
     @contextmanager
     def ignored(self) -> Iterator[None]:
@@ -46,8 +45,9 @@ class GivenStarts:
 
     def start_from_data(self) -> None:
         self._suggested = [(slot, getattr(slot.module, slot.declared.typical)) for slot in slots(self._model)]
+        assert self._schedule.start_from_data is not None
         with self.ignored():
-            self._model._start_from_data(self._slots)
+            self._schedule.start_from_data(self._slots)
 
     def restore_suggestions(self) -> None:
         """The limits and weak priors of the first start, for a fit that keeps what it found from there."""

@@ -1,9 +1,11 @@
 """The Trainer: the settings of a fit, and the device that it runs on."""
 
+import copy
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,6 +18,7 @@ from torchmlpr.core.text import shortened
 from torchmlpr.training import optimizers
 from torchmlpr.training.devices import place, resolve_device
 from torchmlpr.training.loop import Fit
+from torchmlpr.training.schedule import Schedule
 from torchmlpr.training.state import Callback, FitResult
 
 _MOST_RESTARTS = 10_000
@@ -43,6 +46,8 @@ class Trainer:
         distributed: whether all ranks of torch.distributed make this fit together, each passing its share of the
             rows to the model's `fit`. Under torchrun the process group is started if there is none.
     """
+
+    _schedule: Schedule | None = None  # in place of the model's usual one
 
     def __init__(
         self,
@@ -95,13 +100,21 @@ class Trainer:
         if ranks.size > 1 and not hasattr(model, "_ranks"):
             raise InputError(f"A {type(model).__name__} cannot split its rows among ranks. Set distributed=False.")
         device, notes = place(model, self.device)
+        schedule = self._schedule or getattr(model, "_schedule", Schedule)()
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
             torch.default_generator.manual_seed(self.seed)
             if device.type == "cuda":
                 torch.cuda.default_generators[device.index].manual_seed(self.seed)
             with splitting(model, ranks) if ranks.size > 1 else nullcontext():
-                result = Fit(self, model, device).run()
+                result = Fit(self, model, schedule, device, ranks).run()
         return replace(result, notes=(*result.notes, *notes)) if notes else result
+
+
+def changed(trainer: Trainer, *, schedule: Schedule | None = None, **settings: Any) -> Trainer:
+    """A copy with other settings, for one phase of a model's fit. With a schedule, it serves that model alone."""
+    other = copy.copy(trainer)
+    vars(other).update(settings, _schedule=schedule or trainer._schedule)
+    return other
 
 
 def checked_trainer(trainer: Trainer | None) -> Trainer:

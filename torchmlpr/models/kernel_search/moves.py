@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
@@ -14,10 +14,8 @@ from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.periodogram import CALENDAR, strongest_period
 from torchmlpr.models.kernel_search.screening import Screen, vanishing_point
+from torchmlpr.models.process import Process
 from torchmlpr.training.search import Move
-
-if TYPE_CHECKING:
-    from torchmlpr.models.gp import GPRegressor
 
 _MOST_TERMS, _MOST_SCALES, _MOST_COLUMNS_OFFERED = 5, 3, 2
 _WORTH_A_FIT = 1.0  # nats that the screen must promise
@@ -70,7 +68,7 @@ class Moves:
         if self._alone:
             yield _move("line", [Linear()])
 
-    def __call__(self, model: "GPRegressor") -> Iterator[Move[Kernel]]:
+    def __call__(self, model: Process) -> Iterator[Move[Kernel]]:
         """The changes to a fitted model's kernel, the most promising first."""
         terms, screen = terms_of(model.kernel), Screen(model)
         offers = [*self._reshaped_cycles(terms), *_reshaped_scales(terms)]

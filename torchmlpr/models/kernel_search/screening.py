@@ -1,7 +1,6 @@
 """Cheap forecasts of which further term is worth a fit."""
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -11,9 +10,7 @@ from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.inference.tiles import factorise
 from torchmlpr.kernels import Kernel
 from torchmlpr.kernels.periodogram import strongest_period
-
-if TYPE_CHECKING:
-    from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.process import Process
 
 _BUMPS = 10
 _MOST_ADDITIVE = 12  # columns
@@ -30,7 +27,7 @@ class Screen:
     """
 
     @torch.no_grad()
-    def __init__(self, model: "GPRegressor") -> None:
+    def __init__(self, model: Process) -> None:
         problem = model._live_problem()
         self._upper, _ = factorise(rows := problem.embed(), problem.diagonals(rows)[:, 0])
         self._problem, self._x, self._levels = problem, problem.x, problem.columns.levels

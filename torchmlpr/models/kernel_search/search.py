@@ -24,14 +24,16 @@ from torchmlpr.kernels.composite import terms_of
 from torchmlpr.models.hyperpriors import HyperPosterior
 from torchmlpr.models.kernel_search.moves import Moves, structure
 from torchmlpr.models.kernel_search.sentences import sentences
+from torchmlpr.models.process import Process
+from torchmlpr.models.saving import storable
 from torchmlpr.training import FitResult, Trainer
+from torchmlpr.training.schedule import Schedule
 from torchmlpr.training.search import Move, climb
 from torchmlpr.training.state import unless_interrupted
+from torchmlpr.training.trainer import changed
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from torchmlpr.models.gp import GPRegressor
 
 # A lone column needs fewer rows and has more to find in it: seasons, their growth and their drift.
 _FITS = {True: 20, False: 8}
@@ -44,13 +46,14 @@ _FIELDS = ("kernel", "log_evidence", "best_fit", "hyperparameters")
 
 @dataclass(frozen=True)
 class _Fitted:
-    model: "GPRegressor"
+    model: Process
     log_evidence: float
     best_fit: float
     hyperparameters: int
     result: FitResult
 
 
+@storable
 class KernelSearch(Parametrized):
     """What `kernel="auto"` or `"auto(max_fits=30)"` stands for. After `fit` it is the model's `search`.
 
@@ -94,7 +97,7 @@ class KernelSearch(Parametrized):
             rows.append([name, f"{evidence:,.1f}", f"{self._ranking[0][1] - evidence:,.1f}", f"{fit:,.1f}", str(count)])
         return rows
 
-    def _run(self, model: "GPRegressor", trainer: Trainer) -> FitResult:
+    def _run(self, model: Process, trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
         began, columns = time.perf_counter(), model._input_columns
         alone, trials = len(columns) == 1, _Trials(self._on_sample(model, trainer.seed), trainer.seed)
@@ -131,21 +134,16 @@ class KernelSearch(Parametrized):
             notes=(*result.notes, *self._describe(model, trainer.seed)),
         )
 
-    def _on_sample(self, model: "GPRegressor", seed: int) -> "GPRegressor":
+    def _on_sample(self, model: Process, seed: int) -> Process:
         """An exact model of the rows that the search sees, with the default kernel, and otherwise like this one."""
-        from torchmlpr.models.gp import GPRegressor
-
         count = min(self.max_rows or _ROWS[len(model._input_columns) == 1], len(model._x))
         if self.max_rows and _MATRICES * count**2 * model._x.element_size() > total_memory(model._x.device):
             raise InputError(f"A kernel search on {count:,} rows does not fit into the memory. Try max_rows=1000.")
         rows = torch.randperm(len(model._x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
-        twin = GPRegressor(mean=copy.deepcopy(model.mean), inference="exact", target_transform=model.target_transform)
-        data = replace(model._data, x=model._inputs, columns=model._input_columns)
-        twin.to(model._x)._adopt(data.take(rows.to(model._x.device)), model._home, reset=True)
-        _copy_values(model, twin, records=True)
+        _copy_values(model, twin := model._exact_twin(rows), records=True)
         return twin
 
-    def _describe(self, model: "GPRegressor", seed: int) -> list[Note]:
+    def _describe(self, model: Process, seed: int) -> list[Note]:
         """Put the winner into `sentences`, as it now stands in the model, and return what its fit should say."""
         if not self._ranking:
             return []
@@ -160,10 +158,10 @@ class KernelSearch(Parametrized):
     def _arguments(self) -> dict[str, Any]:
         return {"max_fits": self.max_fits, "max_rows": self.max_rows}
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return {"ranking": self._ranking, "sentences": self.sentences}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
         self._ranking, self.sentences = learned["ranking"], [(term, text) for term, text in learned["sentences"]]
 
 
@@ -174,7 +172,7 @@ def _evidence(fitted: _Fitted) -> float:
 class _Trials:
     """Fits kernels to a model's rows, each at the mode of its hyperparameters' posterior."""
 
-    def __init__(self, model: "GPRegressor", seed: int) -> None:
+    def __init__(self, model: Process, seed: int) -> None:
         self._trainer = Trainer(
             max_steps=_MOST_STEPS, tolerance=_TOLERANCE, seed=seed, device=model._x.device, progress=False
         )
@@ -190,28 +188,29 @@ class _Trials:
 
     def fit(self, work: Work, kernel: Kernel) -> _Fitted | None:
         model = copy.deepcopy(self._parent)
-        model._may_start_again = not any(slot.record.sized for slot in slots(kernel))
+        schedule = Schedule(
+            further_starts=None if any(s.record.sized for s in slots(kernel)) else model._further_starts
+        )
         model.kernel = kernel
         for slot in slots(kernel):  # values that were handed on are not the user's
             if slot.parameter.requires_grad and slot.declared.name != "period":
                 slot.record.given = None
         try:
             posterior = HyperPosterior(model)
-            result = self._trainer.fit(posterior)
+            result = changed(self._trainer, schedule=schedule).fit(posterior)
             log_evidence, best_fit = posterior.laplace()
         except (NumericalError, torch.linalg.LinAlgError) as error:
             self.failure = str(error)
             return None
         finally:
             work.advance()
-        model._may_start_again = False
         # A term that adds nothing to the fit is its parent over again, and would win by the approximation's error.
         if len(kernel._leaves()) > len(self._parent.kernel._leaves()) and best_fit < self._to_beat:
             return None
         return _Fitted(model, log_evidence, best_fit, len(posterior.centre), result)
 
 
-def _copy_values(source: "GPRegressor", target: "GPRegressor", *, records: bool = False) -> None:
+def _copy_values(source: Process, target: Process, *, records: bool = False) -> None:
     """Copy the noise, the output scales and the mean's coefficients."""
     known = {slot.path: slot for slot in slots(source) if slot.path.split(".")[0] != "kernel"}
     for slot in slots(target):
@@ -222,14 +221,13 @@ def _copy_values(source: "GPRegressor", target: "GPRegressor", *, records: bool 
                 slot.parameter.requires_grad_(known[slot.path].parameter.requires_grad)
 
 
-def _hand_over(winner: "GPRegressor", model: "GPRegressor") -> None:
+def _hand_over(winner: Process, model: Process) -> None:
     model._modules["kernel"] = winner.kernel  # assigning the attribute would end the search's say in later fits
     _copy_values(winner, model)
-    model._adopt(model._data, model._home, reset=False)
-    model._may_start_again = False
+    model._set_data(model._data, model._output_device, reset=False)
 
 
-def _stopped(model: "GPRegressor") -> FitResult:
+def _stopped(model: Process) -> FitResult:
     note = Note("stopped_early", "The kernel search was interrupted. The best kernel so far is kept.", worrying=True)
     with torch.no_grad():
         return FitResult(model.loss().item(), "interrupted", device=str(model._x.device), notes=(note,))

@@ -1,7 +1,6 @@
 """Each term of a kernel that the search built, in words and in the data's units."""
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -11,9 +10,7 @@ from torchmlpr.core.text import in_words
 from torchmlpr.data.columns import Column
 from torchmlpr.kernels import Kernel, Linear, Periodic, Stationary
 from torchmlpr.kernels.composite import terms_of
-
-if TYPE_CHECKING:
-    from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.process import Process
 
 _MOST_COLUMNS_NAMED = 3
 _FAINT = 0.1  # of the strongest column's effect
@@ -21,7 +18,7 @@ _TEXTURES = {0.5: "jaggedly", 1.5: "roughly", 2.5: "smoothly", None: "very smoot
 
 
 @torch.no_grad()
-def sentences(model: "GPRegressor") -> list[str]:
+def sentences(model: Process) -> list[str]:
     """A sentence for each term. Its size is the standard deviation of its fitted part over the rows."""
     columns, x = model._require_data(), model._x
     posterior, target = model._solved(quiet=True).posterior, model.targets[0]

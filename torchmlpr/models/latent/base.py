@@ -1,10 +1,9 @@
 """What PPCA and the GPLVM share: their table, the course of a fit, and results in the data's units."""
 
-import copy
 import math
 import weakref
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -22,13 +21,13 @@ from torchmlpr.core.prediction import NormalPrediction, Prediction, draw_shape, 
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.interface import Moments
+from torchmlpr.inference.problem import Moments
 from torchmlpr.models.base import Model
 from torchmlpr.models.latent.table import Table, observed
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import follow_parts, place
-from torchmlpr.training.quasi_newton import Preconditioner, ScaledLBFGS
-from torchmlpr.training.trainer import checked_trainer
+from torchmlpr.training.lbfgs import Preconditioner, ScaledLBFGS
+from torchmlpr.training.trainer import changed, checked_trainer
 
 NOISE_SHARE = 0.1  # of a cell's variance: where the noise starts, and what its limits are relative to
 
@@ -42,7 +41,7 @@ class Weights(Real):
     def __get__(self, module: Any, owner: type) -> Any:
         if module is None:
             return self
-        return linked(self.detached(module).to(module._home), partial(self._edited, weakref.ref(module)))
+        return linked(self.detached(module).to(module._output_device), partial(self._edited, weakref.ref(module)))
 
     def live(self, module: Parametrized) -> Tensor:
         return self._decode(module, getattr(module, self.stored))
@@ -56,18 +55,22 @@ class Weights(Real):
         super()._store(module, value)
 
 
-class _Tidy(Callback):
-    """Comes first, so that the other callbacks see the model as the user will."""
+@dataclass
+class _AfterSteps(Callback):
+    """It comes first among the callbacks, so that the others see the model as the user will."""
+
+    action: Callable[[], None]
 
     def on_fit_end(self, state: TrainingState) -> None:
-        assert isinstance(state.model, LatentModel)
         if state.step:
-            state.model._tidy()
+            self.action()
 
 
 class LatentModel(Model):
     """Each row of y (n, p) is a function of its own z ~ N(0, I) in q dimensions, plus noise. Cells may be NaN."""
 
+    task = "latent"
+    _is_curved = False  # whether the mapping from latent points to rows is not linear
     noise_variance: Positive
     log_noise_variance: Tensor
     n_components: Any
@@ -77,7 +80,7 @@ class LatentModel(Model):
     def __init__(self, standardize: bool) -> None:
         super().__init__()
         self.standardize = bool(one_of(standardize, "value of standardize", (True, False)))
-        self.table, self._home = Table(), torch.device("cpu")
+        self.table, self._output_device = Table(), torch.device("cpu")
 
     @property
     def columns(self) -> Columns | None:
@@ -88,7 +91,7 @@ class LatentModel(Model):
         """The training rows, to within rounding, with NaN in their gaps."""
         self._require_data()
         values = self.table.rows * self.table.scale + self.table.centre
-        return self.table.widened(values.nan_to_num(posinf=math.nan)).to(self._home)
+        return self.table.widened(values.nan_to_num(posinf=math.nan)).to(self._output_device)
 
     @with_memory_advice
     def fit(self, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
@@ -96,7 +99,7 @@ class LatentModel(Model):
         trainer = checked_trainer(trainer)
         with self._all_or_nothing(), working("Fitting", show=trainer.progress):
             place(self, trainer.device, inputs=y, shape=(0, 0))  # and again by the rows' size, once they are read
-            fresh = self._adopt(y, trainer, reset=not warm_start)
+            fresh = self._set_data(y, trainer, reset=not warm_start)
             self.fit_result = None
             result = self._train(trainer, fresh=fresh)
             self.fit_result = replace(result, notes=(*result.notes, *self._notes(fitted=not result.interrupted)))
@@ -108,7 +111,7 @@ class LatentModel(Model):
         """Take these rows, without optimising. Parameters that have no value yet start from them."""
         with self._all_or_nothing():
             follow_parts(self)
-            self._adopt(y, Trainer(device=self.table.rows.device), reset=False)
+            self._set_data(y, Trainer(device=self.table.rows.device), reset=False)
             with torch.no_grad():
                 loss, notes = self.loss().item(), tuple(self._notes(fitted=False))
         self.fit_result = FitResult(loss, device=str(self.table.rows.device), notes=notes)
@@ -148,7 +151,7 @@ class LatentModel(Model):
 
         A cell that has a value keeps it, with variance 0.
         """
-        device = self._home if y is None else device_of(y)
+        device = self._output_device if y is None else device_of(y)
         values = self.y if y is None else self._require_data().encode(y, "y", gaps=True)
         rows = self.table.standardised(values)
         gappy = (~rows.isfinite()).any(1)
@@ -171,12 +174,12 @@ class LatentModel(Model):
         shape = draw_shape(sample_shape, 2 * len(self._require_data()), self.table.rows)  # means and variances
         z = standard_normal((math.prod(shape), self.n_components), self.table.rows, generator)
         draws = self.inverse_transform(z).sample(generator=generator)
-        return draws.reshape(*shape, draws.shape[1]).to(self._home)
+        return draws.reshape(*shape, draws.shape[1]).to(self._output_device)
 
     @with_memory_advice
     def log_marginal_likelihood(self) -> Tensor:
         """log p(y) for PPCA. For a GPLVM it is log p(y | latent), or in variational inference a bound on log p(y)."""
-        return self._log_likelihood().to(self._home)
+        return self._log_likelihood().to(self._output_device)
 
     def _objective(self) -> Objective:
         return Objective(-self._log_likelihood())
@@ -194,6 +197,14 @@ class LatentModel(Model):
     def _latent_loss(self) -> Tensor | None:
         """The part of the loss that the latent points' prior adds, where they are parameters."""
         return None
+
+    def _training_points(self, y: Any) -> Prediction:
+        """Where the training rows y lie in the latent space."""
+        return self.transform(y)
+
+    def _slopes(self) -> Tensor:
+        """(p, q): how far each of the table's columns moves along each latent dimension, on average."""
+        raise NotImplementedError
 
     def _tidy(self) -> None:
         """Put the latent axes in their canonical order, which leaves the likelihood as it is."""
@@ -219,11 +230,11 @@ class LatentModel(Model):
         raise NotImplementedError
 
     @torch.no_grad()
-    def _adopt(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
+    def _set_data(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
         """Returns whether the parameters started afresh, as they must for another number of columns."""
         before = len(self.columns or ())
         self.table.take(y, standardize=self.standardize, keep_units=not reset, ranks=trainer._ranks())
-        reset, self._home = reset or before != len(self._require_data()), device_of(y)
+        reset, self._output_device = reset or before != len(self._require_data()), device_of(y)
         place(self, trainer.device, shape=self.table.rows.shape)
         self._start(trainer, reset=reset)
         return reset
@@ -241,12 +252,11 @@ class LatentModel(Model):
             raise InputError(f"n_components is {components}, but y has only {cause} with values. Use at most {most}.")
 
     def _tuned(self, trainer: Trainer, *, patience: int) -> Trainer:
-        tuned = copy.copy(trainer)
-        tuned.callbacks = [_Tidy(), *trainer.callbacks]
-        if trainer.optimizer == "auto" and trainer.lr is None:
-            tuned.optimizer = partial(ScaledLBFGS, guess=self._preconditioner, leap=self._leap)
-            tuned.patience = trainer.patience or patience
-        return tuned
+        tuned = changed(trainer, callbacks=[_AfterSteps(self._tidy), *trainer.callbacks])
+        if trainer.optimizer != "auto" or trainer.lr is not None:
+            return tuned
+        optimizer = partial(ScaledLBFGS, guess=self._preconditioner, leap=self._leap)
+        return changed(tuned, optimizer=optimizer, patience=trainer.patience or patience)
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
         yield from self.table.notes(standardize=self.standardize)

@@ -14,8 +14,8 @@ from torch import Tensor
 from torchmlpr.core.errors import Note
 from torchmlpr.core.linalg import invert_in_place, jitter_notes, solve
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.exact import Exact
-from torchmlpr.inference.interface import Problem
+from torchmlpr.inference.exact.solver import objective
+from torchmlpr.inference.problem import Problem
 from torchmlpr.inference.tiles import dense_factor, factorise
 from torchmlpr.kernels import Kernel
 from torchmlpr.models.latent.mapping import Mapping, embed
@@ -28,7 +28,7 @@ def log_likelihood(kernel: Kernel, noise: Tensor, z: Tensor, rows: Tensor, *, co
     if not complete:
         return _Gaps(_factor(kernel, noise, z)[0], rows).log_density
     problem = Problem(kernel, Columns.latent(z.shape[1]), z, rows, z.new_ones(rows.shape[1]), noise.expand(len(z), 1))
-    return -Exact().objective(problem)[0].loss
+    return -objective(problem)[0].loss
 
 
 def posterior(

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torchmlpr.core.memory import tile_cells
-from torchmlpr.inference.interface import Moments
+from torchmlpr.inference.problem import Moments
 from torchmlpr.models.latent.table import observed
 
 _CELLS_PER_TILE, _COPIES = 2**22, 16

@@ -13,11 +13,12 @@ from torchmlpr.core.checks import as_matrix, one_of, require_finite, whole_numbe
 from torchmlpr.core.errors import InputError, Note, NumericalError
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive, slots
-from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.exact import Exact
-from torchmlpr.inference.interface import Moments, kernel_work
+from torchmlpr.inference.exact.solver import require_room
+from torchmlpr.inference.problem import Moments
+from torchmlpr.inference.solver import kernel_work
 from torchmlpr.kernels import RBF, Kernel, parse
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.start import Start
@@ -29,18 +30,22 @@ from torchmlpr.models.latent.placing import Placer
 from torchmlpr.models.latent.spectrum import Spectrum, supported_components
 from torchmlpr.models.latent.starts import Starts
 from torchmlpr.models.latent.table import observed
+from torchmlpr.models.saving import storable
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.quasi_newton import Preconditioner
+from torchmlpr.training.lbfgs import Preconditioner
 from torchmlpr.training.state import unless_interrupted
+from torchmlpr.training.trainer import changed
 
 _MOST_EXACT_ROWS = 2000
 _MOST_INDUCING = 1000  # each row takes their number squared
 _MATRICES, _MATRICES_WITH_GAPS = 6, 10  # of n × n, that an exact fit holds at once
 _TRIAL_STEPS = 40
 _CROWDED = 0.25  # latent dimensions for each column
+_SWITCHED_OFF = 1e-3  # of the greatest relevance
 _FIRST_VARIANCE = 0.1  # of a variational latent point, beside the prior's 1
 
 
+@storable
 class GPLVM(LatentModel):
     """Each column of y is its mean + f(z) + noise, with f drawn from a Gaussian process.
 
@@ -58,6 +63,7 @@ class GPLVM(LatentModel):
         inducing: the number of inducing points of variational inference.
     """
 
+    _is_curved = True
     latent = Weights()
     inducing_points = Weights()
     log_latent_variance = Weights()
@@ -106,7 +112,7 @@ class GPLVM(LatentModel):
             whole, flat = (embed(self.kernel, each).features for each in (z, torch.where(flattened, z.mean(0), z)))
             pairs = zip(whole, flat, strict=True)
             moves.append(torch.cat([a - b for a, b in pairs], dim=1).norm() / math.sqrt(len(z)))
-        return torch.stack(moves).to(self._home)
+        return torch.stack(moves).to(self._output_device)
 
     @property
     def _points(self) -> Tensor:
@@ -174,6 +180,18 @@ class GPLVM(LatentModel):
         """Placing a row is a search, so no gradient reaches y, here or in `transform` and `log_prob`."""
         return super().impute(y.detach() if isinstance(y, Tensor) else y)
 
+    def _training_points(self, y: Any) -> Prediction:
+        return NormalPrediction(self.latent.cpu(), self.latent_variance.cpu())
+
+    def _slopes(self) -> Tensor:
+        """Those of the best straight line, for a standard deviation of each dimension that is not switched off."""
+        z, relevance = self._points, self.relevance
+        z = (z - z.mean(0)) / z.std(0) * (relevance >= _SWITCHED_OFF * relevance.max()).to(z)
+        return (torch.linalg.pinv(z.nan_to_num()) @ self._decode(self._points).mean).T
+
+    def _results(self) -> dict[str, Any]:
+        return {"relevance": self.relevance.tolist(), "kernel": str(self.kernel)}
+
     def _place(self, rows: Tensor) -> Moments:
         return self._solved()[0].place(rows)
 
@@ -186,7 +204,7 @@ class GPLVM(LatentModel):
     def _log_density(self, rows: Tensor) -> Tensor:
         return self._solved()[0].integrate(rows)[0]
 
-    def _adopt(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
+    def _set_data(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
         """A model that keeps its values and meets other rows places them first."""
         placed = None
         if not reset and self.columns is not None and len(Columns.of(y)) == len(self.columns):
@@ -195,11 +213,11 @@ class GPLVM(LatentModel):
                 rows.nan_to_num(nan=math.inf), self.table.rows
             )
             placed = None if same else self._place(rows)
-        fresh = super()._adopt(y, trainer, reset=reset)
+        fresh = super()._set_data(y, trainer, reset=reset)
         if placed is not None:
             self._put(GPLVM.latent, placed.mean)
             if self._variational:
-                self._put(GPLVM.log_latent_variance, placed.spread.log())
+                self._put(GPLVM.log_latent_variance, placed.variance.log())
         return fresh
 
     def _start(self, trainer: Trainer, *, reset: bool) -> None:
@@ -210,7 +228,7 @@ class GPLVM(LatentModel):
             raise InputError(f"inducing can be at most {_MOST_INDUCING:,}, not {self.inducing:,}. About 50 is usual.")
         if not self._variational:
             try:
-                Exact().require_room(
+                require_room(
                     self.table.height, _MATRICES if self.table.complete else _MATRICES_WITH_GAPS, self.table.rows
                 )
             except InputError:
@@ -268,8 +286,8 @@ class GPLVM(LatentModel):
             return replace(result, loss=self.loss().item())
 
     def _choose_start(self, trainer: Trainer) -> None:
-        brief, starts = copy.copy(trainer), Starts(self.table.rows, self.n_components, trainer.seed)
-        brief.max_steps, brief.restarts, brief.callbacks = _TRIAL_STEPS, 0, []
+        brief = changed(trainer, max_steps=_TRIAL_STEPS, restarts=0, callbacks=[])
+        starts = Starts(self.table.rows, self.n_components, trainer.seed)
         candidates = {
             "PPCA": starts.linear(),
             "Isomap with 3 neighbours": starts.geodesic(3, whiten=True),
@@ -346,13 +364,13 @@ class GPLVM(LatentModel):
         names = ("n_components", "kernel", "inference", "standardize", "inducing")
         return {name: getattr(self, name) for name in names}
 
-    def _learned(self) -> dict[str, Any]:
-        return super()._learned() | {
+    def _metadata(self) -> dict[str, Any]:
+        return super()._metadata() | {
             "init": self.init,
             "variational": self._variational,
             "start_note": self._start_note,
         }
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         self.init, self._variational, self._start_note = learned["init"], learned["variational"], learned["start_note"]

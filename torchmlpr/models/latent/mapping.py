@@ -8,7 +8,7 @@ from torch import Tensor
 from torchmlpr.core.linalg import whiten
 from torchmlpr.core.memory import tile_cells
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.interface import Moments
+from torchmlpr.inference.problem import Moments
 from torchmlpr.inference.tiles import copies_for
 from torchmlpr.kernels import Kernel
 from torchmlpr.kernels.base import Embedded

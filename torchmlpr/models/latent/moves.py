@@ -11,7 +11,7 @@ from torchmlpr.kernels import RBF, Kernel, Matern, RationalQuadratic
 from torchmlpr.models.latent import exact
 from torchmlpr.models.latent.mapping import embed
 from torchmlpr.models.latent.spectrum import Spectrum
-from torchmlpr.training.quasi_newton import Preconditioner
+from torchmlpr.training.lbfgs import Preconditioner
 
 if TYPE_CHECKING:
     from torchmlpr.models.latent.gplvm import GPLVM

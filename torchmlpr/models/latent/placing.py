@@ -13,7 +13,7 @@ from torch.quasirandom import SobolEngine
 
 from torchmlpr.core.derivatives import tangents
 from torchmlpr.core.memory import tile_cells
-from torchmlpr.inference.interface import Moments
+from torchmlpr.inference.problem import Moments
 from torchmlpr.models.latent.mapping import Mapping, embed
 from torchmlpr.models.latent.table import observed
 
@@ -123,7 +123,7 @@ class Placer:
             slopes = both.new_zeros(len(z), z.shape[1], both.shape[1])
             for _, dimension, tangent in tangents(both, [shift]):
                 slopes[:, dimension] = tangent
-        mean, variance = moments.mean.detach(), moments.spread.detach()
+        mean, variance = moments.mean.detach(), moments.variance.detach()
         total, error = (variance + self.noise)[:, None], (values - mean)[:, None]
         of_mean, of_log_variance = slopes[..., : mean.shape[1]], slopes[..., mean.shape[1] :] / total
         of_mean, of_log_variance = of_mean * mask[:, None], of_log_variance * mask[:, None]

@@ -13,13 +13,14 @@ from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.ranks import ALONE
 from torchmlpr.core.text import counted
-from torchmlpr.inference.interface import Moments
+from torchmlpr.inference.problem import Moments
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.factors import Factors
 from torchmlpr.models.latent.spectrum import Spectrum, signed, supported_components
 from torchmlpr.models.latent.table import observed
+from torchmlpr.models.saving import storable
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.quasi_newton import Preconditioner
+from torchmlpr.training.lbfgs import Preconditioner
 from torchmlpr.training.state import unless_interrupted
 
 _LEAST_LOADING = 1e-3  # as a share of the noise's deviation: at exactly 0 a component has no gradient to grow by
@@ -29,6 +30,7 @@ _FRUITLESS_TRIES = 3
 _TRIAL_STEPS = 50
 
 
+@storable
 class PPCA(LatentModel):
     """y = mean + loadings · z + noise, so that y ~ N(mean, loadings loadingsᵀ + noise_variance · I).
 
@@ -65,14 +67,14 @@ class PPCA(LatentModel):
     def latent(self) -> Tensor:
         """The posterior mean of each training row's z, (n, q)."""
         self._require_data()
-        return self._place(self.table.rows).mean.to(self._home)
+        return self._place(self.table.rows).mean.to(self._output_device)
 
     @property
     def explained_variance_ratio(self) -> Tensor:
         """The share of the modelled variance that lies along each component, (q,), as in ordinary PCA."""
         factors = self._factors(live=False)
         along = factors.loadings.square().sum(0)
-        return ((along + factors.noise) / (along.sum() + len(factors.mean) * factors.noise)).to(self._home)
+        return ((along + factors.noise) / (along.sum() + len(factors.mean) * factors.noise)).to(self._output_device)
 
     def _log_likelihood(self) -> Tensor:
         factors, table = self._factors(live=True), self.table
@@ -96,6 +98,12 @@ class PPCA(LatentModel):
         return Factors(
             (mean[table.used] - table.centre) / table.scale, loadings[table.used] / table.scale[:, None], noise
         )
+
+    def _slopes(self) -> Tensor:
+        return self._factors(live=False).loadings
+
+    def _results(self) -> dict[str, Any]:
+        return {"explained_variance_ratio": self.explained_variance_ratio.tolist()}
 
     def _place(self, rows: Tensor) -> Moments:
         return self._factors(live=False).posterior(rows)
@@ -215,9 +223,9 @@ class PPCA(LatentModel):
         asked = "auto" if self._automatic else self.n_components
         return {"n_components": asked, "init": self.init, "standardize": self.standardize}
 
-    def _learned(self) -> dict[str, Any]:
-        return super()._learned() | {"n_components": self.n_components, "summarised": self._summarised}
+    def _metadata(self) -> dict[str, Any]:
+        return super()._metadata() | {"n_components": self.n_components, "summarised": self._summarised}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         self.n_components, self._summarised = learned["n_components"], learned["summarised"]

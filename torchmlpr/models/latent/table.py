@@ -143,10 +143,10 @@ class Table(Parametrized):
                 )
                 yield Note("swamped_columns", message, worrying=True)
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return {"columns": self.columns and self.columns.to_json(), "empty": self.empty, "height": self.height}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
         self.columns = learned["columns"] and Columns.from_json(learned["columns"])
         self.empty, self.height = tuple(learned["empty"]), learned["height"]
 

@@ -145,8 +145,8 @@ class Features(Parametrized):
             names = [f"feature {index}" for index in range(len(self._shift))]
         return names + ["intercept"] * self.intercept
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return {"columns": self.columns and self.columns.to_json()}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
         self.columns = learned["columns"] and Columns.from_json(learned["columns"])

@@ -20,14 +20,15 @@ from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.progress import working
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import listing
-from torchmlpr.models import mishaps, stopping
-from torchmlpr.models.linear import account, priors, solvers
+from torchmlpr.models import stopping, usage_warnings
+from torchmlpr.models.linear import priors, solvers, summary
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features
 from torchmlpr.models.linear.summarising import Summarising
 from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.regressor import NOISE_LIFT
+from torchmlpr.models.saving import storable
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.devices import follow_parts, place
 from torchmlpr.training.trainer import checked_trainer
@@ -39,6 +40,7 @@ def _as_basis(basis: nn.Module | str | None) -> nn.Module:
     return Basis() if basis is None else syntax.build(syntax.tree(basis, "basis"), "basis", NAMED)
 
 
+@storable
 class BayesLinear(Summarising):
     """y = basis(x) · w + intercept + noise, with a prior on the weights.
 
@@ -101,7 +103,7 @@ class BayesLinear(Summarising):
             self._require_rows()
         self.features = Features(_as_basis(value), self.features.intercept).to(self._x.device)
         if self.columns is not None:
-            self._condition(self._data, self._home)
+            self._condition(self._data, self._output_device)
 
     @property
     def basis(self) -> nn.Module:
@@ -109,7 +111,7 @@ class BayesLinear(Summarising):
 
     @property
     def prior_mean(self) -> Tensor:
-        return self._prior_mean.to(self._home)
+        return self._prior_mean.to(self._output_device)
 
     @prior_mean.setter
     def prior_mean(self, value: Any) -> None:
@@ -118,7 +120,7 @@ class BayesLinear(Summarising):
     @property
     def prior_variance(self) -> Tensor | None:
         """As it was given; see `weight_variance` for the one that is learned otherwise."""
-        return self._prior_variance.to(self._home) if self._prior_variance.numel() else None
+        return self._prior_variance.to(self._output_device) if self._prior_variance.numel() else None
 
     @prior_variance.setter
     def prior_variance(self, value: Any) -> None:
@@ -132,7 +134,7 @@ class BayesLinear(Summarising):
         """The posterior of the raw weights, (k,) or (k, p), the intercept last. A point estimate has no variance."""
         with torch.no_grad():
             solution, _, raw = self._solve()
-            return self._gaussian(raw.at(solution.mean), raw.factor @ self._uncertainty(solution), self._home)
+            return self._gaussian(raw.at(solution.mean), raw.factor @ self._uncertainty(solution), self._output_device)
 
     @property
     def weight_names(self) -> list[str]:
@@ -149,11 +151,11 @@ class BayesLinear(Summarising):
         rows = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
         with self._all_or_nothing(), working("Fitting", show=trainer.progress):
             place(self, trainer.device, inputs=x, shape=(rows, data.x.shape[1]))
-            self._adopt(data, device_of(x), reset=not warm_start, ranks=ranks)
+            self._set_data(data, device_of(x), reset=not warm_start, ranks=ranks)
             self.fit_result, self._provisional = None, False
-            adopt = partial(self._adopt, home=self._home, reset=False)
+            adopt = partial(self._set_data, home=self._output_device, reset=False)
             result = trainer.fit(self) if warm_start else stopping.fit(self, trainer, adopt)
-        self.fit_result = replace(result, notes=(*result.notes, *account.notes(self, fitted=True)))
+        self.fit_result = replace(result, notes=(*result.notes, *summary.notes(self, fitted=True)))
         warn_of(self.fit_result.notes)
         return self
 
@@ -168,10 +170,10 @@ class BayesLinear(Summarising):
         with self._all_or_nothing():
             follow_parts(self)
             first = self.columns is None
-            self._adopt(data, home, reset=False, forgetting=forgetting)
+            self._set_data(data, home, reset=False, forgetting=forgetting)
             self._provisional = (first or self._provisional) and (stream or len(data.x) < 3)
             loss = self._penalty() - self._likelihood()
-        self.fit_result = FitResult(loss, device=str(self._x.device), notes=tuple(account.notes(self, fitted=False)))
+        self.fit_result = FitResult(loss, device=str(self._x.device), notes=tuple(summary.notes(self, fitted=False)))
         warn_of(self.fit_result.notes)
         return self
 
@@ -206,7 +208,7 @@ class BayesLinear(Summarising):
     ) -> Prediction:
         """The distribution of a new observation at each row of x; see `GPRegressor.predict`."""
         self._require_noise_for(y_variance, latent=latent)
-        warn_of(() if differentiable else mishaps.in_modes(self))
+        warn_of(() if differentiable else usage_warnings.in_modes(self))
         inputs = self._encode(x)
         with torch.set_grad_enabled(differentiable):
             solution, working, raw = self._solve()
@@ -261,11 +263,11 @@ class BayesLinear(Summarising):
         rest = rest.clamp_min(torch.finfo(rest.dtype).eps)
         mean = self._y - (self._y - self._level - design @ working.at(solution.mean).T) / rest
         variance = noise + spread / rest * (self.estimate == "bayes")
-        return NormalPrediction(self._like_y(mean, self._home), self._like_y(variance, self._home))
+        return NormalPrediction(self._like_y(mean, self._output_device), self._like_y(variance, self._output_device))
 
     def log_marginal_likelihood(self) -> Tensor:
         """For `estimate="ml"`, which has no prior to integrate over, this is the likelihood at its maximum."""
-        return -self._evaluate(ALONE).loss.to(self._home)
+        return -self._evaluate(ALONE).loss.to(self._output_device)
 
     def _work(self, rows: int, columns: int) -> float:
         return 2.0 * rows * max(columns, self.features.count) ** 2
@@ -336,7 +338,7 @@ class BayesLinear(Summarising):
     def _gaussian(self, mean: Tensor, factors: Tensor, device: torch.device) -> Gaussian:
         return ColumnGaussian(self._like_y(mean.T, device), factors=factors.to(device))
 
-    def _adopt(
+    def _set_data(
         self, data: Observations, home: torch.device, *, reset: bool, forgetting: float = 1.0, ranks: Ranks = ALONE
     ) -> None:
         """Summarise the rows, and start whatever has no value yet."""
@@ -369,14 +371,20 @@ class BayesLinear(Summarising):
         slopes = self.weight_names[: len(self.features._shift)]
         return [f"{target}: " * (len(self.targets) > 1) + slope for target in self.targets for slope in slopes]
 
+    def _noise(self) -> tuple[float, Tensor] | None:
+        return (self.noise_variance.reshape(-1)[0].item(), self._y_variance[:, 0]) if self.estimate == "bayes" else None
+
+    def _results(self) -> dict[str, Any]:
+        return {"weights": summary.weights_as_rows(self.weight_names, self.weights)}
+
     def _headline(self) -> list[str]:
-        return account.headline(self)
+        return summary.headline(self)
 
-    def _learned(self) -> dict[str, Any]:
-        return super()._learned() | {"provisional": self._provisional}
+    def _metadata(self) -> dict[str, Any]:
+        return super()._metadata() | {"provisional": self._provisional}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         self._provisional = learned["provisional"]
 
     def _arguments(self) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Summarising(Regressor):
         weights, decay = fading(len(more.x), forgetting).to(self._x), forgetting ** len(more.x)
         self._summary().add(self._rows(more.x, more.y, weights), weights, decay=decay)
         if self.keep_data:
-            self._store(self._data.followed_by(more), self._home)
+            self._store(self._data.followed_by(more), self._output_device)
             self._row_weights = torch.cat([self._row_weights * decay, weights])
 
     def _outline(self) -> Observations:

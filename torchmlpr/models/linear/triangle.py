@@ -37,10 +37,10 @@ class Summarised(Parametrized):
         self.triangle = _absorbed([self.triangle * decay**0.5], tiles)
         self.count = self.count * decay + weights.sum()
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return {"basis": self.basis}
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
         self.basis = learned["basis"]
 
 

@@ -27,9 +27,11 @@ from torchmlpr.models.cache import Cache
 from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
 from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_mean, checked_variance
+from torchmlpr.models.linear.summary import weights_as_rows
 from torchmlpr.models.linear.triangle import TILE_ROWS
 from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
 from torchmlpr.models.observations import Observations, require_same_order
+from torchmlpr.models.saving import storable
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.devices import place
 from torchmlpr.training.trainer import checked_trainer
@@ -49,6 +51,7 @@ class Logits:
     design: Tensor
 
 
+@storable
 class BayesLogistic(Model):
     """P(second class | x) = σ(x · w + intercept), with a Gaussian prior on the weights.
 
@@ -63,6 +66,7 @@ class BayesLogistic(Model):
     are approximations, by expectation propagation; `OccamEvidence` gives the evidence with an error bar.
     """
 
+    task = "classification"
     weight_variance = Positive(limits=(1e-10, 1e10))
     log_weight_variance: Tensor
     _x: Tensor
@@ -81,14 +85,14 @@ class BayesLogistic(Model):
         self.columns: Columns | None = None
         self.classes: Classes | None = None
         self.targets: tuple[str, ...] = ("y",)
-        self._home, self._cache = torch.device("cpu"), Cache[Approximation]()
+        self._output_device, self._cache = torch.device("cpu"), Cache[Approximation]()
         for name in ("_x", "_signs", "_sites", "_centre", "_spread", "_prior_mean", "_prior_variance"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance = prior_mean, prior_variance
 
     @property
     def prior_mean(self) -> Tensor:
-        return self._prior_mean.to(self._home)
+        return self._prior_mean.to(self._output_device)
 
     @prior_mean.setter
     def prior_mean(self, value: Any) -> None:
@@ -100,7 +104,7 @@ class BayesLogistic(Model):
     @property
     def prior_variance(self) -> Tensor | None:
         """As it was given; see `weight_variance` for the one that is learned otherwise."""
-        return self._prior_variance.to(self._home) if self._prior_variance.numel() else None
+        return self._prior_variance.to(self._output_device) if self._prior_variance.numel() else None
 
     @prior_variance.setter
     def prior_variance(self, value: Any) -> None:
@@ -117,7 +121,7 @@ class BayesLogistic(Model):
             change = torch.eye(len(mean)).to(mean)
             change[-1, : len(self._centre)] -= self._shift()
             mean, factor = change @ (mean + factor @ solved.mean), change @ factor @ solved.root
-        return Gaussian(mean.to(self._home), factor=factor.to(self._home))
+        return Gaussian(mean.to(self._output_device), factor=factor.to(self._output_device))
 
     @property
     def weight_names(self) -> list[str]:
@@ -131,7 +135,7 @@ class BayesLogistic(Model):
         trainer = checked_trainer(trainer)
         with self._all_or_nothing(), working("Fitting", show=trainer.progress):
             place(self, trainer.device, inputs=x, shape=(0, 0))  # the Trainer places it again, by the rows' size
-            self._adopt(x, y, reset=not warm_start)
+            self._set_data(x, y, reset=not warm_start)
             self.fit_result = None
             result = trainer.fit(self)
             notes = self._notes(fitted=not result.interrupted)
@@ -143,7 +147,7 @@ class BayesLogistic(Model):
     def condition(self, x: Any, y: Any) -> Self:
         """Take these data, without optimising."""
         with self._all_or_nothing(), torch.no_grad():
-            self._adopt(x, y, reset=False)
+            self._set_data(x, y, reset=False)
             self.fit_result = FitResult(self.loss().item(), device=str(self._x.device), notes=self._notes(fitted=False))
         warn_of(self.fit_result.notes)
         return self
@@ -178,7 +182,7 @@ class BayesLogistic(Model):
         squares = (solved.mean.square() + solved.root.square().sum(1))[: len(self._centre)]
         slope = (squares - 1).sum() / 2 * self._learns_prior
         total = with_gradients(solved.log_evidence, [self.log_weight_variance], [slope], refusal=_NO_SECOND_DERIVATIVE)
-        return total.to(self._home)
+        return total.to(self._output_device)
 
     def _objective(self) -> Objective:
         """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
@@ -207,7 +211,7 @@ class BayesLogistic(Model):
     def _learns_prior(self) -> bool:
         return not self._has_prior and (self.columns is None or len(self._centre) > 0)
 
-    def _adopt(self, x: Any, y: Any, *, reset: bool) -> None:
+    def _set_data(self, x: Any, y: Any, *, reset: bool) -> None:
         known = None if reset else self.columns
         columns = known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
         require_same_order(x, y)
@@ -215,7 +219,7 @@ class BayesLogistic(Model):
         data = Observations.read(columns, x, signs_of(y, classes), None, positive=False)
         self._require_room(data.x, columns, self._x.dtype)
         name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
-        self.columns, self.classes, self._home = columns, classes, device_of(x)
+        self.columns, self.classes, self._output_device = columns, classes, device_of(x)
         self.targets = ("y" if name is None else str(name),)
         self._x, self._signs = data.x.to(self._x), data.y[:, 0].to(self._x)
         self._sites = self._x.new_zeros(len(self._x), 2)
@@ -310,6 +314,9 @@ class BayesLogistic(Model):
     def _shows(self, path: str) -> bool:
         return self._learns_prior
 
+    def _results(self) -> dict[str, Any]:
+        return {"weights": weights_as_rows(self.weight_names, self.weights)}
+
     def _headline(self) -> list[str]:
         lines = [f"BayesLogistic: {'unit-free' if self.prior_variance is None else 'given'} Gaussian prior"]
         if self.columns is None or self.classes is None:
@@ -327,13 +334,13 @@ class BayesLogistic(Model):
     def _arguments(self) -> dict[str, Any]:
         return {"dims": None if self.dims is None else list(self.dims), "intercept": self.intercept}
 
-    def _learned(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         columns = self.columns and self.columns.to_json()
         own = {"columns": columns, "classes": self.classes, "targets": self.targets}
-        return super()._learned() | own | self._arguments()
+        return super()._metadata() | own | self._arguments()
 
-    def _relearn(self, learned: dict[str, Any]) -> None:
-        super()._relearn(learned)
+    def _load_metadata(self, learned: dict[str, Any]) -> None:
+        super()._load_metadata(learned)
         self.columns = learned["columns"] and Columns.from_json(learned["columns"])
         self.classes, self.targets = learned["classes"] and tuple(learned["classes"]), tuple(learned["targets"])
         self.dims, self.intercept = as_dims(learned["dims"]), learned["intercept"]

@@ -1,18 +1,20 @@
 """Exact inference, by one Cholesky factorisation: O(n³) time and one n × n matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchmlpr.core.errors import Note
 from torchmlpr.core.linalg import invert_factor_in_place, jitter_notes, regular_cholesky, solve, whiten
 from torchmlpr.core.memory import require_memory, total_memory
 from torchmlpr.core.objective import Objective
-from torchmlpr.inference.curvature import average_information
-from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, Draws, Moments, Problem
-from torchmlpr.inference.likelihood import Factorised, negative_log_density
+from torchmlpr.core.ranks import Ranks
+from torchmlpr.inference.exact.curvature import average_information
+from torchmlpr.inference.exact.likelihood import Factorised, negative_log_density
+from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, Draws, Moments, Problem
+from torchmlpr.inference.solver import Solver, kernel_work
 from torchmlpr.inference.tiles import copies_for, cross_product, dense_factor, factorise, room_beside_matrix
 from torchmlpr.kernels.base import Embedded, Kernel
 
@@ -20,34 +22,47 @@ _CELLS_PER_BATCH = 2**18  # of the cross-covariance, while predicting
 _FEWEST_ROWS_PER_BATCH = 256  # a narrower triangular solve runs far below the machine's rate
 
 
-class Exact:
-    def require_room(self, rows: int, groups: int, like: Tensor) -> None:
-        """Refuse, before allocating, a problem that the device of `like` cannot hold."""
-        if (needed := self.bytes_needed(rows, groups, like)) > (memory := total_memory(like.device)):
-            most = int(rows * (memory / needed) ** 0.5)
-            advice = f'That holds {most:,} rows. Use inference="auto", "vecchia" or "sparse".'
-            require_memory(needed, like.device, f"Exact inference on {rows:,} rows", advice)
+class Exact(Solver):
+    """Among several ranks, each computes the whole."""
 
-    def bytes_needed(self, rows: int, groups: int, like: Tensor) -> int:
-        matrices = groups + 1  # `loo` and `update` hold a second matrix for a moment
-        return rows**2 * matrices * like.element_size() + room_beside_matrix(rows, like)
+    _is_exact = True
 
-    def objective(self, problem: Problem) -> tuple[Objective, tuple[Note, ...]]:
-        diagonals = problem.diagonals(rows := problem.embed())
-        targets, loss, groups = problem.targets, _scale_term(problem), []
-        for diagonal, outputs in zip(diagonals.T, problem.groups, strict=True):
-            groups.append(Factorised(rows, diagonal, targets[:, outputs]))
-            loss = loss + groups[-1].loss(rows, diagonal, targets[:, outputs])
-        curvature = partial(average_information, problem, rows, diagonals, groups)
-        return Objective(loss, curvature), jitter_notes(max(group.jitter for group in groups))
+    def _work(self, rows: int, columns: int) -> float:
+        return kernel_work(rows**2, rows, columns)
 
-    def posterior(self, problem: Problem, *, differentiable: bool = False) -> "ExactPosterior":
-        rows, factors, jitters = problem.embed(), [], []
-        for diagonal in problem.diagonals(rows).T:
-            upper, jitter = factorise(rows, diagonal)
-            factors.append(dense_factor(rows, diagonal, jitter) if differentiable else upper)
-            jitters.append(jitter)
-        return ExactPosterior(problem, rows, factors, jitter_notes(max(jitters)))
+    def _objective(
+        self, model: nn.Module, problem: Callable[[], Problem], ranks: Ranks
+    ) -> tuple[Objective, tuple[Note, ...]]:
+        return objective(problem())
+
+    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> "ExactPosterior":
+        return ExactPosterior.of(problem, differentiable=differentiable)
+
+
+EXACT = Exact()
+
+
+def require_room(rows: int, groups: int, like: Tensor) -> None:
+    """Refuse, before allocating, a problem that the device of `like` cannot hold."""
+    if (needed := bytes_needed(rows, groups, like)) > (memory := total_memory(like.device)):
+        most = int(rows * (memory / needed) ** 0.5)
+        advice = f'That holds {most:,} rows. Use inference="auto", "vecchia" or "sparse".'
+        require_memory(needed, like.device, f"Exact inference on {rows:,} rows", advice)
+
+
+def bytes_needed(rows: int, groups: int, like: Tensor) -> int:
+    matrices = groups + 1  # `loo` and `update` hold a second matrix for a moment
+    return rows**2 * matrices * like.element_size() + room_beside_matrix(rows, like)
+
+
+def objective(problem: Problem) -> tuple[Objective, tuple[Note, ...]]:
+    diagonals = problem.diagonals(rows := problem.embed())
+    targets, loss, groups = problem.targets, _scale_term(problem), []
+    for diagonal, outputs in zip(diagonals.T, problem.groups, strict=True):
+        groups.append(Factorised(rows, diagonal, targets[:, outputs]))
+        loss = loss + groups[-1].loss(rows, diagonal, targets[:, outputs])
+    curvature = partial(average_information, problem, rows, diagonals, groups)
+    return Objective(loss, curvature), jitter_notes(max(group.jitter for group in groups))
 
 
 def _scale_term(problem: Problem) -> Tensor:
@@ -65,6 +80,15 @@ class ExactPosterior:
         alphas = list(map(solve, factors, targets))
         self.weights = torch.cat(alphas, dim=1)
         self.log_density = -sum(map(negative_log_density, factors, targets, alphas), _scale_term(problem))
+
+    @classmethod
+    def of(cls, problem: Problem, *, differentiable: bool = False) -> "ExactPosterior":
+        rows, factors, jitters = problem.embed(), [], []
+        for diagonal in problem.diagonals(rows).T:
+            upper, jitter = factorise(rows, diagonal)
+            factors.append(dense_factor(rows, diagonal, jitter) if differentiable else upper)
+            jitters.append(jitter)
+        return cls(problem, rows, factors, jitter_notes(max(jitters)))
 
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
         known = self._rows if term is None else self.problem.embed(term=term)
@@ -104,14 +128,14 @@ class ExactPosterior:
     def extended(self, problem: Problem) -> "ExactPosterior":
         """Border each factor with the new rows, in O(n²m). Where jitter is involved, factorise afresh."""
         if self.notes or len(self._factors) != problem.noise.shape[1]:
-            return Exact().posterior(problem)
+            return ExactPosterior.of(problem)
         n, diagonals = len(self.weights), problem.diagonals(rows := problem.embed())
         cross, among, factors = rows[:n].cross(rows[n:]), rows[n:].cross(rows[n:]), []
         for upper, diagonal in zip(self._factors, diagonals[n:].T, strict=True):
             border = whiten(upper, cross)
             corner = regular_cholesky(among.diagonal_scatter(diagonal) - border.T @ border, diagonal)
             if corner is None:
-                return Exact().posterior(problem)
+                return ExactPosterior.of(problem)
             grown = upper.new_empty(len(diagonals), len(diagonals))
             grown[:n, :n], grown[:n, n:], grown[n:, :n], grown[n:, n:] = upper, border, 0, corner.T
             factors.append(grown)

@@ -18,9 +18,10 @@ from torch import Tensor
 from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import Ranks
-from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem, Sample
-from torchmlpr.inference.neighbours import NONE, Neighbours
+from torchmlpr.inference.problem import ALL, Problem, WeightedRows
+from torchmlpr.inference.solver import FIRST_ORDER_ONLY, Part
 from torchmlpr.inference.tiles import block_tiles
+from torchmlpr.inference.vecchia.neighbours import NONE, Neighbours
 from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.stationary import Stationary
 
@@ -53,7 +54,7 @@ class _Solved:
 
 
 @dataclass(frozen=True)
-class Conditionals:
+class VecchiaLikelihood:
     """This rank's part of a sample of rows, each with its neighbours."""
 
     blocks: Tensor  # (b, k + 1): the neighbours' row numbers, then the row's own
@@ -63,7 +64,9 @@ class Conditionals:
 
     @classmethod
     @torch.no_grad()
-    def chosen(cls, problem: Problem, order: Tensor, sample: Sample, count: int, ranks: Ranks) -> "Conditionals":
+    def chosen(
+        cls, problem: Problem, order: Tensor, sample: WeightedRows, count: int, ranks: Ranks
+    ) -> "VecchiaLikelihood":
         numbers = torch.arange(len(sample.rows), device=order.device)
         numbers = numbers[numbers // _RUN % ranks.size == ranks.rank]
         search = Neighbours(problem.embed(problem.x[order]))
@@ -71,7 +74,7 @@ class Conditionals:
         blocks = torch.cat([search.earlier(places, min(count, len(order) - 1)), places[:, None]], dim=1)
         return cls(order[blocks].masked_fill_(blocks == NONE, NONE), sample.weights[numbers], numbers, len(sample.rows))
 
-    def _every(self, some: slice) -> "Conditionals":
+    def _every(self, some: slice) -> "VecchiaLikelihood":
         if some.step in (None, 1):
             return self
         kept = (self.numbers % some.step == some.start).nonzero()[:, 0]

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from torchmlpr.core.derivatives import add_to, call_with, pull_back
 from torchmlpr.core.linalg import guarded_cholesky, invert_in_place, solve
-from torchmlpr.inference.smooth import smooth_terms
+from torchmlpr.inference.exact.smooth import smooth_terms
 from torchmlpr.inference.tiles import Tile, dense_factor, factorise, upper_tiles
 from torchmlpr.kernels.base import Embedded
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.linalg import regular_cholesky
-from torchmlpr.inference.interface import Problem
 from torchmlpr.inference.order import tie_breakers
+from torchmlpr.inference.problem import Problem
 from torchmlpr.inference.tiles import row_tiles
 from torchmlpr.kernels.base import Embedded
 

@@ -1,4 +1,4 @@
-"""Titsias's collapsed bound and its gradient, streamed over the rows.
+"""Titsias's collapsed evidence lower bound (ELBO) and its gradient, streamed over the rows.
 
 Row i has noise λᵢ, prior variance kᵢ and aᵢ = L⁻¹k(Z, xᵢ). With B = I + Σ aᵢaᵢᵀ/λᵢ and c = Σ aᵢyᵢ/λᵢ, each output has
 
@@ -20,8 +20,9 @@ from torchmlpr.core.derivatives import add_to, jacobian, pull_back, with_gradien
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.memory import tile_cells
 from torchmlpr.core.ranks import ALONE, Ranks
-from torchmlpr.inference.inducing import Inducing, variances
-from torchmlpr.inference.interface import ALL, FIRST_ORDER_ONLY, Part, Problem
+from torchmlpr.inference.problem import ALL, Problem
+from torchmlpr.inference.solver import FIRST_ORDER_ONLY, Part
+from torchmlpr.inference.sparse.inducing import Inducing, variances
 from torchmlpr.inference.tiles import copies_for
 
 _PANELS = 4  # of a symmetric product, of which only the upper ones are computed
@@ -118,7 +119,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Bound:
+class Elbo:
     """The bound for some inducing points, on all rows or on `some`, which then stand for all."""
 
     points: Tensor

@@ -6,18 +6,18 @@ from torch import Tensor
 from torchmlpr.core.errors import Note, NumericalError
 from torchmlpr.core.linalg import jitter_notes
 from torchmlpr.core.text import counted
-from torchmlpr.inference.bound import Rows
-from torchmlpr.inference.inducing import Inducing
-from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem
 from torchmlpr.inference.order import shuffled
+from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem
+from torchmlpr.inference.sparse.elbo import Rows
+from torchmlpr.inference.sparse.inducing import Inducing
 from torchmlpr.inference.tiles import cross_product
 from torchmlpr.kernels.base import Kernel
 
 _MUCH = 0.25  # of the noise. A fit raises the noise to cover what is unexplained, so that share stays below 1
 
 
-class ProjectedPosterior:
-    """In the terms of `bound.py`, f(x) has mean aᵀβ and variance k(x, x) − ‖a‖² + aᵀB⁻¹a."""
+class SparsePosterior:
+    """In the terms of `elbo.py`, f(x) has mean aᵀβ and variance k(x, x) − ‖a‖² + aᵀB⁻¹a."""
 
     name, kind, most_joint_rows, scored = "sparse", "bound", MOST_JOINT_ROWS, None
 

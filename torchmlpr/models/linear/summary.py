@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import Note
+from torchmlpr.core.gaussian import Gaussian
 from torchmlpr.core.text import counted
 from torchmlpr.models import diagnosis
 from torchmlpr.models.linear import solvers
@@ -36,6 +37,11 @@ def headline(model: "BayesLinear") -> list[str]:
         cells = (f"{m:.6g}" + f" ± {s:.3g}" * (model.estimate == "bayes") for m, s in zip(mean, deviation, strict=True))
         lines.append(f"  {name:<{max(len(row[0]) for row in shown)}}  {'   '.join(cells)}")
     return lines + [f"  (and {len(names) - len(shown):,} more)"] * (len(names) > len(shown)) + ["Variances"]
+
+
+def weights_as_rows(names: list[str], weights: Gaussian) -> list[dict[str, Any]]:
+    rows = zip(names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
+    return [{"name": name, "mean": mean, "stddev": stddev} for name, mean, stddev in rows]
 
 
 def notes(model: "BayesLinear", *, fitted: bool) -> Iterator[Note]:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from torchmlpr.core.derivatives import pull_back, tangents
 from torchmlpr.core.linalg import whiten
-from torchmlpr.inference.interface import Problem
-from torchmlpr.inference.likelihood import Factorised
+from torchmlpr.inference.exact.likelihood import Factorised
+from torchmlpr.inference.problem import Problem
 from torchmlpr.inference.tiles import upper_tiles
 from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.stationary import Stationary

@@ -10,11 +10,12 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError, Note, NumericalError
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import ALONE
-from torchmlpr.inference.conditionals import Conditionals
-from torchmlpr.inference.interface import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Part, Problem, Sample
-from torchmlpr.inference.neighbours import Neighbours
 from torchmlpr.inference.order import along, shuffled
+from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem, WeightedRows
+from torchmlpr.inference.solver import Part
 from torchmlpr.inference.tiles import block_tiles, cross_product, row_tiles
+from torchmlpr.inference.vecchia.likelihood import VecchiaLikelihood
+from torchmlpr.inference.vecchia.neighbours import Neighbours
 from torchmlpr.kernels.base import Embedded, Kernel
 
 _USUAL_NEIGHBOURS = 256
@@ -34,7 +35,7 @@ class _Local(NamedTuple):
     jitter: Tensor
 
 
-class LocalPosterior:
+class VecchiaPosterior:
     """Variances and covariances are those of this predictor's errors under the GP itself, so they are honest."""
 
     name, kind = "vecchia", "approximate"
@@ -82,18 +83,18 @@ class LocalPosterior:
         return jitter.item(), counts[int(clear.argmax())] if choose else None
 
     @cached_property
-    def _sample(self) -> Sample:
+    def _sample(self) -> WeightedRows:
         return along(len(self._y), self._max_rows, self._y)
 
     @property
-    def scored(self) -> Sample | None:
+    def scored(self) -> WeightedRows | None:
         places, weights = self._sample
-        return Sample(self._order[places], weights) if len(places) < len(self._y) else None
+        return WeightedRows(self._order[places], weights) if len(places) < len(self._y) else None
 
     @cached_property
     @torch.no_grad()
     def _part(self) -> Part:
-        plan = Conditionals.chosen(self.problem, self._order, self._sample, self._neighbours, ALONE)
+        plan = VecchiaLikelihood.chosen(self.problem, self._order, self._sample, self._neighbours, ALONE)
         return plan.part(self.problem, ALONE)
 
     @property

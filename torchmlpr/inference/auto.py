@@ -12,16 +12,18 @@ from torchmlpr.core import syntax
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import free_memory
 from torchmlpr.core.ranks import Ranks
-from torchmlpr.inference.approximations import Approximation, Sparse, Stage, Vecchia
-from torchmlpr.inference.bound import Bound
-from torchmlpr.inference.exact import Exact
-from torchmlpr.inference.inducing import Inducing, greedy, variances
-from torchmlpr.inference.interface import Plan, Posterior, Problem, kernel_work
-from torchmlpr.inference.neighbours import has_distance
+from torchmlpr.inference.exact.solver import bytes_needed
 from torchmlpr.inference.order import shuffled
-from torchmlpr.inference.projected import ProjectedPosterior
+from torchmlpr.inference.problem import Posterior, Problem
+from torchmlpr.inference.solver import Solver, Stage, Surrogate, kernel_work
+from torchmlpr.inference.sparse.elbo import Elbo
+from torchmlpr.inference.sparse.inducing import Inducing, greedy, variances
+from torchmlpr.inference.sparse.posterior import SparsePosterior
+from torchmlpr.inference.sparse.solver import Sparse
+from torchmlpr.inference.vecchia.neighbours import has_distance
+from torchmlpr.inference.vecchia.solver import Vecchia
 
-NAMED: dict[str, type[Approximation]] = {"sparse": Sparse, "vecchia": Vecchia}
+NAMED: dict[str, type[Solver]] = {"sparse": Sparse, "vecchia": Vecchia}
 
 _MOST_EXACT_ROWS = {"cpu": 5000, "cuda": 20_000}  # a fit then takes about a minute
 _MANY_COLUMNS, _WIDE_FACTOR = 32, 1.6  # among so many, near rows are hard to find and tell little
@@ -30,9 +32,9 @@ _MOST_WORK = 2**33  # rows times inducing points squared, in a step of a fit
 _CHECKED_ROWS = 32_768
 
 
-def read_method(choice: Any) -> str | Approximation:
+def read_method(choice: Any) -> str | Solver:
     """ "auto", "exact", or an approximation, given as itself or as text such as "sparse(inducing=256)"."""
-    if isinstance(choice, Approximation):
+    if isinstance(choice, Solver):
         return choice
     if not isinstance(choice, str):
         raise InputError(f'inference must be "auto", "exact", "sparse", "vecchia" or such an option, not {choice!r}.')
@@ -42,7 +44,7 @@ def read_method(choice: Any) -> str | Approximation:
 
 def exact_suits(x: Tensor, groups: int, like: Tensor) -> bool:
     most = _MOST_EXACT_ROWS[like.device.type] * (_WIDE_FACTOR if x.shape[1] > _MANY_COLUMNS else 1)
-    needed = Exact().bytes_needed(len(x), groups, like)
+    needed = bytes_needed(len(x), groups, like)
     return len(x) <= most and (needed < 2**26 or needed < free_memory(like.device) / 2)
 
 
@@ -52,7 +54,7 @@ def auto_work(rows: int, columns: int) -> float:
     return kernel_work(side**2, side, columns)
 
 
-class Automatic(Approximation):
+class Automatic(Solver):
     """What "auto" does where exact inference does not suit.
 
     It is sparse if at the current hyperparameters that is as good as exact, and otherwise Vecchia. A fit cannot know
@@ -76,27 +78,27 @@ class Automatic(Approximation):
                 return None
         return points
 
-    def _plan(self, problem: Problem, ranks: Ranks) -> Plan:
+    def _surrogate(self, problem: Problem, ranks: Ranks) -> Surrogate:
         points = self._sufficient_points(problem)
-        return self.vecchia._plan(problem, ranks) if points is None else Bound(points)
+        return self.vecchia._surrogate(problem, ranks) if points is None else Elbo(points)
 
     def _stages(self, problem: Problem, *, first_order: bool) -> Iterator[Stage]:
         finite = not any(map(has_distance, problem.kernel._leaves())) and self._sufficient_points(problem) is not None
         *rough, last = (self.sparse if finite else self.vecchia)._stages(problem, first_order=first_order)
         yield from rough
-        yield last if finite or first_order else replace(last, plan=partial(self._last_plan, last))
+        yield last if finite or first_order else replace(last, choose=partial(self._last_surrogate, last))
 
-    def _last_plan(self, otherwise: Stage, problem: Problem, ranks: Ranks) -> Plan:
+    def _last_surrogate(self, otherwise: Stage, problem: Problem, ranks: Ranks) -> Surrogate:
         """Among dense, noisy rows a few neighbours tell little of a smooth function, and the bound tells all."""
         points = self._sufficient_points(problem)
         count = ranks.each(lambda: 0 if points is None else len(points))[0]
         if not count:
-            return otherwise.plan(problem, ranks)
+            return otherwise.choose(problem, ranks)
         sparse = Sparse(min(count * 3 // 2, self.sparse.inducing))
         return sparse._sampled(shuffled(problem.x), _MOST_WORK // sparse.inducing**2, problem, ranks)
 
-    def _posterior(self, problem: Problem) -> Posterior:
+    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> Posterior:
         why = f"{len(problem.x):,} rows are too many for exact inference here, "
         if (points := self._sufficient_points(problem)) is None:
             return self.vecchia._posterior(problem, why=f'{why}so "auto" chose "vecchia". ')
-        return ProjectedPosterior(problem, points, f'{why}and the function is smooth, so "auto" chose "sparse". ')
+        return SparsePosterior(problem, points, f'{why}and the function is smooth, so "auto" chose "sparse". ')

@@ -1,26 +1,18 @@
-"""What a way of solving a Gaussian process is given, and what it must provide."""
+"""A Gaussian process with its data, as a solver is given it, and the posterior that the solver returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.ranks import Ranks
 from torchmlpr.data.columns import Columns
 from torchmlpr.kernels.base import Embedded, Kernel
 
 ALL = slice(None)
 MOST_JOINT_ROWS = 4096
 MOST_RESIDUALS = 20_000
-FIRST_ORDER_ONLY = 'The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".'
-_WORK_PER_CELL, _WORK_PER_COLUMN = 100, 4  # of a kernel and its gradient
-
-
-def kernel_work(cells: int, side: int, columns: int) -> float:
-    """About how many operations a step spends on so many kernel cells, in solving systems of `side` rows."""
-    return float(cells) * (side + _WORK_PER_CELL + _WORK_PER_COLUMN * columns)
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ class Problem:
         return replace(self, x=self.x[rows], residual=self.residual[rows], noise=self.noise[rows])
 
 
-class Sample(NamedTuple):
+class WeightedRows(NamedTuple):
     """Some rows, and how many of all rows each stands for."""
 
     rows: Tensor
@@ -81,7 +73,7 @@ class Moments(NamedTuple):
     """A mean (m, p) with variances (m, g) or covariances (g, m, m), in the units of residual / scale."""
 
     mean: Tensor
-    spread: Tensor
+    variance: Tensor
 
 
 class Posterior(Protocol):
@@ -96,7 +88,7 @@ class Posterior(Protocol):
     def log_density(self) -> Tensor: ...
 
     @property
-    def scored(self) -> Sample | None:
+    def scored(self) -> WeightedRows | None:
         """The rows from which `log_density` is estimated, if they are not all."""
 
     @property
@@ -116,21 +108,3 @@ class Posterior(Protocol):
 
     def residuals(self) -> tuple[Problem, Tensor]:
         """All rows or many of them, and the first output's residuals there over their noise variance."""
-
-
-@dataclass(frozen=True)
-class Part:
-    """One rank's term of minus the log density. The ranks' values add up to the whole, and so do their gradients.
-
-    `curvature` takes the same problem with a graph of its own, and gives this rank's term likewise.
-    """
-
-    loss: Tensor
-    curvature: Callable[[Problem, Sequence[Tensor]], Tensor] | None
-    notes: tuple[Note, ...]
-
-
-class Plan(Protocol):
-    """An approximation whose discrete choices have been made, so that its loss is smooth in the parameters."""
-
-    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part: ...

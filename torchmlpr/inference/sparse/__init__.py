@@ -1,0 +1,1 @@
+"""Sparse inference, by Titsias's variational bound on inducing points."""
