@@ -1,28 +1,19 @@
 """From settings to models."""
 
 import ast
-from collections.abc import Callable
 from typing import Any
 
 from torchmlpr.app.inputs import Settings
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
-from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor
-
-_MODELS: dict[str, Callable[..., Any]] = {
-    "gp": GPRegressor,
-    "linear": BayesLinear,
-    "logistic": BayesLogistic,
-    "ppca": PPCA,
-    "gplvm": GPLVM,
-}
+from torchmlpr.models.registry import NAMED
 
 
 def model_from(settings: Settings) -> Any:
     """The model of the `model` group."""
     arguments = dict(settings)
-    build = _MODELS[one_of(arguments.pop("name"), "model", _MODELS)]
+    build = NAMED[one_of(arguments.pop("name"), "model", NAMED)]
     for name in ("noise_variance", "mean"):
         if isinstance(arguments.get(name), str):
             arguments[name] = syntax.value(syntax.tree(arguments[name], name))
@@ -47,11 +38,11 @@ def _rival(text: str) -> Any:
     node = syntax.tree(text, "model")
     if isinstance(node, ast.Tuple):
         raise InputError(f"Put several models in brackets: models=[{text}].")
-    if ast.unparse(node.func if isinstance(node, ast.Call) else node).lower() in _MODELS:
-        return syntax.build(node, "model", _MODELS, nested=("kernel", "basis", "projection", "inference"))
+    if ast.unparse(node.func if isinstance(node, ast.Call) else node).lower() in NAMED:
+        return syntax.build(node, "model", NAMED, nested=("kernel", "basis", "projection", "inference"))
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import all_estimators
 
-    known = _MODELS | dict(all_estimators(["regressor", "classifier"]))
+    known = NAMED | dict(all_estimators(["regressor", "classifier"]))
     return make_pipeline(StandardScaler(), syntax.build(node, "model", known))

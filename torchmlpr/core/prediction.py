@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _COPIES_OF_DRAWS = 3  # the standard draws, those scaled, and those shifted
+_BISECTIONS = 80  # which leave 1e-16 of a standard deviation, even for the most extreme probability
+_CRPS_LEVELS, _LEVELS_AT_ONCE, _FURTHEST_SCORE = 192, 32, 5.0  # probabilities, at evenly spaced normal scores
 _FEW_CELLS = 2**22  # for which the memory is not worth looking up
 
 
@@ -50,6 +52,9 @@ class Prediction(Distribution):
 
     Besides the methods here there are `mean`, `variance` and `stddev`. The cells are treated as independent;
     for joint draws use the model's `posterior`.
+
+    A subclass defines `mean`, `variance`, `support`, `log_prob`, `cdf` and indexing. Quantiles, draws and the CRPS
+    follow from `cdf`, unless it has closed forms for them.
     """
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
@@ -76,16 +81,45 @@ class Prediction(Distribution):
         require_level(level)
         return Interval(self.quantile((1 - level) / 2), self.quantile((1 + level) / 2))
 
+    def icdf(self, value: Tensor) -> Tensor:
+        """The least number at which `cdf` reaches this probability, by bisection within Cantelli's bounds."""
+        mean, least = self.mean.detach(), torch.finfo(self.mean.dtype).eps
+        level = torch.as_tensor(value, dtype=mean.dtype, device=mean.device).clamp(least, 1 - least)
+        with torch.no_grad():
+            odds = (level / (1 - level)).sqrt()
+            low, high = mean - self.stddev / odds, mean + self.stddev * odds
+            for _ in range(_BISECTIONS):
+                reached = self.cdf(middle := (low + high) / 2) >= level
+                low, high = low.where(reached, middle), middle.where(reached, high)
+        if self.support is not None and self.support.is_discrete:
+            return high.round()
+        # This adds 0, and the gradient that follows from cdf(quantile) = level.
+        excess, density = self.cdf(high) - level, self.log_prob(high).detach().exp()
+        return high - (excess - excess.detach()) / density.clamp_min(torch.finfo(mean.dtype).tiny)
+
     def crps(self, value: Any) -> Tensor:
-        """The continuous ranked probability score ∫ (F(t) − [t ≥ value])² dt, in the data's units."""
-        raise NotImplementedError
+        """The continuous ranked probability score ∫ (F(t) − [t ≥ value])² dt, in the data's units.
+
+        By default it is found as twice the quantile loss, integrated over the probability.
+        """
+        z = torch.linspace(-_FURTHEST_SCORE, _FURTHEST_SCORE, _CRPS_LEVELS).to(self.mean)
+        weights, observed = (-z.square() / 2).softmax(0), self._observed(value)
+        total = torch.zeros_like(observed + self.mean)
+        for level, weight in zip(ndtr(z).split(_LEVELS_AT_ONCE), weights.split(_LEVELS_AT_ONCE), strict=True):
+            level = level.reshape(-1, *[1] * total.ndim)
+            error = observed - self.icdf(level)
+            total = total + 2 * torch.tensordot(weight, error * (level - (error < 0).to(level)), dims=1)
+        return total
 
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         with torch.no_grad():
             return self.rsample(sample_shape, generator=generator)
 
     def rsample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
-        raise NotImplementedError
+        if not self.has_rsample:
+            raise NotImplementedError("These draws have no gradient. Use sample.")
+        shape = draw_shape(sample_shape, self.mean.numel(), self.mean) + self.batch_shape
+        return self.icdf(ndtr(standard_normal(shape, self.mean, generator)))
 
     def __getitem__(self, index: Any) -> "Prediction":
         """Some of the cells, indexed as a tensor of this shape would be."""

@@ -22,7 +22,7 @@ from torchmlpr.evidence.estimators import ESTIMATORS, estimate
 from torchmlpr.evidence.grid import grid_models
 from torchmlpr.evidence.labelings import Labelings, over_labelings
 from torchmlpr.models.base import Model
-from torchmlpr.models.saving import storable
+from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import place, resolve_device, work_of
 from torchmlpr.training.state import call_hook
@@ -50,7 +50,7 @@ class _Entry:
     running: list[Any]  # of (draws, log evidence, standard error)
 
 
-@storable
+@register()
 class OccamEvidence(Model):
     """The evidence p(y | x, model) of each of several models, with all that is not held integrated out.
 

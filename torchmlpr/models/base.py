@@ -2,20 +2,23 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 
-from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, Slot, slots
+from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.models import saving
+from torchmlpr.training import Trainer
+from torchmlpr.training.devices import place
 from torchmlpr.training.schedule import Schedule
 from torchmlpr.training.state import FitResult
 
@@ -130,6 +133,24 @@ class Model(Parametrized):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model and its data to one safetensors file, atomically. `torchmlpr.load` reads it."""
         saving.save(self, path)
+
+    def _fit(self, trainer: Trainer, inputs: Any, shape: tuple[int, ...], train: Callable[[], FitResult]) -> Self:
+        """The frame of every model's `fit`. `train` gives the model its data and optimises it.
+
+        The user's `inputs` and their (rows, columns) decide the device. If anything fails, the model stays as it was.
+        """
+        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
+            place(self, trainer.device, inputs=inputs, shape=shape)
+            self.fit_result = None
+            result = train()
+            result = replace(result, notes=(*result.notes, *self._notes(fitted=not result.interrupted)))
+        self.fit_result = result
+        warn_of(result.notes)
+        return self
+
+    def _notes(self, *, fitted: bool) -> Iterable[Note]:
+        """What the user should know about the model as it is. `fitted` says whether a fit has just run to its end."""
+        return ()
 
     @contextmanager
     def _all_or_nothing(self, undone: type[BaseException] = Exception) -> Iterator[None]:

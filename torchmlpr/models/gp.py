@@ -1,6 +1,7 @@
 """Gaussian process regression."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,11 +9,10 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.errors import InputError, warn_of
+from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
-from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference import Sparse, Vecchia
@@ -25,7 +25,7 @@ from torchmlpr.kernels import Kernel, Matern, parse
 from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
-from torchmlpr.models import diagnosis, pooling, stopping, usage_warnings
+from torchmlpr.models import diagnosis, pooling, usage_warnings
 from torchmlpr.models.backtest import Backtest, backtest
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.kernel_search import KernelSearch
@@ -33,18 +33,18 @@ from torchmlpr.models.means import make_mean
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.process import Process
 from torchmlpr.models.projection import Projection
+from torchmlpr.models.registry import register
 from torchmlpr.models.repeats import NoiseWatch, Repeats
-from torchmlpr.models.saving import storable
 from torchmlpr.models.shares import gathered
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.devices import follow_parts, place
+from torchmlpr.training.devices import follow_parts
 from torchmlpr.training.trainer import changed, checked_trainer
 
 _PREVIEW_NEIGHBOURS = 48
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
 
 
-@storable
+@register("gp")
 class GPRegressor(Process):
     """y = mean(x) + f(x) + noise, with f drawn from a Gaussian process.
 
@@ -136,34 +136,30 @@ class GPRegressor(Process):
         data = gathered(self._read(x, y, y_variance, keep_columns=warm_start, ranks=ranks), ranks)
         repeats, learns_noise = Repeats(data), self.log_noise_variance.requires_grad
         doubtful = self.repeats == "auto" and learns_noise and repeats.look_like_copies()
-        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
+        drops = doubtful or self.repeats == "drop"
+        # Inducing points that an earlier fit has trained are not chosen again.
+        trained = self.fit_result is not None and self.fit_result.steps > 0
+        near_optimum = warm_start and trained and getattr(self.inference, "trainable", False)
+
+        def train() -> FitResult:
             if self.search and not warm_start:  # the last winner may read columns that these data lack
                 self._modules["kernel"] = Matern().to(self._x)
-            place(self, trainer.device, inputs=x, shape=data.x.shape)
-            self._set_data(
-                repeats.distinct if doubtful or self.repeats == "drop" else data, device_of(x), reset=not warm_start
-            )
-            trained = self.fit_result is not None and self.fit_result.steps > 0
-            self.fit_result = None
-            result = self._train_onward(trainer, trained=trained) if warm_start else self._train_afresh(trainer)
-            notes = repeats.notes("dropped" if doubtful or self.repeats == "drop" else "kept")
+            self._set_data(repeats.distinct if drops else data, device_of(x), reset=not warm_start)
+            if self.search and not warm_start:
+                result = self.search._run(self, trainer)
+            else:
+                schedule = self._schedule(afresh=not warm_start, near_optimum=near_optimum)
+                result = self._train(changed(trainer, schedule=schedule), warm_start=warm_start)
+            notes = repeats.notes("dropped" if drops else "kept")
             if doubtful and not result.interrupted and result.stop_reason != "early_stopping":
                 result, kept = self._try_with_copies(data, trainer, result)
                 notes = repeats.notes("kept" if kept else "collapsed")
             if self.search and warm_start:
                 notes += tuple(self.search._describe(self, trainer.seed))
-            posterior = self._solved(quiet=True).posterior
-            notes += (*diagnosis.limit_notes(self), *posterior.notes)
-            if not result.interrupted:
-                notes += tuple(diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind))
-                crowded = diagnosis.crowding_notes(self, self._y.numel(), "a kernel with ard=False")
-                notes += (pooling.NOTE,) if self._pooled() else tuple(crowded)
-                notes += tuple(diagnosis.missed_structure_notes(posterior))
-        for leaf in self.kernel._leaves():
-            leaf._fits += 1
-        self.fit_result, self._known_fits = replace(result, notes=result.notes + notes), self._kernel_fits()
-        warn_of(self.fit_result.notes)
-        return self
+            self._count_fit()
+            return replace(result, notes=result.notes + notes)
+
+        return self._fit(trainer, x, data.x.shape, train)
 
     @with_memory_advice
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
@@ -343,16 +339,14 @@ class GPRegressor(Process):
             solved.mean(self._projected(self._x[rows])) + scale * mean, scale.square() * variance, self._output_device
         )
 
-    def _train_afresh(self, trainer: Trainer) -> FitResult:
-        if self.search:
-            return self.search._run(self, trainer)
-        trainer = changed(trainer, schedule=self._schedule(afresh=True))
-        return stopping.fit(self, trainer, lambda rows: self._set_data(rows, self._output_device, reset=False))
-
-    def _train_onward(self, trainer: Trainer, *, trained: bool) -> FitResult:
-        """From the current values. Inducing points that were trained are not chosen again."""
-        near_optimum = trained and getattr(self.inference, "trainable", False)
-        return changed(trainer, schedule=self._schedule(near_optimum=near_optimum)).fit(self)
+    def _notes(self, *, fitted: bool) -> Iterator[Note]:
+        posterior = self._solved(quiet=True).posterior
+        yield from (*diagnosis.limit_notes(self), *posterior.notes)
+        if fitted:
+            yield from diagnosis.signal_notes(posterior, *self._modelled(), self.targets, self.mean.kind)
+            crowded = diagnosis.crowding_notes(self, self._y.numel(), "a kernel with ard=False")
+            yield from (pooling.NOTE,) if self._pooled() else crowded
+            yield from diagnosis.missed_structure_notes(posterior)
 
     def _try_with_copies(self, data: Observations, trainer: Trainer, result: FitResult) -> tuple[FitResult, bool]:
         """Go on fitting with the repeated rows put back, and undo that if the noise collapses."""

@@ -85,6 +85,12 @@ class Process(Regressor):
     def _kernel_fits(self) -> int:
         return sum(leaf._fits for leaf in self.kernel._leaves())
 
+    def _count_fit(self) -> None:
+        """So that another model with this very kernel can tell that it has changed."""
+        for leaf in self.kernel._leaves():
+            leaf._fits += 1
+        self._known_fits = self._kernel_fits()
+
     def _encode(self, x: Any) -> Tensor:
         if self.columns is not None and self._kernel_fits() > self._known_fits:
             warn_of([usage_warnings.SHARED_KERNEL])
@@ -170,7 +176,7 @@ class Process(Regressor):
     def _log_jacobian(self) -> Tensor | float:
         return -self._y.log().sum() if self._is_log else 0.0
 
-    def _set_data(self, data: Observations, home: torch.device, *, reset: bool) -> None:
+    def _set_data(self, data: Observations, home: torch.device, *, reset: bool, ranks: Ranks = ALONE) -> None:
         self._require_room(data, self._x.dtype)
         groups = len(data.targets) if data.y_variance.any() else 1
         too_large = self.inference == "auto" and not exact_suits(data.x, groups, self._x)

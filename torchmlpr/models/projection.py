@@ -16,14 +16,14 @@ from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Column, Columns
 from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.latent.spectrum import Spectrum, supported_components
-from torchmlpr.models.saving import storable
+from torchmlpr.models.registry import register
 
 _ROWS_PER_COMPONENT = 4
 _MOST_AUTOMATIC = 64
 _KEPT_VARIANCE = 0.99
 
 
-@storable
+@register()
 class Projection(Parametrized):
     """Standardises the columns of numbers and dates, and gives their PPCA scores, whitened. Categories pass through."""
 

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core import precision
+from torchmlpr.core.checks import device_of
 from torchmlpr.core.errors import FitWarning, InputError, warn_of
+from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
-from torchmlpr.models import usage_warnings
+from torchmlpr.models import stopping, usage_warnings
 from torchmlpr.models.base import Model
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.shares import read_shares
-from torchmlpr.training import Trainer
+from torchmlpr.training import FitResult, Trainer
+from torchmlpr.training.trainer import checked_trainer
 
 # Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
 # the prior p(log σ) ∝ σ, levelled off above the starting value.
@@ -40,10 +43,24 @@ class Regressor(Model):
         for name in ("_x", "_y", "_y_variance"):
             self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
 
+    @with_memory_advice
     def fit(
         self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
     ) -> Self:
-        raise NotImplementedError
+        """Learn the hyperparameters by maximising the marginal likelihood, and condition on the data.
+
+        `y_variance` is each row's known variance, which adds to the learned noise. The fit starts from the
+        values last passed or assigned and from the data; with `warm_start`, from the current values.
+        """
+        trainer = checked_trainer(trainer)
+        data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=(ranks := trainer._ranks()))
+        rows = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
+
+        def train() -> FitResult:
+            self._set_data(data, device_of(x), reset=not warm_start, ranks=ranks)
+            return self._train(trainer, warm_start=warm_start)
+
+        return self._fit(trainer, x, (rows, data.x.shape[1]), train)
 
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
         raise NotImplementedError
@@ -120,6 +137,21 @@ class Regressor(Model):
             return data
 
         return read(describe()) if ranks.size == 1 else read_shares(ranks, describe, read)
+
+    def _set_data(self, data: Observations, home: torch.device, *, reset: bool, ranks: Ranks = ALONE) -> None:
+        """Keep these rows, and start the hyperparameters that have no value yet, or with `reset` all of them."""
+        self._require_room(data, self._x.dtype)
+        self._store(data, home)
+        self._start(reset=reset)
+
+    def _start(self, *, reset: bool) -> None:
+        """Size the hyperparameters for the data, and start them from its scale."""
+
+    def _train(self, trainer: Trainer, *, warm_start: bool) -> FitResult:
+        """A fit from the start stops a network before it overfits."""
+        if warm_start:
+            return trainer.fit(self)
+        return stopping.fit(self, trainer, lambda rows: self._set_data(rows, self._output_device, reset=False))
 
     def _store(self, data: Observations, home: torch.device) -> None:
         self.columns, self.targets, self._flat, self._output_device = data.columns, data.targets, data.flat, home

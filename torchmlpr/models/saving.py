@@ -6,39 +6,23 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from torchmlpr import kernels
 from torchmlpr.core import checksums
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
 from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_json
-from torchmlpr.inference import auto
-from torchmlpr.kernels.expressions import NAMED
+from torchmlpr.models.registry import CLASSES
 
 FORMAT_VERSION = checksums.FORMAT_VERSION
 _KEY = "torchmlpr"
 _EXTRA = "_extra_state"
 _DTYPES = {"float64": torch.float64, "float32": torch.float32}
-
-# Loading builds these classes and no others. `storable` adds the models and their other parts.
-CLASSES: dict[str, type[Parametrized]] = {
-    known.__name__: known
-    for known in (kernels.Sum, kernels.Product, kernels.Deep, *NAMED.values(), *auto.NAMED.values())
-}
-
-Stored = TypeVar("Stored", bound=type[Parametrized])
-
-
-def storable(known: Stored) -> Stored:
-    """Let model files hold a class, under its name. Its `_arguments()` must rebuild it."""
-    CLASSES[known.__name__] = known
-    return known
 
 
 def save(model: Parametrized, path: str | os.PathLike[str]) -> None:

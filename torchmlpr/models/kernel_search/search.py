@@ -25,7 +25,7 @@ from torchmlpr.models.hyperpriors import HyperPosterior
 from torchmlpr.models.kernel_search.moves import Moves, structure
 from torchmlpr.models.kernel_search.sentences import sentences
 from torchmlpr.models.process import Process
-from torchmlpr.models.saving import storable
+from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.schedule import Schedule
 from torchmlpr.training.search import Move, climb
@@ -53,7 +53,7 @@ class _Fitted:
     result: FitResult
 
 
-@storable
+@register()
 class KernelSearch(Parametrized):
     """What `kernel="auto"` or `"auto(max_fits=30)"` stands for. After `fit` it is the model's `search`.
 

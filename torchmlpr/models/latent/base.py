@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -18,7 +18,6 @@ from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, Positive, Real
 from torchmlpr.core.prediction import NormalPrediction, Prediction, draw_shape, standard_normal
-from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.problem import Moments
@@ -97,14 +96,10 @@ class LatentModel(Model):
     def fit(self, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn the model from the rows of y. With `warm_start` it goes on from its current values."""
         trainer = checked_trainer(trainer)
-        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
-            place(self, trainer.device, inputs=y, shape=(0, 0))  # and again by the rows' size, once they are read
-            fresh = self._set_data(y, trainer, reset=not warm_start)
-            self.fit_result = None
-            result = self._train(trainer, fresh=fresh)
-            self.fit_result = replace(result, notes=(*result.notes, *self._notes(fitted=not result.interrupted)))
-        warn_of(self.fit_result.notes)
-        return self
+        # The model is placed again by the rows' size, once they are read.
+        return self._fit(
+            trainer, y, (0, 0), lambda: self._train(trainer, fresh=self._set_data(y, trainer, reset=not warm_start))
+        )
 
     @with_memory_advice
     def condition(self, y: Any) -> Self:

@@ -30,7 +30,7 @@ from torchmlpr.models.latent.placing import Placer
 from torchmlpr.models.latent.spectrum import Spectrum, supported_components
 from torchmlpr.models.latent.starts import Starts
 from torchmlpr.models.latent.table import observed
-from torchmlpr.models.saving import storable
+from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.lbfgs import Preconditioner
 from torchmlpr.training.state import unless_interrupted
@@ -45,7 +45,7 @@ _SWITCHED_OFF = 1e-3  # of the greatest relevance
 _FIRST_VARIANCE = 0.1  # of a variational latent point, beside the prior's 1
 
 
-@storable
+@register("gplvm")
 class GPLVM(LatentModel):
     """Each column of y is its mean + f(z) + noise, with f drawn from a Gaussian process.
 

@@ -18,7 +18,7 @@ from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.factors import Factors
 from torchmlpr.models.latent.spectrum import Spectrum, signed, supported_components
 from torchmlpr.models.latent.table import observed
-from torchmlpr.models.saving import storable
+from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.lbfgs import Preconditioner
 from torchmlpr.training.state import unless_interrupted
@@ -30,7 +30,7 @@ _FRUITLESS_TRIES = 3
 _TRIAL_STEPS = 50
 
 
-@storable
+@register("ppca")
 class PPCA(LatentModel):
     """y = mean + loadings · z + noise, so that y ~ N(mean, loadings loadingsᵀ + noise_variance · I).
 

@@ -15,7 +15,7 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.scale import spread
 from torchmlpr.kernels.distance import squared_distances
-from torchmlpr.models.saving import storable
+from torchmlpr.models.registry import register
 
 _MOST_FEATURES = 5000
 _MOST_DEGREE = 1000  # beyond this, its binomial coefficients overflow
@@ -70,7 +70,7 @@ def _per_column(value: Any, x: Tensor, name: str) -> Tensor:
     return values.expand(x.shape[1]).clone()
 
 
-@storable
+@register()
 class PolynomialBasis(Basis):
     """Every product of columns up to `degree`, lowest degree first; `interactions=False` keeps only powers."""
 
@@ -142,7 +142,7 @@ def _binomials(degree: int) -> NDArray[np.float64]:
     return table
 
 
-@storable
+@register()
 class RadialBasis(Basis):
     """Gaussian bumps exp(−‖(x − centre) / width‖² / 2).
 
@@ -217,7 +217,7 @@ def _cell_centres(rows: Tensor, count: int) -> Tensor:
     return centres[centres[:, 0].argsort(stable=True)]
 
 
-@storable
+@register()
 class FourierBasis(Basis):
     """cos and sin of 2πkx / period for k = 1, ..., `harmonics`, column by column.
 

@@ -1,8 +1,7 @@
 """Bayesian linear regression."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -11,27 +10,25 @@ from torch import Tensor, nn
 
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.errors import InputError, warn_of
+from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
-from torchmlpr.core.progress import working
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import listing
-from torchmlpr.models import stopping, usage_warnings
+from torchmlpr.models import usage_warnings
 from torchmlpr.models.linear import priors, solvers, summary
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features
 from torchmlpr.models.linear.summarising import Summarising
 from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised
 from torchmlpr.models.observations import Observations, read_variance
+from torchmlpr.models.registry import register
 from torchmlpr.models.regressor import NOISE_LIFT
-from torchmlpr.models.saving import storable
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.devices import follow_parts, place
-from torchmlpr.training.trainer import checked_trainer
+from torchmlpr.training.devices import follow_parts
 
 
 def _as_basis(basis: nn.Module | str | None) -> nn.Module:
@@ -40,7 +37,7 @@ def _as_basis(basis: nn.Module | str | None) -> nn.Module:
     return Basis() if basis is None else syntax.build(syntax.tree(basis, "basis"), "basis", NAMED)
 
 
-@storable
+@register("linear")
 class BayesLinear(Summarising):
     """y = basis(x) · w + intercept + noise, with a prior on the weights.
 
@@ -142,24 +139,6 @@ class BayesLinear(Summarising):
         return self.features.names
 
     @with_memory_advice
-    def fit(
-        self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
-    ) -> Self:
-        """Learn the prior and noise variances by maximising the marginal likelihood, and condition on the data."""
-        trainer = checked_trainer(trainer)
-        data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=(ranks := trainer._ranks()))
-        rows = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
-        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
-            place(self, trainer.device, inputs=x, shape=(rows, data.x.shape[1]))
-            self._set_data(data, device_of(x), reset=not warm_start, ranks=ranks)
-            self.fit_result, self._provisional = None, False
-            adopt = partial(self._set_data, home=self._output_device, reset=False)
-            result = trainer.fit(self) if warm_start else stopping.fit(self, trainer, adopt)
-        self.fit_result = replace(result, notes=(*result.notes, *summary.notes(self, fitted=True)))
-        warn_of(self.fit_result.notes)
-        return self
-
-    @with_memory_advice
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
         """Take these data, without optimising. Variances that have no value yet start from them."""
         return self._condition(self._read(x, y, y_variance, keep_columns=True), device_of(x))
@@ -173,7 +152,7 @@ class BayesLinear(Summarising):
             self._set_data(data, home, reset=False, forgetting=forgetting)
             self._provisional = (first or self._provisional) and (stream or len(data.x) < 3)
             loss = self._penalty() - self._likelihood()
-        self.fit_result = FitResult(loss, device=str(self._x.device), notes=tuple(summary.notes(self, fitted=False)))
+        self.fit_result = FitResult(loss, device=str(self._x.device), notes=tuple(self._notes(fitted=False)))
         warn_of(self.fit_result.notes)
         return self
 
@@ -370,6 +349,13 @@ class BayesLinear(Summarising):
             return list(self.targets)
         slopes = self.weight_names[: len(self.features._shift)]
         return [f"{target}: " * (len(self.targets) > 1) + slope for target in self.targets for slope in slopes]
+
+    def _train(self, trainer: Trainer, *, warm_start: bool) -> FitResult:
+        self._provisional = False
+        return super()._train(trainer, warm_start=warm_start)
+
+    def _notes(self, *, fitted: bool) -> Iterator[Note]:
+        return summary.notes(self, fitted=fitted)
 
     def _noise(self) -> tuple[float, Tensor] | None:
         return (self.noise_variance.reshape(-1)[0].item(), self._y_variance[:, 0]) if self.estimate == "bayes" else None

@@ -1,6 +1,6 @@
 """Bayesian logistic regression on two labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -17,7 +17,6 @@ from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
-from torchmlpr.core.progress import working
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns, expand_categories
@@ -31,9 +30,8 @@ from torchmlpr.models.linear.summary import weights_as_rows
 from torchmlpr.models.linear.triangle import TILE_ROWS
 from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
 from torchmlpr.models.observations import Observations, require_same_order
-from torchmlpr.models.saving import storable
+from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.devices import place
 from torchmlpr.training.trainer import checked_trainer
 
 _LOGIT_VARIANCE = 4.0  # that the columns together are first taken to explain
@@ -51,7 +49,7 @@ class Logits:
     design: Tensor
 
 
-@storable
+@register("logistic")
 class BayesLogistic(Model):
     """P(second class | x) = σ(x · w + intercept), with a Gaussian prior on the weights.
 
@@ -133,15 +131,12 @@ class BayesLogistic(Model):
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn `weight_variance`, unless a prior was given, and condition on the data."""
         trainer = checked_trainer(trainer)
-        with self._all_or_nothing(), working("Fitting", show=trainer.progress):
-            place(self, trainer.device, inputs=x, shape=(0, 0))  # the Trainer places it again, by the rows' size
+
+        def train() -> FitResult:
             self._set_data(x, y, reset=not warm_start)
-            self.fit_result = None
-            result = trainer.fit(self)
-            notes = self._notes(fitted=not result.interrupted)
-        self.fit_result = replace(result, notes=(*result.notes, *notes))
-        warn_of(self.fit_result.notes)
-        return self
+            return trainer.fit(self)
+
+        return self._fit(trainer, x, (0, 0), train)  # the Trainer places it again, by the rows' size
 
     @with_memory_advice
     def condition(self, x: Any, y: Any) -> Self:
