@@ -124,8 +124,8 @@ def test_a_joint_covariance_that_rests_on_too_many_rows_is_refused(rows, monkeyp
 
 def test_minibatches_average_to_the_whole_loss(rows):
     model = conditioned(Vecchia(6), *rows)
-    plan = model._plan(model.inference._plan, ALONE)
-    losses = [plan.part(model._live_problem(), ALONE, slice(start, None, 4)).loss for start in range(4)]
+    whole = model.inference._surrogate(model._live_problem(), ALONE)
+    losses = [whole.part(model._live_problem(), ALONE, slice(start, None, 4)).loss for start in range(4)]
     assert_close(sum(losses) / 4, -model.log_marginal_likelihood())
 
 

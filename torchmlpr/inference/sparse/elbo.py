@@ -143,7 +143,7 @@ class Elbo:
     def _curvature(self, sums: Sequence[Sums], weight: float, problem: Problem, parameters: Sequence[Tensor]) -> Tensor:
         """A stand-in for the Hessian that needs no further pass over the rows. It is a sum of squares of
 
-        - the signal's average information (see `curvature.py`), with the kernel's derivative interpolated from Z,
+        - the signal's average information (see `exact/curvature.py`), with the kernel's derivative interpolated from Z,
         - and on a sample of rows: the noise's, and Gauss–Newton for the residuals and the root of what is unexplained.
         """
         problem = problem if self.some is None else problem.take(self.some)
