@@ -39,11 +39,11 @@ def test_the_pooling_cost_is_least_over_the_common_value_and_has_its_derivatives
     u = torch.from_numpy(rng.standard_normal(7))
     centres = torch.linspace(-2, 2, 40_001).double()[:, None]
     leaf = RBF(u.exp())
-    assert_close(pooling.cost(leaf)[0], ((((u - centres) / 0.3).square() + 1).sqrt() - 1).sum(1).min())
+    assert_close(pooling.penalty(leaf).nats, ((((u - centres) / 0.3).square() + 1).sqrt() - 1).sum(1).min())
 
     def cost(values):
         leaf._parameters["log_lengthscale"] = values
-        return pooling.cost(leaf)[0]
+        return pooling.penalty(leaf).nats
 
     assert torch.autograd.gradgradcheck(cost, u.requires_grad_(), atol=1e-3)
 

@@ -1,8 +1,10 @@
-"""A loss together with what an optimiser needs to know about it."""
+"""A loss together with what an optimiser needs to know about it, and the penalties that priors add to it."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -16,3 +18,35 @@ class Objective:
 
     loss: Tensor
     curvature: Callable[[Sequence[Tensor]], Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """What a prior or a limit on one parameter adds to a loss, in nats, and to its curvature."""
+
+    parameter: Tensor
+    nats: Tensor
+    curvature: Tensor  # among the parameter's entries: a matrix, or its diagonal in the parameter's shape
+
+    @classmethod
+    def normal(cls, parameter: Tensor, centre: Tensor, deviation: Tensor | float) -> "Penalty":
+        """Minus the log density of a normal prior, without its constant."""
+        nats = 0.5 * ((parameter - centre) / deviation).square().sum()
+        return cls(parameter, nats, torch.ones_like(parameter) * deviation**-2)
+
+
+def penalised(objective: Objective, penalties: Iterable[Penalty]) -> Objective:
+    terms = list(penalties)
+
+    def curvature(parameters: Sequence[Tensor]) -> Tensor:
+        assert objective.curvature is not None
+        total, sizes = objective.curvature(parameters).clone(), [parameter.numel() for parameter in parameters]
+        starts = dict(zip(map(id, parameters), itertools.accumulate(sizes, initial=0), strict=False))
+        for term in terms:
+            if (start := starts.get(id(term.parameter))) is not None:
+                block = total[start:, start:][: term.parameter.numel(), : term.parameter.numel()]
+                block = block.diagonal() if term.curvature.shape == term.parameter.shape else block
+                block += term.curvature.reshape(block.shape)
+        return total
+
+    return Objective(objective.loss + sum(term.nats for term in terms), objective.curvature and curvature)

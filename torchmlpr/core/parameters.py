@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torchmlpr.core.checks import as_tensor
 from torchmlpr.core.errors import InputError, unknown
 from torchmlpr.core.linked import linked
+from torchmlpr.core.objective import Penalty
 from torchmlpr.core.precision import require_supported
 
 
@@ -370,8 +371,8 @@ class Slot:
             return torch.zeros_like(self.parameter)
         return self.parameter - self.parameter.detach().clamp(*self.declared._log_limits(self.module))
 
-    def penalty(self, stiffness: float) -> tuple[Tensor, Tensor]:
-        """The wall at the limits plus any weak prior, in nats, and the curvature that it adds for each entry."""
+    def penalty(self, stiffness: float) -> Penalty:
+        """A quadratic penalty outside the limits, plus any weak prior."""
         excess = self.excess()
         penalty, curvature = 0.5 * stiffness * excess.square(), stiffness * (excess != 0).to(excess.dtype)
         if isinstance(self.declared, Positive) and self.declared.lift and self.module._has_weak_priors():
@@ -379,7 +380,7 @@ class Slot:
             penalty = penalty + self.declared.lift * nn.functional.softplus(below, threshold=50)
             # Where the likelihood pulls against the lift it grows as the value, so it curves by as much as it pulls.
             curvature = curvature + self.declared.lift * below.sigmoid().detach()
-        return penalty.sum(), curvature
+        return Penalty(self.parameter, penalty.sum(), curvature)
 
 
 def slots(root: nn.Module) -> Iterator[Slot]:

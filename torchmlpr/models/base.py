@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note, warn_of
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import Parametrized, Slot, slots
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
@@ -43,21 +43,12 @@ class Model(Parametrized):
         raise NotImplementedError
 
     def loss(self) -> Tensor:
-        """What the optimiser minimises: minus the log marginal likelihood, plus weak priors and walls at the limits."""
+        """What the optimiser minimises: minus the log marginal likelihood, plus weak priors and penalties at limits."""
         return self.objective().loss
 
     def objective(self) -> Objective:
         """`loss()` with its curvature, for `Newton`."""
-        inner, stiffness = self._objective(), self._wall_stiffness()
-        terms = {id(slot.parameter): slot.penalty(stiffness) for slot in slots(self) if slot.parameter.requires_grad}
-        loss = inner.loss + sum(penalty for penalty, _ in terms.values())
-
-        def curvature(parameters: Sequence[Tensor]) -> Tensor:
-            assert inner.curvature is not None
-            own = [terms[id(p)][1] if id(p) in terms else torch.zeros_like(p) for p in parameters]
-            return inner.curvature(parameters) + torch.cat([each.reshape(-1) for each in own]).diag()
-
-        return Objective(loss, inner.curvature and curvature)
+        return penalised(self._objective(), self._penalties())
 
     @torch.no_grad()
     def _likelihood(self) -> float:
@@ -67,16 +58,19 @@ class Model(Parametrized):
         """What `log_marginal_likelihood()` is: "exact", a "bound", "approximate", or at "optimised latents"."""
         return "exact"
 
+    def _penalties(self) -> Iterator[Penalty]:
+        """The priors and limits of the free hyperparameters, which `loss()` adds to `_objective()`."""
+        stiffness = self._limit_stiffness()
+        return (slot.penalty(stiffness) for slot in slots(self) if slot.parameter.requires_grad)
+
     def _penalty(self) -> float:
-        """What `loss()` adds to minus the log marginal likelihood."""
-        free = [slot for slot in slots(self) if slot.parameter.requires_grad]
-        return sum(slot.penalty(self._wall_stiffness())[0].item() for slot in free)
+        return sum(penalty.nats.item() for penalty in self._penalties())
 
     def _objective(self) -> Objective:
         return Objective(-self.log_marginal_likelihood())
 
-    def _wall_stiffness(self) -> float:
-        """The likelihood pushes on a limit with a force that grows with the data, so the wall must too."""
+    def _limit_stiffness(self) -> float:
+        """The likelihood pushes on a limit with a force that grows with the data, so its penalty must too."""
         return 1.0
 
     def _schedule(self) -> Schedule:

@@ -79,7 +79,7 @@ def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[
         noise_alone = -0.5 * torch.stack(misfits).amin(0).sum()
         free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared._trained)
         for leaf in pooling.pooled(problem.kernel, y.numel(), held=True):  # these are nearly one, but for what it cost
-            free += round(pooling.cost(leaf)[0].item()) + 1 - leaf.log_lengthscale.numel()
+            free += round(pooling.penalty(leaf).nats.item()) + 1 - leaf.log_lengthscale.numel()
         if not posterior.log_density - noise_alone > (free + 1) * weights.max():
             message = (
                 f"The model found no signal beyond its {mean} mean: noise alone explains the data about as well. "

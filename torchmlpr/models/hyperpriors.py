@@ -6,13 +6,13 @@ data's scale suggests. A starting value that the user passed does not move it.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import Real, Slot, slots
 from torchmlpr.kernels import Periodic, Sum
 from torchmlpr.kernels.expressions import write
@@ -70,14 +70,12 @@ class HyperPosterior(nn.Module):
         return self.objective().loss
 
     def objective(self) -> Objective:
-        inner = self.model._objective()
         sizes = [slot.parameter.numel() for slot in self.free]
-        precision = dict(zip((id(s.parameter) for s in self.free), (self.deviation**-2).split(sizes), strict=True))
-
-        def curvature(parameters: Sequence[Tensor]) -> Tensor:
-            return inner.curvature(parameters) + torch.cat([precision[id(p)] for p in parameters]).diag()
-
-        return Objective(inner.loss + 0.5 * self.standardised.square().sum(), inner.curvature and curvature)
+        priors = zip(self.free, self.centre.split(sizes), self.deviation.split(sizes), strict=True)
+        return penalised(
+            self.model._objective(),
+            (Penalty.normal(s.parameter, mean.view_as(s.parameter), sd.view_as(s.parameter)) for s, mean, sd in priors),
+        )
 
     def expansion(self) -> tuple[float, Tensor]:
         """The log likelihood here, and the model's stand-in for the loss's Hessian in the standardised vector."""

@@ -9,10 +9,10 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.objective import Penalty
 from torchmlpr.core.scale import spread, without_outliers
 from torchmlpr.inference.problem import Problem
 from torchmlpr.kernels import Stationary
@@ -35,8 +35,8 @@ def pooled(kernel: nn.Module, cells: int, *, held: bool = False) -> list[Station
     return [leaf for leaf, d in sizes.items() if d >= _FEWEST and cells < d * min(3 * d, 100)]
 
 
-def cost(leaf: Stationary) -> tuple[Tensor, Tensor]:
-    """In nats, with the weights of the parabola that touches it there."""
+def penalty(leaf: Stationary) -> Penalty:
+    """Its curvature is that of the parabola that touches it here."""
     u = leaf.log_lengthscale - leaf.get_buffer("_typical_lengthscale").log()
     centre = u.detach().mean()
     for _ in range(_CENTRING_STEPS):
@@ -45,7 +45,8 @@ def cost(leaf: Stationary) -> tuple[Tensor, Tensor]:
     # One more step, with a graph, keeps second derivatives from taking c for a constant.
     sharpness = weights**3 * _WIDTH**4
     centre = centre + sharpness @ (u - u.detach()) / sharpness.sum()
-    return (((u - centre).square() + _WIDTH**2).sqrt() / _WIDTH - 1).sum(), weights
+    nats = (((u - centre).square() + _WIDTH**2).sqrt() / _WIDTH - 1).sum()
+    return Penalty(leaf.log_lengthscale, nats, weights.diag() - weights.outer(weights) / weights.sum())
 
 
 @torch.no_grad()
@@ -62,19 +63,3 @@ def favour_one_column(leaves: Sequence[Stationary], problem: Problem) -> None:
         fitted = powers @ (torch.linalg.pinv(powers, rtol=1e-4) @ (problem.residual / problem.scale))
         leaf.log_lengthscale += math.log(2) / 2
         leaf.log_lengthscale[fitted.square().sum((1, 2)).argmax()] -= math.log(x.shape[1]) / 2
-
-
-def with_pooling(objective: Objective, leaves: Sequence[Stationary]) -> Objective:
-    costs = {id(leaf.log_lengthscale): cost(leaf) for leaf in leaves}
-
-    def block(parameter: Tensor) -> Tensor:
-        if id(parameter) not in costs:
-            return parameter.new_zeros(parameter.numel(), parameter.numel())
-        weights = costs[id(parameter)][1]
-        return weights.diag() - weights.outer(weights) / weights.sum()
-
-    def curvature(parameters: Sequence[Tensor]) -> Tensor:
-        assert objective.curvature is not None
-        return objective.curvature(parameters) + torch.block_diag(*map(block, parameters))
-
-    return Objective(objective.loss + sum(nats for nats, _ in costs.values()), objective.curvature and curvature)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note, NumericalError, warn_of
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import Positive, slots
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread, without_outliers
@@ -96,15 +96,12 @@ class Process(Regressor):
             warn_of([usage_warnings.SHARED_KERNEL])
         return self._projected(super()._encode(x))
 
-    def objective(self) -> Objective:
-        leaves = self._pooled()
-        return pooling.with_pooling(super().objective(), leaves) if leaves else super().objective()
+    def _penalties(self) -> Iterator[Penalty]:
+        yield from super()._penalties()
+        yield from map(pooling.penalty, self._pooled())
 
     def _pooled(self) -> list[Stationary]:
         return pooling.pooled(self.kernel, self._y.numel())
-
-    def _penalty(self) -> float:
-        return super()._penalty() + sum(pooling.cost(leaf)[0].item() for leaf in self._pooled())
 
     def log_marginal_likelihood(self) -> Tensor:
         """The sparse method gives a lower bound on it, and Vecchia's an approximation, both over all rows."""
@@ -164,7 +161,7 @@ class Process(Regressor):
     def _likelihood_kind(self) -> str:
         return "exact" if self._solver._is_exact else self._solved(quiet=True).posterior.kind
 
-    def _wall_stiffness(self) -> float:
+    def _limit_stiffness(self) -> float:
         return float(self._y.numel())
 
     def _modelled(self) -> tuple[Tensor, Tensor]:
@@ -240,7 +237,7 @@ class Process(Regressor):
         newton = Newton(free)
         with suppress(NumericalError, torch.linalg.LinAlgError):
             for _ in range(_FREE_STEPS):
-                newton.step(super().objective)
+                newton.step(lambda: penalised(self._objective(), Regressor._penalties(self)))
 
     def _exact_twin(self, rows: Tensor) -> "Process":
         """An exact model of these training rows, as the kernel sees them, with the default kernel and this mean."""

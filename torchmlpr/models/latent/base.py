@@ -285,7 +285,7 @@ class LatentModel(Model):
         errors = (values - self._decode(self.latent.to(values)).mean) * mask
         return (errors.square().sum(0) / table.counts.clamp_min(1)).sqrt() * table.scale
 
-    def _wall_stiffness(self) -> float:
+    def _limit_stiffness(self) -> float:
         return 1e3 * self.table.cells
 
     def _shows(self, path: str) -> bool:

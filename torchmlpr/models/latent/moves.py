@@ -40,7 +40,7 @@ def preconditioner(model: "GPLVM") -> Preconditioner:
         curvatures = {id(model.raw_latent): 1 + _YIELDING * pull}
     for slot in slots(model):
         if slot.excess().any():
-            curvatures[id(slot.parameter)] = table.cells / 2 + model._wall_stiffness() * (slot.excess() != 0)
+            curvatures[id(slot.parameter)] = table.cells / 2 + model._limit_stiffness() * (slot.excess() != 0)
     return lambda parameter, gradient: gradient / curvatures.get(id(parameter), table.cells / 2)
 
 

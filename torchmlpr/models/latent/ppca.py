@@ -193,7 +193,7 @@ class PPCA(LatentModel):
         def precondition(parameter: Tensor, gradient: Tensor) -> Tensor:
             if parameter is self.log_noise_variance:
                 at_wall = self.log_noise_variance < PPCA.noise_variance._log_limits(self)[0]
-                return gradient / (table.cells / 2 + at_wall * self._wall_stiffness())
+                return gradient / (table.cells / 2 + at_wall * self._limit_stiffness())
             return (w @ (w.T @ gradient) + noise * gradient) / size
 
         return precondition

@@ -43,8 +43,13 @@ class Features(Parametrized):
         self.register_buffer("_shift", torch.zeros(0, dtype=torch.float64))
 
     @property
+    def slopes(self) -> int:
+        """How many weights there are besides the intercept."""
+        return len(self._shift)
+
+    @property
     def count(self) -> int:
-        return len(self._shift) + self.intercept
+        return self.slopes + self.intercept
 
     @property
     def trainable(self) -> bool:
@@ -54,20 +59,18 @@ class Features(Parametrized):
     def effects(self) -> int:
         """The number of slopes, with all the levels of a category as one."""
         spare = int(self.is_level.sum())
-        return len(self._shift) - (spare and spare - len(self._positions()[1]))
+        return self.slopes - (spare and spare - len(self._positions()[1]))
 
     @property
     def is_level(self) -> Tensor:
         """Which slopes belong to a category's levels."""
         levels = sum(self.columns.levels) if self.columns and isinstance(self.basis, Basis) else 0
-        return torch.arange(len(self._shift), device=self._shift.device) >= len(self._shift) - levels
+        return torch.arange(self.slopes, device=self._shift.device) >= self.slopes - levels
 
     def forward(self, x: Tensor) -> Tensor:
         features = self._unshifted(x)
-        if features.shape[1] != len(self._shift):
-            raise InputError(
-                f"The basis now gives {features.shape[1]} features instead of {len(self._shift)}. Fit again."
-            )
+        if features.shape[1] != self.slopes:
+            raise InputError(f"The basis now gives {features.shape[1]} features instead of {self.slopes}. Fit again.")
         shifted = features - self._shift
         return nn.functional.pad(shifted, (0, 1), value=1.0) if self.intercept else shifted
 
@@ -117,7 +120,7 @@ class Features(Parametrized):
     def unseen_variance(self, x: Tensor, prior_variance: Tensor) -> Tensor:
         """(n, p): a level without a weight is as uncertain as its fellows were before the data, (p, k) raw."""
         assert self.columns is not None
-        total, stop = x.new_zeros(len(x), len(prior_variance)), len(self._shift)
+        total, stop = x.new_zeros(len(x), len(prior_variance)), self.slopes
         for position in reversed(self._positions()[1]) if isinstance(self.basis, Basis) else ():
             count = self.columns.levels[position]
             total = total + (x[:, position, None] >= count) * prior_variance[:, stop - count : stop].mean(1)
@@ -126,7 +129,7 @@ class Features(Parametrized):
 
     def change(self, *, to_working: bool) -> Tensor:
         """The (k, k) matrix that takes raw weights to working ones, or back."""
-        size = len(self._shift) + 1
+        size = self.slopes + 1
         shift, basis = torch.eye(size).to(self._shift), torch.eye(size).to(self._shift)
         shift[-1, :-1] = self._shift if to_working else -self._shift
         own = self.basis._change(to_working=to_working) if isinstance(self.basis, Basis) else None
@@ -142,7 +145,7 @@ class Features(Parametrized):
             names = self.basis._names([column.name for column in self.columns if not column.levels])
             names = names + [name for column in self.columns if column.levels for name in column.feature_names]
         else:
-            names = [f"feature {index}" for index in range(len(self._shift))]
+            names = [f"feature {index}" for index in range(self.slopes)]
         return names + ["intercept"] * self.intercept
 
     def _metadata(self) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def unit_free(mean: Tensor, weight_variance: Tensor, measured: Tensor, features:
     The value at the features' mean has a wide prior, centred on the targets' mean.
     `weight_variance` is (p, slopes), and `measured` comes from `moments`.
     """
-    slopes, count = len(features._shift), features.count
+    slopes, count = features.slopes, features.count
     (centres, spreads), (levels, sizes) = measured[:2, :slopes], measured[:2, count:]
     deviations = weight_variance.sqrt() / torch.where(features.is_level, 1.0, spreads)
     if not features.intercept:

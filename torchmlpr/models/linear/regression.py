@@ -177,7 +177,7 @@ class BayesLinear(Summarising):
                 raise InputError(f'Column "{old.name}" has no weight for {listing(added)}. Fit again with these rows.')
         more = self._data.take(slice(0)).followed_by(Observations.read(self.columns, x, y, y_variance, positive=False))
         self._add(more, forgetting)
-        if self._provisional or not self._measured[2, : len(self.features._shift)].all():
+        if self._provisional or not self._measured[2, : self.features.slopes].all():
             self._start(reset=False)
         return self
 
@@ -262,7 +262,7 @@ class BayesLinear(Summarising):
 
     @torch.no_grad()
     def _fisher(self, solution: solvers.Solution, parameters: Sequence[Tensor]) -> Tensor:
-        noise, slopes = self.noise_variance.reshape(-1), len(self.features._shift)
+        noise, slopes = self.noise_variance.reshape(-1), self.features.slopes
         share = (noise / (noise + self._y_variance)).mean(0) if self._y_variance.any() else torch.ones_like(noise)
         pool = torch.eye(slopes).to(noise) if self.weight_prior == "ard" else noise.new_ones(slopes, 1)
         covariance = solution.root @ solution.root.mT * (self.estimate != "ml")
@@ -276,7 +276,7 @@ class BayesLinear(Summarising):
     def _has_weak_priors(self) -> bool:
         return self.estimate != "ml"
 
-    def _wall_stiffness(self) -> float:
+    def _limit_stiffness(self) -> float:
         return float(self.summarised.count)
 
     def _prior(self) -> tuple[priors.Affine, priors.Affine]:
@@ -293,7 +293,7 @@ class BayesLinear(Summarising):
         measured = self._measure() if self.estimate == "ml" else self._measured
         variance = measured[1, features.count :].square() if self.estimate == "ml" else self.weight_variance
         mean = priors.raw_mean(self._prior_mean, features, outputs) @ to_working.T - level
-        variance = variance.reshape(outputs, -1).expand(outputs, len(features._shift))
+        variance = variance.reshape(outputs, -1).expand(outputs, features.slopes)
         working = priors.unit_free(mean, variance, measured, features)
         return working, working.through(features.change(to_working=False), level)
 
@@ -304,7 +304,7 @@ class BayesLinear(Summarising):
             return (solvers.least_squares if self.estimate == "ml" else solvers.gaussian)(a, t), working, raw
         if a.requires_grad:
             raise InputError("The mode under a Laplace prior has no gradient for the parameters: differentiable=False.")
-        sparse = self.features.count if self.prior_variance is not None else len(self.features._shift)
+        sparse = self.features.count if self.prior_variance is not None else self.features.slopes
         return solvers.laplace(a, t, torch.arange(self.features.count) < sparse), working, raw
 
     def _uncertainty(self, solution: solvers.Solution) -> Tensor:
@@ -329,7 +329,7 @@ class BayesLinear(Summarising):
         reset, measured, count = reset or self._provisional, self._measure(), self.features.count
         stale = torch.ones_like(measured[2]).bool() if reset or remeasure else measured[2] > self._measured[2]
         self._measured = measured if stale.all() else torch.where(stale, measured, self._measured)
-        slopes, total = len(self.features._shift), self._measured[1, count:].square()
+        slopes, total = self.features.slopes, self._measured[1, count:].square()
         typical = (
             (total[:, None] / self.features.effects).expand(-1, slopes if self.weight_prior == "ard" else 1).squeeze()
         )
@@ -347,7 +347,7 @@ class BayesLinear(Summarising):
     def _entry_names(self, name: str) -> list[str]:
         if name == "noise_variance" or self.weight_prior != "ard" or self.columns is None:
             return list(self.targets)
-        slopes = self.weight_names[: len(self.features._shift)]
+        slopes = self.weight_names[: self.features.slopes]
         return [f"{target}: " * (len(self.targets) > 1) + slope for target in self.targets for slope in slopes]
 
     def _train(self, trainer: Trainer, *, warm_start: bool) -> FitResult:

@@ -70,7 +70,7 @@ class Summarising(Regressor):
             return self._data
         features, (means, spreads, varies) = self.features, self._measure().double()
         numbers, spreads = features._positions()[0], spreads * varies
-        middle, reach = basis._extent(features._shift + means[: len(features._shift)], spreads, len(numbers))
+        middle, reach = basis._extent(features._shift + means[: features.slopes], spreads, len(numbers))
         steps, x = means.new_tensor([[-1.2], [0], [1.2]]), means.new_zeros(3, len(self._require_data()))
         x[:, numbers] = middle + steps * reach
         y = self._level + means[features.count :] + steps * spreads[features.count :]

@@ -84,9 +84,7 @@ def _least_squares_notes(model: "BayesLinear") -> list[Note]:
 def _gain_over_the_mean(model: "BayesLinear") -> float:
     """The log marginal likelihood less that of the same model without slopes, whose noise is the whole variance."""
     prior, features = model._prior()[0], model.features
-    level_only = replace(
-        prior, factor=prior.factor * (torch.arange(features.count) >= len(features._shift)).to(prior.mean)
-    )
+    level_only = replace(prior, factor=prior.factor * (torch.arange(features.count) >= features.slopes).to(prior.mean))
     noise = {"log_noise_variance": 2 * model._measured[1, features.count :].log()}
     a, t, normaliser = call_with(model, noise, lambda: model._whitened(level_only))
     return model._likelihood() + float(solvers.gaussian(a, t).misfit.sum() + normaliser)

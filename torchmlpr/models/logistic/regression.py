@@ -1,5 +1,6 @@
 """Bayesian logistic regression on two labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from torchmlpr.core.gaussian import Gaussian
 from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, signs_of
 from torchmlpr.core.linalg import regular_cholesky
 from torchmlpr.core.memory import with_memory_advice
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.objective import Objective, Penalty
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import is_constant, spread
@@ -180,13 +181,19 @@ class BayesLogistic(Model):
         return total.to(self._output_device)
 
     def _objective(self) -> Objective:
-        """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
         loss, slopes = -self.log_marginal_likelihood().to(self._x), len(self._centre)
         if not self.log_weight_variance.requires_grad:
             return Objective(loss)
         root = self._solved().root[:slopes]
-        information = 0.5 * (torch.eye(slopes).to(root) - root @ root.T).square().sum() + VARIANCE_DEVIATION**-2
-        return Objective(loss + self._variance_score().square() / 2, lambda _: information.reshape(1, 1))
+        information = 0.5 * (torch.eye(slopes).to(root) - root @ root.T).square().sum()
+        return Objective(loss, lambda _: information.reshape(1, 1))
+
+    def _penalties(self) -> Iterator[Penalty]:
+        """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
+        if self.log_weight_variance.requires_grad:
+            typical = self.get_buffer("_typical_weight_variance")
+            yield Penalty.normal(self.log_weight_variance, typical.log(), VARIANCE_DEVIATION)
+        yield from super()._penalties()
 
     def _variance_score(self) -> Tensor:
         """How many of its prior's deviations `weight_variance` lies above what is typical."""
