@@ -26,7 +26,7 @@ from torchmlpr import (
     plots,
 )
 from torchmlpr.evidence import Hypothesis, estimators, grid_inputs
-from torchmlpr.evidence.estimate import Estimate
+from torchmlpr.evidence.estimate import LogEvidence
 from torchmlpr.evidence.integrand import Integrand
 from torchmlpr.kernels import RBF, Deep
 
@@ -97,7 +97,9 @@ def test_poor_estimates_say_so_and_the_default_moves_to_tempering(monkeypatch):
         assert not row(model, None, counts, method="monte_carlo").reliable
     with pytest.warns(FitWarning, match="far from Gaussian"):
         OccamEvidence(method="laplace").fit(grid_inputs(), np.ones(9))
-    monkeypatch.setattr(estimators, "importance", lambda *_: Estimate(0.0, 0.2, "importance", "poor", ((9, 0.0, 0.2),)))
+    monkeypatch.setattr(
+        estimators, "importance", lambda *_: LogEvidence(0.0, 0.2, "importance", "poor", ((9, 0.0, 0.2),))
+    )
     found = row(model, None, counts)
     assert found.method == "smc"
     assert_right(found, stats.nbinom(1, 0.02 / 1.02).logpmf(counts).sum(), 0.05)

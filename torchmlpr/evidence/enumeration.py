@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from torchmlpr.core.progress import working
-from torchmlpr.evidence.integrand import log_standard_normal
 from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
+from torchmlpr.models.laplace import log_standard_normal
 from torchmlpr.models.logistic.regression import BayesLogistic
 
 _REACH = 4.75  # prior deviations, beyond which lies 5e-5 of a three-dimensional normal

@@ -13,7 +13,7 @@ _TAIL = 1000
 
 
 @dataclass(frozen=True)
-class Estimate:
+class LogEvidence:
     log_evidence: float
     standard_error: float
     method: str
@@ -21,7 +21,7 @@ class Estimate:
     running: tuple[tuple[int, float, float], ...] = ()  # draws so far, with the estimate and its error
 
 
-class Tally:
+class WeightedDraws:
     """The mean of weights that arrive as logarithms, in constant memory."""
 
     def __init__(self) -> None:
@@ -49,14 +49,14 @@ class Tally:
         """Of the logarithm, which is the relative error of the mean."""
         return math.sqrt(max(1 / self.effective - 1 / self.count, 0)) if self.effective else math.inf
 
-    def estimate(self, method: str) -> Estimate:
+    def estimate(self, method: str) -> LogEvidence:
         doubt = ""
         if self.effective < _FEWEST_EFFECTIVE:
             doubt = f"its {self.count:,} draws are worth only {self.effective:.0f}"
         elif (self._largest[0] - self._sums[0]).exp() > _DOMINANT and (shape := self._tail_shape()) > _HEAVY_TAIL:
             doubt = f"a few draws dominate (the weights' Pareto shape is {shape:.2f})"
         running = tuple(dict.fromkeys([*self._running, self._now()]))
-        return Estimate(*self._now()[1:], method, doubt, running)
+        return LogEvidence(*self._now()[1:], method, doubt, running)
 
     def _tail_shape(self) -> float:
         """Hill's estimate, from the largest 3√S weights."""

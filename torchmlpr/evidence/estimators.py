@@ -9,10 +9,11 @@ from torch import Tensor
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.progress import working
-from torchmlpr.evidence.estimate import Estimate, Tally
-from torchmlpr.evidence.integrand import Integrand, Mode
+from torchmlpr.evidence.estimate import LogEvidence, WeightedDraws
+from torchmlpr.evidence.integrand import Integrand
 from torchmlpr.evidence.proposal import Proposal, effective_draws
 from torchmlpr.evidence.tempering import sequential
+from torchmlpr.models.laplace import Mode
 
 MOST_QUADRATURE_DIMENSIONS = 3
 _BATCH = 2**14
@@ -23,9 +24,9 @@ _USABLE_ERROR = 0.25
 _PRIOR_REACH = 6.0  # deviations
 
 
-def monte_carlo(integrand: Integrand, draws: int | None) -> Estimate:
+def monte_carlo(integrand: Integrand, draws: int | None) -> LogEvidence:
     """The mean likelihood of draws from the prior."""
-    tally, total = Tally(), draws or integrand.draws
+    tally, total = WeightedDraws(), draws or integrand.draws
     with working("sampling", total, unit="draw") as work:
         while tally.count < total:
             size = min(max(tally.count, 256), _BATCH, total - tally.count)
@@ -55,9 +56,9 @@ def _trained_proposal(integrand: Integrand) -> Proposal:
     return proposals[-1]
 
 
-def importance(integrand: Integrand, draws: int | None, proposal: Proposal | None = None) -> Estimate:
+def importance(integrand: Integrand, draws: int | None, proposal: Proposal | None = None) -> LogEvidence:
     """The mean of likelihood × prior / proposal, over draws that played no part in training the proposal."""
-    proposal, tally, total = proposal or _trained_proposal(integrand), Tally(), draws or integrand.draws
+    proposal, tally, total = proposal or _trained_proposal(integrand), WeightedDraws(), draws or integrand.draws
     with working("sampling", total, unit="draw", at_most=draws is None) as work:
         while tally.count < total:
             u = proposal.sample(min(max(total // 16, 256), _BATCH, total - tally.count))
@@ -68,7 +69,7 @@ def importance(integrand: Integrand, draws: int | None, proposal: Proposal | Non
     return tally.estimate("importance")
 
 
-def automatic(integrand: Integrand, draws: int | None) -> Estimate:
+def automatic(integrand: Integrand, draws: int | None) -> LogEvidence:
     """Importance sampling and, if that is in doubt, tempering."""
     proposal = _trained_proposal(integrand)
     first = importance(integrand, draws, proposal)
@@ -80,7 +81,7 @@ def automatic(integrand: Integrand, draws: int | None) -> Estimate:
     return replace(second, running=(*first.running, (first.running[-1][0] + spent, value, error)))
 
 
-def laplace(integrand: Integrand, draws: int | None) -> Estimate:
+def laplace(integrand: Integrand, draws: int | None) -> LogEvidence:
     """A Gaussian at each mode. It has no standard error, but is checked two deviations out along each axis."""
     if not integrand.modes:
         raise InputError("Laplace's approximation needs a likelihood that autograd can differentiate.")
@@ -90,10 +91,10 @@ def laplace(integrand: Integrand, draws: int | None) -> Estimate:
     falls = main.log_joint - integrand.log_joint(main.location + 2 * torch.cat([main.root.T, -main.root.T]))
     widths = (2 / falls.clamp_min(1e-6)).sqrt().view(2, -1).mean(0)  # in units of those assumed
     doubt = "the posterior is far from Gaussian" * bool(widths.log().abs().max() > _TOLERABLE)
-    return Estimate(masses.logsumexp(0).item(), math.nan, "laplace", doubt)
+    return LogEvidence(masses.logsumexp(0).item(), math.nan, "laplace", doubt)
 
 
-def quadrature(integrand: Integrand, draws: int | None) -> Estimate:
+def quadrature(integrand: Integrand, draws: int | None) -> LogEvidence:
     """The trapezoid rule, on grids that are refined until they agree. The error is the last change."""
     if integrand.dimension > MOST_QUADRATURE_DIMENSIONS:
         raise InputError(
@@ -109,7 +110,7 @@ def quadrature(integrand: Integrand, draws: int | None) -> Estimate:
         running.append((len(parts) * points**integrand.dimension, value, changes[-1]))
         points = int(1.4 * points)
     doubt = "" if changes[-1] < _TOLERABLE else "its finest grids still disagree"
-    return Estimate(running[-1][1], changes[-1], "quadrature", doubt, tuple(running[1:]))
+    return LogEvidence(running[-1][1], changes[-1], "quadrature", doubt, tuple(running[1:]))
 
 
 def _around(integrand: Integrand, proposal: Proposal, index: int, points: int) -> Tensor:
@@ -129,7 +130,7 @@ def _around(integrand: Integrand, proposal: Proposal, index: int, points: int) -
     return torch.stack(totals).logsumexp(0) + (root.diagonal() * 2 * reaches / (points - 1)).log().sum()
 
 
-ESTIMATORS: dict[str, Callable[[Integrand, int | None], Estimate]] = {
+ESTIMATORS: dict[str, Callable[[Integrand, int | None], LogEvidence]] = {
     "auto": automatic,
     "importance": importance,
     "smc": sequential,
@@ -140,11 +141,11 @@ ESTIMATORS: dict[str, Callable[[Integrand, int | None], Estimate]] = {
 
 
 @torch.no_grad()
-def estimate(integrand: Integrand, method: str, draws: int | None) -> tuple[Estimate, float]:
+def estimate(integrand: Integrand, method: str, draws: int | None) -> tuple[LogEvidence, float]:
     """The log evidence, and the log likelihood at the posterior's mode."""
     if not integrand.dimension:
         value = integrand.log_likelihood(integrand.sample_prior(1)).item()
-        return Estimate(value, 0.0, "closed form"), value
+        return LogEvidence(value, 0.0, "closed form"), value
     found = ESTIMATORS[method](integrand, draws)
     if integrand.modes:
         return found, integrand.log_likelihood(integrand.modes[0].location[None]).item()

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Transform, biject_to
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand, Mode
+from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand
+from torchmlpr.models.laplace import Mode
 
 _PROBES = 1024
 

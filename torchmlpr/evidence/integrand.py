@@ -4,9 +4,7 @@ Estimators work on the CPU in float64. Only `log_likelihood` visits the model's 
 """
 
 import contextlib
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -15,44 +13,17 @@ from torch import Tensor, nn
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.progress import Work, working
+from torchmlpr.models.laplace import Mode, log_standard_normal
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
 
 CELLS_PER_BATCH = 2**20  # draws × rows, in one call of a likelihood
 _NUDGE = 1e-6
-_SAME_MODE = 1.5  # deviations apart
 _NEGLIGIBLE = 12.0  # nats of mass below the best mode's
-_LEAST_CURVATURE = 0.1  # the prior alone gives about 1
 
 
 def normal(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     return torch.randn(shape, generator=generator, dtype=torch.float64)
-
-
-def log_standard_normal(u: Tensor) -> Tensor:
-    return -0.5 * (u.square().sum(-1) + u.shape[-1] * math.log(2 * math.pi))
-
-
-@dataclass(frozen=True)
-class Mode:
-    location: Tensor  # (d,)
-    root: Tensor  # (d, d), lower triangular, of the inverse curvature
-    log_joint: float
-
-    @classmethod
-    def at(cls, location: Tensor, curvature: Tensor, log_joint: float) -> "Mode":
-        values, vectors = torch.linalg.eigh((curvature + curvature.T) / 2)
-        upper = torch.linalg.qr((vectors * values.abs().clamp_min(_LEAST_CURVATURE).rsqrt()).T, mode="r").R
-        return cls(location, upper.T * upper.diagonal().sign(), log_joint)
-
-    @property
-    def log_mass(self) -> float:
-        """Laplace's approximation."""
-        return self.log_joint + self.root.diagonal().log().sum().item() + len(self.root) * math.log(2 * math.pi) / 2
-
-    def holds(self, location: Tensor) -> bool:
-        gap = torch.linalg.solve_triangular(self.root, (location - self.location)[:, None], upper=False)
-        return bool(gap.norm() < _SAME_MODE)
 
 
 class Integrand:

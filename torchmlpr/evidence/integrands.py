@@ -12,9 +12,10 @@ from torch.nn.functional import logsigmoid
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.parameters import fixed
 from torchmlpr.evidence import stacked
-from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand, Mode, climb, log_standard_normal, normal
+from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand, climb, normal
 from torchmlpr.kernels import Constant
 from torchmlpr.models.hyperpriors import LEVEL_DEVIATION, VARIANCE_DEVIATION, HyperPosterior
+from torchmlpr.models.laplace import Mode, log_standard_normal
 from torchmlpr.models.logistic.regression import BayesLogistic
 from torchmlpr.models.means import ConstantMean
 

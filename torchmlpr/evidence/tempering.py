@@ -12,7 +12,7 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.progress import working
-from torchmlpr.evidence.estimate import Estimate
+from torchmlpr.evidence.estimate import LogEvidence
 from torchmlpr.evidence.integrand import Integrand, normal
 from torchmlpr.evidence.proposal import Proposal, effective_draws, log_student, sample_student
 
@@ -95,7 +95,7 @@ def _next_step(ratio: Tensor, most: float) -> float:
     return math.exp(low)
 
 
-def sequential(integrand: Integrand, draws: int | None, start: Proposal | None = None) -> Estimate:
+def sequential(integrand: Integrand, draws: int | None, start: Proposal | None = None) -> LogEvidence:
     """`draws` is the number of particles."""
     cheap = integrand.draws >= Integrand.draws
     size = max((draws or integrand.draws // (16 if cheap else 8)) // _ISLANDS, 16, integrand.dimension // 2)
@@ -122,4 +122,4 @@ def sequential(integrand: Integrand, draws: int | None, start: Proposal | None =
         doubt = f"its {_ISLANDS} independent runs disagree widely"
     elif min(renewals, default=_REFRESHED) < _REFRESHED / 10:
         doubt = "its particles hardly moved"
-    return Estimate(value, error, "smc", doubt, ((particles.evaluations, value, error),))
+    return LogEvidence(value, error, "smc", doubt, ((particles.evaluations, value, error),))

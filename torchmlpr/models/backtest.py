@@ -1,29 +1,24 @@
 """How far a GP's forecasts of its own latest rows missed, for their error bars.
 
 A fitted kernel takes the future to be like the past, and its hyperparameters to be known. Neither holds, so its band
-ahead is often too narrow. With the rows in order of time, C = LLᵀ and w = L⁻¹y, the forecast of row s from the rows
-before o has the error Σ Lₛⱼwⱼ and the variance Σ Lₛⱼ², over j from o to s. So one factorisation gives every origin.
+ahead is often too narrow. With the rows in order of time, one factorisation gives the forecasts from every origin.
 """
 
 import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.linalg import whiten
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
-from torchmlpr.inference.tiles import factorise
+from torchmlpr.inference.exact.solver import ExactPosterior
+from torchmlpr.models.process import Process
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
 from torchmlpr.training.trainer import changed
-
-if TYPE_CHECKING:
-    from torchmlpr.models.process import Process
 
 _SHARE = 0.2  # of the times, the latest, are forecast
 _FEWEST_ORIGINS, _MOST_FORECAST, _MOST_ROWS = 8, 1000, 3000
@@ -45,7 +40,7 @@ class Backtest:
         return torch.from_numpy(np.stack(columns, axis=1)).to(ahead)
 
 
-def backtest(model: "Process") -> Backtest:
+def backtest(model: Process) -> Backtest:
     """Of a model with one input. Its hyperparameters are first fitted again without the rows to be forecast."""
     times, order = model._x[:, 0].sort(stable=True)
     distinct, rank = times.unique_consecutive(return_inverse=True)
@@ -56,7 +51,9 @@ def backtest(model: "Process") -> Backtest:
         return Backtest(times[:0], model._y[:0], Note("backtest", message, worrying=True))
     later = int((rank >= cut).sum())
     with working("Backtesting"):
-        squares = _squared_errors(_without_hindsight(model, order[:-later]), order[-_MOST_ROWS:], later)
+        twin = _without_hindsight(model, order[:-later])
+        with torch.no_grad():
+            squares = ExactPosterior.of(twin._live_problem().take(order[-_MOST_ROWS:])).forecast_errors(later)
     own, before = slice(-later, None), slice(-later - 1, -1)
     steps, gaps = rank[own, None] - rank[before], times[own, None] - times[before]
     reach = (len(distinct) - cut + 1) // 2  # further ahead, too few origins are left
@@ -72,7 +69,7 @@ def backtest(model: "Process") -> Backtest:
     return Backtest(means[:, 0], factors, Note("backtest", f"{tried} {outcome}."))
 
 
-def _without_hindsight(model: "Process", earlier: Tensor) -> "Process":
+def _without_hindsight(model: Process, earlier: Tensor) -> Process:
     """A copy with all the rows, and the hyperparameters that the earlier ones alone lead to."""
     if model.fit_result is None or not model.fit_result.steps:
         return model
@@ -83,17 +80,3 @@ def _without_hindsight(model: "Process", earlier: Tensor) -> "Process":
         unless_interrupted(changed(quick, schedule=twin._schedule(near_optimum=True)).fit(twin))
         twin._store(model._data, model._output_device)
     return twin
-
-
-@torch.no_grad()
-def _squared_errors(model: "Process", rows: Tensor, later: int) -> Tensor:
-    """(p, later, later): of row s from the rows before o, in units of its variance, for the last of these rows."""
-    problem = model._live_problem().take(rows)
-    embedded, parts = problem.embed(), []
-    for diagonal, outputs in zip(problem.diagonals(embedded).T, problem.groups, strict=True):
-        upper, _ = factorise(embedded, diagonal)
-        surprises = whiten(upper, problem.targets[:, outputs])[-later:]
-        lower = upper[-later:, -later:].triu().T
-        errors, variances = (each.flip(-1).cumsum(-1).flip(-1) for each in (lower * surprises.T[:, None], lower**2))
-        parts.append(errors.square() / variances)
-    return torch.cat(parts)

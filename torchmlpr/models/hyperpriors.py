@@ -16,6 +16,7 @@ from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import Real, Slot, slots
 from torchmlpr.kernels import Periodic, Sum
 from torchmlpr.kernels.expressions import write
+from torchmlpr.models.laplace import Mode, log_standard_normal
 from torchmlpr.training.vectors import assign
 
 # Standard deviations of natural logarithms. Noise has the widest, since simulations are exact to many digits.
@@ -88,10 +89,10 @@ class HyperPosterior(nn.Module):
 
     def laplace(self) -> tuple[float, float]:
         """At the mode: the log evidence by Laplace's approximation, and the log likelihood."""
-        log_likelihood, curvature = self.expansion()
+        (log_likelihood, curvature), here = self.expansion(), self.standardised.detach().double()
+        log_joint = log_likelihood + log_standard_normal(here).item()
         # The prior alone curves by 1, so anything less is rounding.
-        narrowing = torch.linalg.eigvalsh(curvature.double()).clamp_min(1).log().sum()
-        return log_likelihood - 0.5 * (self.standardised.square().sum() + narrowing).item(), log_likelihood
+        return Mode.at(here, curvature.double(), log_joint, least=1).log_mass, log_likelihood
 
 
 def _suggest_afresh(model: Any) -> None:

@@ -56,7 +56,7 @@ class Rule:
     max_steps: int
     tolerance: float
     patience: int
-    hasty: bool  # whether a Newton step that was taken at the first try shows by itself how little is left to gain
+    stop_after_full_step: bool  # whether one Newton step that needed no shortening may show convergence
     minibatches: int
 
 
@@ -91,7 +91,8 @@ class Descent:
         tally.history.append(loss)
         if rule.minibatches == 1:
             tally.bests.append(self.best.loss)
-            decisive = rule.hasty and isinstance(self.optimizer, Newton) and tally.evaluations == evaluations + 1
+            is_full_step = isinstance(self.optimizer, Newton) and tally.evaluations == evaluations + 1
+            decisive = rule.stop_after_full_step and is_full_step
             tally.ending = "converged" if self._has_stalled(1 if decisive else rule.patience) else None
         return True
 

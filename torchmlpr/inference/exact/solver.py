@@ -125,6 +125,22 @@ class ExactPosterior:
         variance = 1 / torch.stack(precisions, dim=1)
         return Moments((self.problem.targets - self.weights * variance)[rows], variance[rows])
 
+    def whitened(self, values: Tensor) -> Tensor:
+        """U⁻ᵀ values, for (n, k) values under the first output's covariance."""
+        return whiten(self._factors[0], values)
+
+    def forecast_errors(self, later: int) -> Tensor:
+        """(p, later, later): the squared error of row s given the rows before o, over its variance, for the last rows.
+
+        With C = LLᵀ and w = L⁻¹y, that error is Σ Lₛⱼwⱼ and its variance Σ Lₛⱼ², over j from o to s.
+        """
+        parts = []
+        for upper, outputs in zip(self._factors, self.problem.groups, strict=True):
+            w, lower = whiten(upper, self.problem.targets[:, outputs])[-later:], upper[-later:, -later:].triu().T
+            errors, variances = (each.flip(-1).cumsum(-1).flip(-1) for each in (lower * w.T[:, None], lower**2))
+            parts.append(errors.square() / variances)
+        return torch.cat(parts)
+
     def extended(self, problem: Problem) -> "ExactPosterior":
         """Border each factor with the new rows, in O(n²m). Where jitter is involved, factorise afresh."""
         if self.notes or len(self._factors) != problem.noise.shape[1]:

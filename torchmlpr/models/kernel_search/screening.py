@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from torchmlpr.core.linalg import whiten
 from torchmlpr.core.scale import is_constant, spread
-from torchmlpr.inference.tiles import factorise
+from torchmlpr.inference.exact.solver import ExactPosterior
 from torchmlpr.kernels import Kernel
 from torchmlpr.kernels.periodogram import strongest_period
 from torchmlpr.models.process import Process
@@ -28,11 +27,9 @@ class Screen:
 
     @torch.no_grad()
     def __init__(self, model: Process) -> None:
-        problem = model._live_problem()
-        self._upper, _ = factorise(rows := problem.embed(), problem.diagonals(rows)[:, 0])
-        self._problem, self._x, self._levels = problem, problem.x, problem.columns.levels
-        self._whitened = whiten(self._upper, problem.targets[:, :1])
-        self._weights = torch.linalg.solve_triangular(self._upper, self._whitened, upper=True)[:, 0]
+        self._problem = problem = model._live_problem()
+        self._posterior, self._x, self._levels = ExactPosterior.of(problem), problem.x, problem.columns.levels
+        self._whitened, self._weights = self._posterior.whitened(problem.targets[:, :1]), self._posterior.weights[:, 0]
 
     @torch.no_grad()
     def is_idle(self, term: Kernel) -> bool:
@@ -41,7 +38,7 @@ class Screen:
         return bool(part.std(correction=0) < _IDLE * self._problem.noise.mean().sqrt())
 
     def _gain(self, features: Tensor) -> float:
-        whitened = whiten(self._upper, features)
+        whitened = self._posterior.whitened(features)
         values, vectors = torch.linalg.eigh(whitened.T @ whitened)
         pulls = (vectors.T @ (whitened.T @ self._whitened))[:, 0].square()
         variances = torch.logspace(-2, 8, 41).to(values)[:, None] / values[-1].clamp_min(torch.finfo(values.dtype).tiny)
@@ -79,7 +76,7 @@ class Screen:
             design = torch.cat([torch.ones_like(y)[:, None], *(b for i, b in enumerate(blocks) if i != without)], dim=1)
             return float((y - design @ (torch.linalg.pinv(design, rtol=1e-6) @ y)).square().sum())
 
-        precisions = whiten(self._upper, torch.eye(len(y)).to(y)).square().sum(0)
+        precisions = self._posterior.whitened(torch.eye(len(y)).to(y)).square().sum(0)
         noise = (total := squares()) / (len(y) - sum(sizes))
         if noise > (self._weights / precisions * self._problem.scale[0]).square().mean():
             return []

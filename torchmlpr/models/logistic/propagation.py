@@ -46,7 +46,7 @@ def expected_sigmoid(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Te
 
 
 @dataclass(frozen=True)
-class Approximation:
+class Propagated:
     mean: Tensor  # (k,)
     root: Tensor  # (k, k), of the covariance
     sites: Tensor  # (n, 2): τ and ν
@@ -82,7 +82,7 @@ def _matched(mean: Tensor, variance: Tensor, sites: Tensor, signs: Tensor) -> tu
     return fresh, (log_mass - 0.5 * (rest.log() + exponent * rest)).sum(), moved.max()
 
 
-def propagate(design: Tensor, offset: Tensor, signs: Tensor, sites: Tensor) -> Approximation:
+def propagate(design: Tensor, offset: Tensor, signs: Tensor, sites: Tensor) -> Propagated:
     """Update all sites at once until they settle. Sites that have settled already come back unchanged."""
     step, before, tolerance = 1.0, math.inf, 0.1 * math.sqrt(torch.finfo(design.dtype).eps)
     last = torch.zeros_like(sites)
@@ -100,4 +100,4 @@ def propagate(design: Tensor, offset: Tensor, signs: Tensor, sites: Tensor) -> A
         swinging = moved > before / 2 and (change * last).sum() < 0
         step, before, last = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, 1.0), moved, change
         sites = sites + step * change
-    return Approximation(mean, root, sites, log_integral + torch.stack(scales).sum(), moved < math.sqrt(tolerance))
+    return Propagated(mean, root, sites, log_integral + torch.stack(scales).sum(), moved < math.sqrt(tolerance))

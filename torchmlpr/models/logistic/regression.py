@@ -29,7 +29,7 @@ from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_mean, checked_variance
 from torchmlpr.models.linear.summary import weights_as_rows
 from torchmlpr.models.linear.triangle import TILE_ROWS
-from torchmlpr.models.logistic.propagation import Approximation, expected_sigmoid, propagate
+from torchmlpr.models.logistic.propagation import Propagated, expected_sigmoid, propagate
 from torchmlpr.models.observations import Observations, require_same_order
 from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
@@ -84,7 +84,7 @@ class BayesLogistic(Model):
         self.columns: Columns | None = None
         self.classes: Classes | None = None
         self.targets: tuple[str, ...] = ("y",)
-        self._output_device, self._cache = torch.device("cpu"), Cache[Approximation]()
+        self._output_device, self._cache = torch.device("cpu"), Cache[Propagated]()
         for name in ("_x", "_signs", "_sites", "_centre", "_spread", "_prior_mean", "_prior_variance"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance = prior_mean, prior_variance
@@ -281,7 +281,7 @@ class BayesLogistic(Model):
             start += count or 1
         return total
 
-    def _solved(self, *, differentiable: bool = False) -> Approximation:
+    def _solved(self, *, differentiable: bool = False) -> Propagated:
         self._require_data()
         if not differentiable and (cached := self._cache.get(self)):
             return cached
