@@ -54,6 +54,11 @@ def test_a_long_tail_is_not_taken_for_a_code(train, line, rng):
     assert "data.missing" not in train(fare=fare, y=line[1]).said
 
 
+def test_an_ingredient_that_is_often_left_out_is_not_taken_for_a_code(train, line, rng):
+    ash = np.concatenate([np.zeros(33), np.full(3, 24.5), rng.uniform(80, 200, 24).round(1)])
+    assert "data.missing" not in train(ash=ash, y=line[1]).said
+
+
 def test_dates_in_an_unknown_format_are_not_called_identifiers(train, line):
     days = pd.date_range("2023-01-01", periods=60).strftime("%Y:%m:%d")
     assert "data.date_format=%Y:%m:%d" in train(day=days, x=line[0], y=line[1]).said

@@ -53,7 +53,8 @@ def _codes(values: Values) -> list[float]:
     if high and len(rest) and rest[0] >= 0 and rest[-1] > 0:  # a long tail, as of prices, is not far on a log scale
         logs = np.log(rest[rest > 0])
         high = high if np.log(-high[-1]) - logs[-1] > np.ptp(np.quantile(logs, [0.25, 0.75])) else []
-    return [*low, *(-each for each in high)] if len(rest) > 1 else []
+    codes = [*low, *(-each for each in high)] if len(rest) > 1 else []
+    return [] if codes == [0] and (values == 0).mean() > 0.5 else codes  # an amount of which most rows have none
 
 
 def _far_and_repeated(distinct: Values, counts: NDArray[np.intp]) -> list[float]:
@@ -62,7 +63,8 @@ def _far_and_repeated(distinct: Values, counts: NDArray[np.intp]) -> list[float]
         rest, gap = distinct[cut:], distinct[cut] - distinct[cut - 1]
         if counts[:cut].min() > 1 and gap > _FAR * np.median(np.diff(rest)):
             low, high = np.quantile(rest, [0.25, 0.75])
-            if gap > (high - low) * (0.5 if counts[:cut].min() > 2 else 2):
+            spread = np.ptp(rest) if cut > 1 else (high - low) * (0.5 if counts[0] > 2 else 2)
+            if gap > spread:
                 return list(distinct[:cut])
     return []
 
