@@ -16,6 +16,7 @@ from torchmlpr.app.keys import as_keys
         ("Try restarts, or a smaller lr.", "compare", "Try trainer.restarts, or a smaller trainer.lr."),
         ("lr must be positive.", "train", "trainer.lr must be positive."),
         ('"ppca", in 2 splits: set standardize=True.', "compare", '"ppca", in 2 splits: set ppca(standardize=true).'),
+        ('Model "ppca": set standardize=True.', "train", 'Model "ppca": set ppca(standardize=true).'),
         ("Use a kernel with ard=False.", "train", "Use model.kernel=matern(ard=false)."),
     ],
 )

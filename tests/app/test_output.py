@@ -227,9 +227,10 @@ def test_an_edited_file_is_named(name, key, arguments, command, trained):
     assert f'{name}" is damaged or was edited' in command(*arguments.split(), "run=trained").err
 
 
-def test_a_model_from_another_run_is_not_called_honest(command, trained):
-    command("train", TABLE, LINEAR, "out=other")
-    shutil.copy("other/model.safetensors", "trained")
+@pytest.mark.parametrize("name", ["model.safetensors", "sealed.json"])
+def test_a_file_from_another_run_is_not_called_honest(name, command, trained):
+    command("train", TABLE, LINEAR, "split.test=0.3", "out=other")
+    shutil.copy(Path("other", name), "trained")
     said = command("test", "run=trained").out
     assert "may have seen the test rows" in said
     assert "honest" not in said
@@ -260,3 +261,49 @@ def test_a_sweep_goes_on_past_a_job_that_runs_out_of_memory(error, command, monk
     assert (outcome.status, len(outcome.err.splitlines())) == (1, 1)
     assert ("too little memory" if isinstance(error, MemoryError) else "device=cpu") in outcome.err
     assert np.isfinite(load("sweep/1/model.safetensors").fit_result.loss)
+
+
+def test_a_damaged_record_does_not_use_up_a_look(command, trained):
+    Path("trained/.torchmlpr-train.json").write_text("{")
+    assert ".torchmlpr-train.json" in command("test", "run=trained", "out=scores").err
+    Path("trained/.torchmlpr-train.json").unlink()
+    assert "first look" in command("test", "run=trained", "out=scores").out
+
+
+def test_a_file_of_the_users_in_the_ledger_is_no_look(command, trained):
+    plant("looks", "2024.json")
+    assert "first look" in command("test", "run=trained", "ledger=looks").out
+    assert sorted(file.name for file in Path("looks").iterdir()) == ["000001.json", "2024.json"]
+
+
+def test_predict_says_when_the_way_of_reading_is_lost(command, trained):
+    assert "reading.json" not in command("predict", "run=trained", TABLE).said
+    Path("trained/reading.json").unlink()
+    assert 'reading.json" has been replaced or deleted' in command("predict", "run=trained", TABLE).said
+
+
+def test_the_test_scores_of_a_deleted_model_go_when_another_is_trained(command, trained):
+    command("test", "run=trained", "out=trained")
+    Path("trained/model.safetensors").unlink()
+    assert "test.json" in command("train", TABLE, LINEAR, "out=trained").out
+    assert not Path("trained/test.json").exists()
+
+
+def test_without_a_record_files_that_only_resemble_ours_are_the_users(command, trained):
+    command("predict", "run=trained", TABLE, "out=trained")
+    for record in Path("trained").glob(".torchmlpr-*.json"):
+        record.unlink()
+    plant("trained", "figures/forecast_for_paper.png")
+    Path("trained/figures/forecast_for_paper.png").write_text("PNG Matplotlib")
+    Path("trained/latent.csv").write_text("z1,z2\n1,2\n")
+    ours = output.read_record(Path("trained")).keys()
+    assert "predictions.csv" in ours
+    assert not ours & {"latent.csv", "figures/forecast_for_paper.png"}
+    Path("trained/predictions.csv").write_text("price_lower,price_upper\n1,2\n")
+    assert "predictions.csv" not in output.read_record(Path("trained"))
+
+
+def test_a_full_disk_without_checkpoints_says_that_the_model_is_saved(command, full_disk):
+    full_disk("metrics.json")
+    assert "The model is saved" in command("train", TABLE, LINEAR, "checkpoint_every=null", "out=run").err
+    assert load("run/model.safetensors").targets

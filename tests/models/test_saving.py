@@ -149,3 +149,18 @@ def test_a_failed_save_leaves_the_old_file(model, file, monkeypatch):
         GPRegressor().save(file)
     assert file.read_bytes() == before
     assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links and permissions differ there")
+def test_saving_follows_a_link_and_keeps_the_permissions(file):
+    (link := file.with_name("latest")).symlink_to(file)
+    file.chmod(0o600)
+    GPRegressor().save(link)
+    assert link.is_symlink()
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert load(file).columns is None
+
+
+def test_a_folder_is_no_name_to_save_under(model):
+    with pytest.raises(InputError, match="is a folder"):
+        model.save("")

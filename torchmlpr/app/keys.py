@@ -26,6 +26,8 @@ def as_keys(message: str, command: str = "train") -> str:
     for python, typed in _PHRASES.items():
         message = message.replace(python, typed)
     keys = _keys()
+    if message.startswith('Model "'):  # one of those that model=occam weighs, which are written as for compare
+        command = "compare"
 
     def rewritten(found: re.Match[str]) -> str:
         name = found["key"] or found["name"]
@@ -36,7 +38,7 @@ def as_keys(message: str, command: str = "train") -> str:
             return found[0] if group == "model" and command == "compare" else f"{found['verb']}{group}.{name}"
         value = {"True": "true", "False": "false", "None": "null"}.get(found["value"], found["value"].strip('"'))
         if group == "model" and command == "compare":
-            named = [model for model in models if re.match(rf'"{model}\b', message)]
+            named = [model for model in models if re.match(rf'(Model )?"{model}\b', message)]
             return f"{(named or models)[0]}({name}={value})"
         return f"{group}.{name}={value}"
 

@@ -54,7 +54,13 @@ def leads_outside(name: str) -> bool:
     return bool(Path(name).anchor) or ".." in Path(name).parts
 
 
-def is_unchanged(file: Path, entry: Entry) -> bool:
+def changed_since_written(folder: Path, *names: str) -> list[str]:
+    """Those of these files that the folder's record lists, and that have since been replaced or deleted."""
+    record = read_record(folder)
+    return [name for name in names if name in record and not _is_unchanged(folder / name, record[name])]
+
+
+def _is_unchanged(file: Path, entry: Entry) -> bool:
     return file.is_file() and not file.is_symlink() and _checksum_of(file) in entry.checksums
 
 
@@ -101,8 +107,12 @@ class Output:
             if PurePosixPath("/", name).match(f"/{pattern}") and (self.path / name).exists()
         )
 
+    def was_written(self, name: str) -> bool:
+        """Whether we wrote this file, even if it is gone."""
+        return name in self._record
+
     def owns(self, name: str) -> bool:
-        return name in self._record and is_unchanged(self.path / name, self._record[name])
+        return name in self._record and _is_unchanged(self.path / name, self._record[name])
 
     def reserve(self, *names: str) -> None:
         """Refuse before any work is done if a file that is not ours is in the way of one of these.
@@ -112,8 +122,8 @@ class Output:
         for name in names:
             if obstacle := self._obstacle(name):
                 raise InputError(obstacle)
-        others = {self._record[name].command for name in names if name in self._record} - {self.command}
-        self._outdated |= {name for name, entry in self._record.items() if entry.command in others}
+        for other in {self._record[name].command for name in names if name in self._record} - {self.command}:
+            self.outdate(other)
 
     def require_folder(self, name: str) -> None:
         """Refuse before any work is done if a file has the name of a folder that is needed."""
@@ -135,6 +145,10 @@ class Output:
     def keep(self, *patterns: str) -> None:
         """Take the earlier files that match these, at any depth, as this run's own. A resumed run does so."""
         self._outdated = {name for name in self._outdated if not any(map(PurePosixPath(name).match, patterns))}
+
+    def outdate(self, command: str) -> None:
+        """Let another command's results go with this one's earlier results, on which they rest."""
+        self._outdated |= {name for name, entry in self._record.items() if entry.command == command}
 
     def clear(self) -> None:
         """Remove the outdated results, where no new ones will take their place."""

@@ -12,7 +12,7 @@ from torchmlpr import plots
 from torchmlpr.app import extrapolation, fitting, latent, new_rows, run_folder, sheets, validation
 from torchmlpr.app.inputs import Settings, describe_gaps
 from torchmlpr.app.keys import as_keys
-from torchmlpr.app.output import Output
+from torchmlpr.app.output import Output, changed_since_written
 from torchmlpr.app.pages import FIGURES, results_are_saved, save_figure
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import FitWarning, InputError, warn_of
@@ -51,6 +51,11 @@ def predict(config: Settings, out: Output) -> None:
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
     with warnings.catch_warnings(record=True) as caught, working("Predicting"):
         warnings.simplefilter("always", FitWarning)
+        if run.is_dir() and changed_since_written(run, run_folder.READING):
+            _warn(
+                f'"{run / run_folder.READING}" has been replaced or deleted, so numbers and dates may be read '
+                f"differently than in training. {run_folder.RESTORE}"
+            )
         if config["data"]["path"] is None:
             done = _without_file(model, config, out)
         else:

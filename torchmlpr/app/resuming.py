@@ -59,7 +59,8 @@ def train_with_checkpoints(config: Settings, out: Output, *, resuming: bool = Fa
         train({**config, "callbacks": callbacks}, out)
     except WriteError as error:
         resume = f" The run's checkpoints are kept. Finish it with: torchmlpr train {as_argument('resume', out.path)}"
-        raise WriteError(f"{error}{resume * bool(out.recorded(_SETTINGS))}") from None
+        saved = f" The model is saved in {out.path / run_folder.MODEL}." * out.owns(run_folder.MODEL)
+        raise WriteError(f"{error}{resume if out.recorded(_SETTINGS) else saved}") from None
     except InputError:
         if not earlier:  # the same settings would only fail again
             _remove_checkpoints(out)

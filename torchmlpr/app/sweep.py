@@ -43,9 +43,10 @@ def run(start: Callable[[], None], command: str) -> bool:
 
     def take_folder(config: Any) -> None:
         out = held.enter_context(Output.open(Path(config.hydra.sweep.dir), "sweep"))
-        if command not in ("predict", "test") and any(out.path.glob(f"*/{MODEL}")):
+        if command not in ("predict", "test") and (model := min(out.path.glob(f"*/{MODEL}"), default=None)):
             raise InputError(
-                f'"{out.path}" already holds a fitted model. Choose another out=, or leave it out for a new folder.'
+                f'"{out.path}" already holds a fitted model, {model.relative_to(out.path).as_posix()}. Choose another '
+                "out=, or leave it out for a new folder."
             )
         out.reserve(_SETTINGS, *[TABLE] * (command == "train"))
         out.write_aside(_SETTINGS, OmegaConf.to_yaml(config).replace("\n", os.linesep).encode())  # as Hydra will

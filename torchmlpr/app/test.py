@@ -8,7 +8,7 @@ import pandas as pd
 
 from torchmlpr.app import report, run_folder, sealing, validation
 from torchmlpr.app.inputs import Settings
-from torchmlpr.app.output import Output, is_unchanged, read_record
+from torchmlpr.app.output import Output, changed_since_written
 from torchmlpr.app.pages import reserve_page, results_are_saved, write_page
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.text import counted
@@ -47,12 +47,13 @@ def test(config: Settings, out: Output) -> None:
     trained = rows if rows.classes else Sample(None, pd.DataFrame(model._y.cpu().numpy(), columns=model.targets))
     checks = validation.with_notes(checks, shortfalls.of_hold_out(trained, rows))
 
+    first = Note("first_look", "This is the first look at this test set, so the score is an honest one.")
+    if replaced := changed_since_written(run, run_folder.MODEL, run_folder.SEALED):
+        message = f"{replaced[0]} is not the file that train wrote, so this model may have seen the test rows."
+        first = Note("other_model", message, worrying=True)
+
     # The look is on record before anything of it can be seen.
     look = record_look(Path(config["ledger"] or ledger), sealed.fingerprints, str(run.resolve()))
-    first = Note("first_look", "This is the first look at this test set, so the score is an honest one.")
-    if (entry := read_record(run).get(run_folder.MODEL)) and not is_unchanged(run / run_folder.MODEL, entry):
-        message = f"{run_folder.MODEL} is not the file that train wrote, so this model may have seen the test rows."
-        first = Note("other_model", message, worrying=True)
     again = Note(
         "repeated_look",
         f"This test set has now been looked at {look} times. Any choice made after an earlier look is fitted to these "

@@ -18,6 +18,8 @@ _TASKS: dict[str, Callable[[Any, Settings, Output], None]] = {
 def train(config: Settings, out: Output) -> None:
     reserve_page(out, run_folder.MODEL, run_folder.METRICS, run_folder.READING, run_folder.SEALED)
     out.remove(run_folder.SEALED)  # left by an attempt that failed; this fit may see its rows
+    if out.was_written(run_folder.MODEL):
+        out.outdate("test")  # its scores are those of a model that has since been deleted
     if config["model"]["name"] == "occam":  # its models depend on the target
         occam.train(config, out)
     else:

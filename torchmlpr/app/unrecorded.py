@@ -10,7 +10,7 @@ from pathlib import Path
 _HEAD = 2**20  # bytes, within which each file shows what it is
 _JSON = rb'\{\s*"format_version": [12],\s*"%s":'
 _PAGE = rb"(?s)<!doctype html>.*Made with torchmlpr [^<]*</p>\s*</body>\s*</html>\s*\Z"
-_PREDICTIONS = rb'[^\n]*(_lower"?,[^\n]*_(upper|median)|_predicted"?,[^\n]*_probability_[^,\n]*)"?\n'
+_PREDICTIONS = rb'.*(_mean"?,.*_std"?,.*_lower"?,.*_(upper|median)|_predicted"?,.*_probability_[^,\n]*)"?\n'
 _HYDRA = rb"(?s).*?app_name: torchmlpr (train|predict|compare|test|study)"
 _LATENT = rb"z1[,\n]"
 
@@ -41,9 +41,11 @@ def our_files(folder: Path) -> dict[str, str]:
         ours = (file for file in saved if _match(file, rb'(?s).{8}\{"__metadata__":\{"torchmlpr'))
         found |= {f"checkpoints/{file.name}": "train" for file in ours}
     if "predictions.csv" in found:
-        drawn = (file for stem in ("forecast", "grid") for file in folder.glob(f"figures/{stem}*.png"))
+        drawn = (file for file in folder.glob("figures/*.png") if re.fullmatch(r"(forecast|grid)(_\d+)?", file.stem))
         found |= {f"figures/{file.name}": "predict" for file in drawn if _match(file, rb"(?s).{,99}Matplotlib")}
-    embedded = _embedded(folder, "train" if "reading.json" in found else "predict")
+    trained = "metrics.json" in found and _match(folder / "metrics.json", rb'(?s).*"reconstruction_rmse"')
+    predicted = _match(folder / "latent.csv", rb"(z\d+,)*log_density[,\n]")
+    embedded = _embedded(folder, "train" if trained else "predict") if trained or predicted else {}
     return found | settings | embedded | _page(folder, "report.html", main) | _page(folder, "test.html", "test")
 
 

@@ -5,6 +5,7 @@ A ledger is a folder with one numbered JSON file for each look. Parallel runs ta
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,7 @@ import pandas as pd
 from torchmlpr.core import checksums
 from torchmlpr.core.files import locked, remove_partials, write_atomically
 
+_ENTRY = re.compile(r"[0-9]{6,}\.json")
 _SAME_SET = 0.5  # a look counts against a test set if it saw more than this share of its rows
 
 
@@ -27,7 +29,7 @@ def record_look(ledger: Path, rows: Iterable[str], run: str) -> int:
     seen = set(rows)
     entry = checksums.stamped({"run": run, "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"), "rows": sorted(seen)})
     with locked(ledger, wait=True):
-        earlier = {int(path.stem): _rows_of(path) for path in ledger.glob("*.json") if path.stem.isdecimal()}
+        earlier = {int(path.stem): _rows_of(path) for path in ledger.iterdir() if _ENTRY.fullmatch(path.name)}
         remove_partials(ledger)
         write_atomically(ledger / f"{max(earlier, default=0) + 1:06d}.json", json.dumps(entry).encode())
     return 1 + sum(len(seen & other) > _SAME_SET * len(seen) for other in earlier.values())

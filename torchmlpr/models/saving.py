@@ -26,7 +26,9 @@ _DTYPES = {"float64": torch.float64, "float32": torch.float32}
 
 
 def save(model: Parametrized, path: str | os.PathLike[str]) -> None:
-    write_atomically(Path(path).expanduser(), as_bytes(model))
+    if (file := Path(path).expanduser().resolve()).is_dir():  # a link is followed, and not replaced
+        raise InputError(f'"{file}" is a folder. Give the name of a file, such as "model.safetensors".')
+    write_atomically(file, as_bytes(model))
 
 
 def as_bytes(model: Parametrized) -> bytes:
