@@ -134,3 +134,11 @@ def test_an_edit_of_the_loadings_in_place_takes_effect(rng):
     model = PPCA(1).fit(rng.standard_normal((20, 3)))
     model.loadings[0, 0] = 3.0
     assert model.loadings[0, 0].item() == pytest.approx(3)
+
+
+@pytest.mark.filterwarnings("ignore::torchmlpr.FitWarning")
+@pytest.mark.parametrize("start", [1e-6, 10.0, 1e9])
+def test_the_noise_may_start_above_every_eigenvalue(start, rng):
+    y = rng.normal(size=(80, 2)) @ rng.normal(size=(2, 5)) + 0.3 * rng.normal(size=(80, 5))
+    best = np.linalg.eigvalsh(np.cov(y.T, bias=True))[:3].mean()
+    assert PPCA(noise_variance=start).fit(y).noise_variance.item() == pytest.approx(best, rel=0.02)

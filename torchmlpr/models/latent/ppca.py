@@ -143,12 +143,16 @@ class PPCA(LatentModel):
             draws = torch.randn(width, q, dtype=torch.float64, generator=torch.Generator().manual_seed(trainer.seed))
             loadings = draws.to(rows) * math.sqrt(table.variance / max(q, 1))
         else:
-            if self.log_noise_variance.requires_grad and self._records["noise_variance"].given is None:
+            noise = self.noise_variance
+            if self.log_noise_variance.requires_grad:  # the loadings suit the best noise, wherever the noise starts
                 floor = PPCA.noise_variance._log_limits(self)[0].exp()
                 noise = variances[q:].sum() / (width - q) if q < width else _TOKEN_NOISE * variances[-1]
-                PPCA.noise_variance._store(self, noise.clamp_min(floor))
-            least = _LEAST_LOADING**2 * self.noise_variance * (not table.complete)
-            loadings = spectrum.axes(q) * (variances[:q] - self.noise_variance).clamp_min(least).sqrt()
+                noise = noise.clamp_min(floor)
+                if self._records["noise_variance"].given is None:
+                    PPCA.noise_variance._store(self, noise)
+                    noise = self.noise_variance
+            least = _LEAST_LOADING**2 * noise * (not table.complete)
+            loadings = spectrum.axes(q) * (variances[:q] - noise).clamp_min(least).sqrt()
         unit = table.widened(table.scale, 1.0) * math.sqrt(table.variance)
         PPCA.mean._start_in_units(self, table.widened(table.centre, 0.0), unit, reset=True)
         PPCA.loadings._start_in_units(self, self._widened(loadings), unit[:, None], reset=True)
@@ -174,7 +178,8 @@ class PPCA(LatentModel):
         return min((tried for tried, gap in gaps.items() if gap.mean() <= gap.std() / math.sqrt(len(gap))), default=0)
 
     def _train(self, trainer: Trainer, *, fresh: bool) -> FitResult:
-        solved = fresh and self.init == "svd" and self._summarised
+        best_noise = self._records["noise_variance"].given is None or not self.log_noise_variance.requires_grad
+        solved = fresh and self.init == "svd" and self._summarised and best_noise
         return self._tuned(trainer, patience=1 if solved else 20).fit(self)
 
     @torch.no_grad()
