@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -9,12 +10,14 @@ from torch import Tensor
 
 from torchmlpr.core.linalg import guarded_cholesky
 from torchmlpr.core.memory import tile_bytes, tile_cells
+from torchmlpr.core.progress import Work, working
 from torchmlpr.kernels.base import Embedded
 
 _CPU_TILE = (128, 2048)
 _COPIES, _COPIES_PER_LEAF = 8, 20  # tensors of a tile's size that are held at once; autograd keeps most of them
 _LEAST_ROOM = 2**25  # bytes that tiles may take beside even a small matrix
 _SCRATCH_BYTES = 31 * 2**20
+_FEW_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ def row_tiles(count: int, cells_per_row: int, like: Tensor, *, leaves: int = 0) 
     height = max(cells // max(cells_per_row, 1), 1)
     _keep_freed_memory()
     return (slice(top, min(top + height, count)) for top in range(0, count, height))
+
+
+def predicting(count: int) -> AbstractContextManager[Work]:
+    """Report the progress through `count` rows. A few are not worth starting the reporting thread for."""
+    return working("Predicting", count, unit="row", show=None if count > _FEW_ROWS else False)
 
 
 def block_tiles(count: int, side: int, features: Sequence[Tensor]) -> Iterator[slice]:

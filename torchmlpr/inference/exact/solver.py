@@ -15,7 +15,7 @@ from torchmlpr.inference.exact.curvature import average_information
 from torchmlpr.inference.exact.likelihood import Factorised, negative_log_density
 from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, Draws, Moments, Problem
 from torchmlpr.inference.solver import Solver, kernel_work
-from torchmlpr.inference.tiles import copies_for, cross_product, dense_factor, factorise, room_beside_matrix
+from torchmlpr.inference.tiles import copies_for, cross_product, dense_factor, factorise, predicting, room_beside_matrix
 from torchmlpr.kernels.base import Embedded, Kernel
 
 _CELLS_PER_BATCH = 2**18  # of the cross-covariance, while predicting
@@ -96,12 +96,14 @@ class ExactPosterior:
         if x.is_cuda:  # each leaf holds a table; a graph would hold every batch, whatever its size
             size = max(room_beside_matrix(n, x) // ((copies_for(0) + len(known.features)) * n * x.element_size()), 1)
         mean, variance = x.new_empty(len(x), self.weights.shape[1]), x.new_empty(len(x), len(self._factors))
-        for start in range(0, len(x), size):
-            new = self.problem.embed(x[start : start + size], term)
-            cross = new.cross(known)
-            explained = torch.stack([whiten(upper, cross.T).square().sum(0) for upper in self._factors], dim=1)
-            mean[start : start + size] = cross @ self.weights
-            variance[start : start + size] = new.diagonal()[:, None] - explained
+        with predicting(len(x)) as work:
+            for start in range(0, len(x), size):
+                new = self.problem.embed(x[start : start + size], term)
+                cross = new.cross(known)
+                explained = torch.stack([whiten(upper, cross.T).square().sum(0) for upper in self._factors], dim=1)
+                mean[start : start + size] = cross @ self.weights
+                variance[start : start + size] = new.diagonal()[:, None] - explained
+                work.advance(len(cross))
         return Moments(mean, variance.clamp_min(0))
 
     def joint(self, x: Tensor) -> Moments:

@@ -10,7 +10,7 @@ from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem
 from torchmlpr.inference.sparse.elbo import Rows
 from torchmlpr.inference.sparse.inducing import Inducing
-from torchmlpr.inference.tiles import cross_product
+from torchmlpr.inference.tiles import cross_product, predicting
 from torchmlpr.kernels.base import Kernel
 
 _MUCH = 0.25  # of the noise. A fit raises the noise to cover what is unexplained, so that share stays below 1
@@ -44,12 +44,15 @@ class SparsePosterior:
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
         known = self._inducing.embedded if term is None else self.problem.embed(self.points, term)
         mean, variance = x.new_empty(len(x), self._beta.shape[1]), x.new_empty(len(x), len(self._sums))
-        for tile in self._inducing.tiles(len(x)):
-            new = self.problem.embed(x[tile], term)
-            a = self._inducing.whitened(new.cross(known))
-            gap = (new.diagonal() - a.square().sum(1)).clamp_min(0)
-            mean[tile] = a @ self._beta
-            variance[tile] = gap[:, None] + torch.stack([each.square().sum(0) for each in self._uncertain(a)], dim=1)
+        with predicting(len(x)) as work:
+            for tile in self._inducing.tiles(len(x)):
+                new = self.problem.embed(x[tile], term)
+                a = self._inducing.whitened(new.cross(known))
+                gap = (new.diagonal() - a.square().sum(1)).clamp_min(0)
+                mean[tile] = a @ self._beta
+                uncertain = torch.stack([each.square().sum(0) for each in self._uncertain(a)], dim=1)
+                variance[tile] = gap[:, None] + uncertain
+                work.advance(len(a))
         return Moments(mean, variance)
 
     def joint(self, x: Tensor) -> Moments:

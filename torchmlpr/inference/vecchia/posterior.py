@@ -13,7 +13,7 @@ from torchmlpr.core.ranks import ALONE
 from torchmlpr.inference.order import along, shuffled
 from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem, WeightedRows
 from torchmlpr.inference.solver import Part
-from torchmlpr.inference.tiles import block_tiles, cross_product, row_tiles
+from torchmlpr.inference.tiles import block_tiles, cross_product, predicting, row_tiles
 from torchmlpr.inference.vecchia.likelihood import VecchiaLikelihood
 from torchmlpr.inference.vecchia.neighbours import Neighbours
 from torchmlpr.kernels.base import Embedded, Kernel
@@ -140,11 +140,13 @@ class VecchiaPosterior:
     def marginals(self, x: Tensor, term: Kernel | None = None) -> Moments:
         known = self._embedded if term is None else self._rows.embed(term=term)
         mean, variance = x.new_empty(len(x), self._y.shape[1]), x.new_empty(len(x), self._diagonals.shape[1])
-        for tile in row_tiles(len(x), self._count, x):
-            new = self.problem.embed(x[tile], term)
-            near = self._search.of(new if term is None else self.problem.embed(x[tile]), self._count)
-            prior = new.diagonal()[:, None].expand(-1, variance.shape[1])
-            mean[tile], variance[tile] = self._moments(prior, self._predictors(new, known, near))
+        with predicting(len(x)) as work:
+            for tile in row_tiles(len(x), self._count, x):
+                new = self.problem.embed(x[tile], term)
+                near = self._search.of(new if term is None else self.problem.embed(x[tile]), self._count)
+                prior = new.diagonal()[:, None].expand(-1, variance.shape[1])
+                mean[tile], variance[tile] = self._moments(prior, self._predictors(new, known, near))
+                work.advance(len(near))
         return Moments(mean, variance)
 
     def joint(self, x: Tensor) -> Moments:
