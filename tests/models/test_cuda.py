@@ -350,3 +350,11 @@ def test_baselines_answer_on_the_inputs_device(fitted, asked):
 def test_a_basis_on_the_gpu_takes_rows_on_the_cpu_and_a_fit_takes_lists_of_gpu_tensors(basis, wave):
     model, x = BayesLinear(basis).fit(*(list(gpu(each)) for each in wave), trainer=on("cuda")), gpu(wave[0])[:, None]
     assert_close(model.basis(x.cpu()), model.basis(x).cpu())
+
+
+@pytest.mark.parametrize("move", [lambda model: model.cpu(), lambda model: model.to("cpu")])
+def test_a_model_that_leaves_the_gpu_returns_nothing_there(move):
+    x = torch.linspace(0, 5, 30, dtype=torch.float64, device="cuda")
+    model = GPRegressor().condition(x, x.sin())
+    assert model.loo().mean.is_cuda
+    assert not move(model).loo().mean.is_cuda

@@ -155,3 +155,9 @@ def test_a_quick_fit_is_reported_only_on_request(progress, stderr, monkeypatch):
 def test_bad_settings_are_named(settings, cause):
     with pytest.raises(InputError, match=cause):
         Trainer(**settings)
+
+
+@pytest.mark.parametrize("name", ["muon", "SparseAdam"])
+def test_an_optimizer_for_other_kinds_of_parameter_is_refused(name):
+    with pytest.raises(InputError, match="takes only"):
+        Trainer(name).fit(Bowl())

@@ -74,7 +74,6 @@ class OccamEvidence(Model):
         self._names, self.members = tuple(named), nn.ModuleList(named.values())
         self.method, self.draws = _settings(method, draws)
         self._found: dict[str, _Entry] = {}
-        self._output_device = torch.device("cpu")
         self.register_buffer("_anchor", torch.zeros(0, dtype=torch.float64))
 
     @property

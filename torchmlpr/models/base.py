@@ -24,6 +24,8 @@ from torchmlpr.training.state import FitResult
 
 Task = Literal["regression", "classification", "latent", "evidence"]
 
+_CPU = torch.device("cpu")
+
 
 class Model(Parametrized):
     """A probabilistic model of the data that `fit` or `condition` gave it.
@@ -37,6 +39,18 @@ class Model(Parametrized):
     def __init__(self) -> None:
         super().__init__()
         self.fit_result: FitResult | None = None
+        self._output_device = _CPU  # of the user's training data, where results about those data go
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """A model that is sent to the CPU returns no more results on a GPU."""
+        if self._output_device != _CPU and not fn(torch.empty(0, device=self._output_device)).is_cuda:
+            self._output_device = _CPU
+        return super()._apply(fn, recurse)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._output_device.type == "cuda" and not torch.cuda.is_available():
+            self._output_device = _CPU
 
     def log_marginal_likelihood(self) -> Tensor:
         """The log density of all rows at the current hyperparameters: in nats and data units, with no prior."""
@@ -125,7 +139,7 @@ class Model(Parametrized):
         return self.summary()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model and its data to one safetensors file, atomically. `torchmlpr.load` reads it."""
+        """Write the model and its data to one safetensors file, replacing it atomically. `torchmlpr.load` reads it."""
         saving.save(self, path)
 
     def _fit(self, trainer: Trainer, inputs: Any, shape: tuple[int, ...], train: Callable[[], FitResult]) -> Self:

@@ -39,7 +39,7 @@ class Regressor(Model):
         super().__init__()
         self.columns: Columns | None = None
         self.targets: tuple[str, ...] = ("y",)
-        self._flat, self._output_device = True, torch.device("cpu")
+        self._flat = True
         for name in ("_x", "_y", "_y_variance"):
             self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
 

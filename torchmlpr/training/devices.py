@@ -34,7 +34,8 @@ def place(
     `inputs` are as the user passed them, and `shape` is their (rows, columns). By default the model has its data.
     """
     chosen, notes = _automatic(model, inputs, work_of(model, shape)) if device == "auto" else (_named(device), ())
-    model.to(chosen)
+    if any(each.device != chosen for each in (*model.parameters(), *model.buffers())):
+        model.to(chosen)
     return chosen, notes
 
 

@@ -19,6 +19,7 @@ _MOST_FOR_NEWTON = 256  # hyperparameters: beyond this, its curvature costs more
 _MOST_WEIGHTS_FOR_NEWTON = 16  # other parameters: each takes its own pass over the kernel matrix
 _HYPERPARAMETER_RATE = 0.05  # log hyperparameters must travel several units, which 0.001 a step never would
 _NETWORK_RATE = 0.01
+_UNSUITED = {"muon": "matrices", "sparseadam": "sparse gradients"}
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,10 @@ def by_name(name: str) -> Callable[..., Optimizer]:
         for key, value in vars(torch.optim).items()
         if isinstance(value, type) and issubclass(value, Optimizer) and value is not Optimizer
     }
+    if needs := _UNSUITED.get(name.lower()):
+        raise InputError(f'The optimizer "{name}" takes only {needs}, so it cannot fit these models. Try "adam".')
     if name.lower() not in known:
-        raise unknown("optimizer", name, ["auto", *known])
+        raise unknown("optimizer", name, ["auto", *(each for each in known if each not in _UNSUITED)])
     return known[name.lower()]
 
 

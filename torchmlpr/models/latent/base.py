@@ -79,7 +79,7 @@ class LatentModel(Model):
     def __init__(self, standardize: bool) -> None:
         super().__init__()
         self.standardize = bool(one_of(standardize, "value of standardize", (True, False)))
-        self.table, self._output_device = Table(), torch.device("cpu")
+        self.table = Table()
 
     @property
     def columns(self) -> Columns | None:

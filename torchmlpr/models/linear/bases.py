@@ -87,7 +87,8 @@ class PolynomialBasis(Basis):
         if count > _MOST_FEATURES:
             raise InputError(
                 f"A polynomial of degree {self.degree} in {width} columns has {Decimal(count):,.9g} terms, and at "
-                f"most {_MOST_FEATURES:,} are allowed. Lower the degree, or set interactions=False."
+                f"most {_MOST_FEATURES:,} are allowed. Lower the degree, or leave out the products of columns with "
+                f"polynomial({self.degree}, interactions=False)."
             )
         degrees = range(1, self.degree + 1)
         if not self.interactions:

@@ -84,7 +84,7 @@ class BayesLogistic(Model):
         self.columns: Columns | None = None
         self.classes: Classes | None = None
         self.targets: tuple[str, ...] = ("y",)
-        self._output_device, self._cache = torch.device("cpu"), Cache[Propagated]()
+        self._cache = Cache[Propagated]()
         for name in ("_x", "_signs", "_sites", "_centre", "_spread", "_prior_mean", "_prior_variance"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance = prior_mean, prior_variance
