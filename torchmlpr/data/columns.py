@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -141,9 +141,6 @@ class Columns:
         if width != len(self):
             advice = f" A single row has shape (1, {len(self)})." if width == 1 else ""
             raise InputError(f"{name} has {counted(width, 'column')}, but {len(self)} are needed.{advice}")
-
-    def to_json(self) -> dict[str, Any]:
-        return {"named": self.named, "items": [asdict(column) for column in self]}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Columns":

@@ -1,7 +1,7 @@
 """Agreeing on the columns of a table whose rows are shared among ranks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 
 from torchmlpr.core.errors import InputError
@@ -12,7 +12,7 @@ from torchmlpr.data.columns import Column, Columns
 
 def merged_columns(ranks: Ranks, describe: Callable[[], Columns]) -> Columns:
     """The columns that one process would have found in all shares together: every level, the earliest date."""
-    shares = [Columns.from_json(each) for each in ranks.each(lambda: describe().to_json())]
+    shares = [Columns.from_json(each) for each in ranks.each(lambda: asdict(describe()))]
     first = shares[0]
     for rank, share in enumerate(shares):
         if sorted(share.names) != sorted(first.names):

@@ -34,7 +34,7 @@ class Hyperparameters(Integrand):
         self._posterior = posterior = HyperPosterior(model)
         self._device, self._fitted = posterior.centre.device, posterior.standardised.detach().cpu()
         self.dimension, is_gp = len(self._fitted), hasattr(model, "kernel")
-        names = ", ".join(dict.fromkeys(slot.declared.name for slot in posterior.free))
+        names = ", ".join(dict.fromkeys(slot.name for slot in posterior.free))
         exactly = "the function" + " and its level" * with_level if is_gp else "the weights"
         self.integrated = f"{exactly} exactly{'; ' * bool(names)}{names}"
         costly = is_gp and len(model._x) > _FEW_ROWS

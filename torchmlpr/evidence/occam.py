@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,6 +15,7 @@ from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.progress import working
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import aligned, counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.evidence import members
@@ -66,6 +67,7 @@ class OccamEvidence(Model):
     """
 
     task = "evidence"
+    _stored = stored(Stored("found", "_found", lambda found: {name: _Entry(**entry) for name, entry in found.items()}))
     _anchor: Tensor
 
     def __init__(self, models: Mapping[str, Any] | None = None, *, method: str = "auto", draws: Any = None) -> None:
@@ -244,13 +246,6 @@ class OccamEvidence(Model):
 
     def _arguments(self) -> dict[str, Any]:
         return {"models": dict(self.models), "method": self.method, "draws": self.draws}
-
-    def _metadata(self) -> dict[str, Any]:
-        return super()._metadata() | {"found": {name: asdict(entry) for name, entry in self._found.items()}}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        self._found = {name: _Entry(**entry) for name, entry in learned["found"].items()}
 
 
 def _settings(method: Any, draws: Any) -> tuple[str, int | None]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.linalg import has_sound_pivots
 from torchmlpr.kernels import Constant, Kernel, Linear, Product, Sum
+from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.expressions import NAMED
 from torchmlpr.models import GPRegressor
 from torchmlpr.models.hyperpriors import HyperPosterior
@@ -55,7 +56,7 @@ def _evaluate(posterior: HyperPosterior, model: Any, points: Tensor) -> Tensor:
     targets, noise, log_scales, *features = torch.vmap(lambda own: call_with(model, own, prepare))(values)
     (_, n, outputs), parts = targets.shape, []
     for start in range(0, len(points), size := max(_CELLS // n**2, 1)):
-        some, leaves = slice(start, start + size), model.kernel._leaves()
+        some, leaves = slice(start, start + size), leaves_of(model.kernel)
         tables = (_table(leaf, own[some]) for leaf, own in zip(leaves, features, strict=True))
         scalars = {name: value[some].reshape(-1, 1, 1) for name, value in values.items() if value[0].numel() == 1}
         matrices = call_with(model, scalars, lambda tables=tables: model.kernel._combine(tables))  # type: ignore[misc]

@@ -22,6 +22,7 @@ from torchmlpr.inference.sparse.posterior import SparsePosterior
 from torchmlpr.inference.sparse.solver import Sparse
 from torchmlpr.inference.vecchia.neighbours import has_distance
 from torchmlpr.inference.vecchia.solver import Vecchia
+from torchmlpr.kernels.base import leaves_of
 
 NAMED: dict[str, type[Solver]] = {"sparse": Sparse, "vecchia": Vecchia}
 
@@ -83,7 +84,7 @@ class Automatic(Solver):
         return self.vecchia._surrogate(problem, ranks) if points is None else Elbo(points)
 
     def _stages(self, problem: Problem, *, first_order: bool) -> Iterator[Stage]:
-        finite = not any(map(has_distance, problem.kernel._leaves())) and self._sufficient_points(problem) is not None
+        finite = not any(map(has_distance, leaves_of(problem.kernel))) and self._sufficient_points(problem) is not None
         *rough, last = (self.sparse if finite else self.vecchia)._stages(problem, first_order=first_order)
         yield from rough
         yield last if finite or first_order else replace(last, choose=partial(self._last_surrogate, last))

@@ -18,7 +18,7 @@ from torchmlpr.core.prediction import standard_normal
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.tiles import row_tiles
 from torchmlpr.kernels import Constant, Deep, Kernel, Linear, Polynomial, Product, Stationary, Sum
-from torchmlpr.kernels.base import Embedded
+from torchmlpr.kernels.base import Embedded, leaves_of
 
 FEATURES = 4096
 _MISFIT = 1e-3  # of the mixture, relative to how far the profile has fallen
@@ -29,7 +29,7 @@ Feature = Callable[[Tensor], Tensor]  # a leaf's (m, f) features to (m, FEATURES
 
 def without_features(kernel: Kernel) -> Kernel | None:
     """A leaf that has no random features, if there is one."""
-    for leaf in kernel._leaves():
+    for leaf in leaves_of(kernel):
         if not isinstance(leaf, Linear | Constant) and not (isinstance(leaf, Stationary) and _mixture(leaf)):
             return leaf
     return None

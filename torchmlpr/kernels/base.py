@@ -21,14 +21,16 @@ from torch import Tensor
 
 from torchmlpr.core.checks import device_of
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.parameters import Parametrized, own_slots
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.kernels.start import Start
 
 Dims = int | str | Sequence[int | str] | None
 
 _DIAGONAL_BLOCK = 128
-_SETTINGS = ("dims", "ard", "nu", "degree")  # the hyperparameters mean nothing without them, so they are saved too
+_SETTINGS = ("nu", "degree", "ard", "dims")  # the hyperparameters mean nothing without them, so they are saved too
+_USUAL = (("ard", True), ("dims", None))
 
 
 class Kernel(Parametrized):
@@ -38,6 +40,7 @@ class Kernel(Parametrized):
     subclass `Stationary` and write `profile`, or subclass this and write `covariance`.
     """
 
+    _stored = stored(Stored("columns", "_columns", Columns.from_json), Stored("settings", "_settings"))
     _like: Tensor
     _fits = 0  # how many have changed it, by which a model can tell that another has
 
@@ -93,8 +96,9 @@ class Kernel(Parametrized):
     def __repr__(self) -> str:
         return format(self, ".4g")
 
-    def _leaves(self) -> list["Kernel"]:
-        return [self]
+    def _inner(self) -> Iterable["Kernel"]:
+        """The kernels that it is made of. A leaf has none."""
+        return ()
 
     def _embed(self, x: Tensor, columns: Columns) -> list[Tensor]:
         return [self._features(*self._select(x, columns))]
@@ -136,10 +140,10 @@ class Kernel(Parametrized):
         """Size the hyperparameters for these data, and start those that were left None."""
         self._columns = start.columns
         typical = self._typical(start)
-        for hyperparameter in self._declared():
-            value = typical.get(hyperparameter.name, self._unscaled(hyperparameter.name))
-            hold = start.hold_variance and hyperparameter.name == self._amplitude
-            hyperparameter._start(self, torch.as_tensor(value, dtype=torch.float64), reset=start.reset, hold=hold)
+        for slot in own_slots(self):
+            value = typical.get(slot.name, torch.ones_like(torch.tensor(slot.record.given or 1.0)))
+            hold = start.hold_variance and slot.name == self._amplitude
+            slot.start(torch.as_tensor(value, dtype=torch.float64), reset=start.reset, hold=hold)
 
     _amplitude = "variance"  # the hyperparameter that a product holds in its later factors
 
@@ -147,24 +151,22 @@ class Kernel(Parametrized):
         """The value that the data suggest for each hyperparameter that has units."""
         return {"variance": start.variance}
 
-    def _unscaled(self, name: str) -> Tensor:
-        given = self._records[name].given
-        return torch.ones(()) if given is None else torch.ones_like(torch.tensor(given))
-
     def _arguments(self) -> dict[str, Any]:
-        return {} if self.dims is None else {"dims": list(self.dims)}
+        """Those that its expression shows, which leaves out the usual values of `ard` and `dims`."""
+        settings = self._settings | {"dims": None if self.dims is None else list(self.dims)}
+        return {name: value for name, value in settings.items() if (name, value) not in _USUAL}
 
     def _entry_names(self, name: str) -> list[str]:
         return [] if self._columns is None else [self._columns[i].name for i in self._positions(self._columns)]
 
-    def _metadata(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in _SETTINGS if hasattr(self, name)}
-        return {"columns": self._columns and self._columns.to_json(), "settings": settings}
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SETTINGS if hasattr(self, name)}
 
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        self._columns = learned["columns"] and Columns.from_json(learned["columns"])
-        for name in set(_SETTINGS) & set(learned["settings"]):
-            setattr(self, name, as_dims(learned["settings"][name]) if name == "dims" else learned["settings"][name])
+    @_settings.setter
+    def _settings(self, settings: dict[str, Any]) -> None:
+        for name in set(_SETTINGS) & set(settings):
+            setattr(self, name, as_dims(settings[name]) if name == "dims" else settings[name])
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,7 @@ class Embedded:
 
     @property
     def leaves(self) -> list[Kernel]:
-        return self.kernel._leaves()
+        return leaves_of(self.kernel)
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -217,6 +219,11 @@ class Embedded:
     def gram(self) -> Tensor:
         """The (n, n) covariances among these rows."""
         return self.cross(self).diagonal_scatter(self.diagonal())
+
+
+def leaves_of(kernel: Kernel) -> list[Kernel]:
+    """The kernels at the ends of its tree of sums, products and networks, from left to right."""
+    return [leaf for inner in kernel._inner() for leaf in leaves_of(inner)] or [kernel]
 
 
 def as_dims(dims: Dims) -> tuple[int | str, ...] | None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.data.columns import Columns, expand_categories
-from torchmlpr.kernels.base import Dims, Kernel
+from torchmlpr.kernels.base import Dims, Kernel, leaves_of
 from torchmlpr.kernels.start import Start
 from torchmlpr.kernels.stationary import RBF, Periodic, Stationary
 
@@ -46,8 +46,8 @@ class Composite(Kernel):
     def __getitem__(self, index: int) -> Kernel:
         return list(self)[index]
 
-    def _leaves(self) -> list[Kernel]:
-        return [leaf for part in self for leaf in part._leaves()]
+    def _inner(self) -> Iterable[Kernel]:
+        return self
 
     def _embed(self, x: Tensor, columns: Columns) -> list[Tensor]:
         return [features for part in self for features in part._embed(x, columns)]
@@ -73,7 +73,7 @@ class Sum(Composite):
         self._columns = start.columns
         seen: Counter[object] = Counter()
         for index, term in enumerate(self):
-            kind = tuple(_kind(leaf) for leaf in term._leaves())
+            kind = tuple(_kind(leaf) for leaf in leaves_of(term))
             share = 1.0 if start.hold_variance and index == 0 else 1 / len(self) / _SCALE_STEP ** seen[kind]
             stretch = start.stretch / _SCALE_STEP ** seen[kind]
             hold = start.hold_variance and index == 0
@@ -103,7 +103,7 @@ class Product(Composite):
 
     def _start(self, start: Start) -> None:
         self._columns = start.columns
-        if any(isinstance(leaf, Periodic) for leaf in self._leaves()):  # a cycle should start out persistent
+        if any(isinstance(leaf, Periodic) for leaf in leaves_of(self)):  # a cycle should start out persistent
             start = replace(start, stretch=start.stretch * _SCALE_STEP, shrink=None)
         for index, factor in enumerate(self):
             factor._start(replace(start, variance=1.0, hold_variance=True) if index else start)
@@ -133,8 +133,8 @@ class Deep(Kernel):
         self.network = network
         self.kernel = RBF() if kernel is None else kernel
 
-    def _leaves(self) -> list[Kernel]:
-        return self.kernel._leaves()
+    def _inner(self) -> Iterable[Kernel]:
+        return [self.kernel]
 
     def _features(self, x: Tensor, levels: list[int]) -> Tensor:
         return run_network(self.network, expand_categories(x, levels, spare=False)[0])

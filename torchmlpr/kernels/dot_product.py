@@ -53,9 +53,6 @@ class Linear(Kernel):
         variance = total / (squares * len(levels) if self.ard else squares.sum() + (not levels))
         return {"variance": variance, "center": x.mean(0) * is_number}
 
-    def _arguments(self) -> dict[str, Any]:
-        return ({} if self.ard else {"ard": False}) | super()._arguments()
-
 
 class Polynomial(Linear):
     """(offset + Linear)^degree: polynomials of up to that degree."""
@@ -83,9 +80,6 @@ class Polynomial(Linear):
     def _typical(self, start: Start) -> dict[str, Tensor | float]:
         root = start.variance ** (1 / self.degree)
         return {"offset": root} | self._slopes(start, root / self.degree)
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"degree": self.degree} | super()._arguments()
 
 
 class Constant(Kernel):

@@ -7,7 +7,8 @@ from typing import Any
 
 from torchmlpr.core import syntax
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.parameters import Hyperparameter
+from torchmlpr.core.parameters import own_slots
+from torchmlpr.core.slots import Slot
 from torchmlpr.kernels.base import Kernel
 from torchmlpr.kernels.composite import Product, Sum
 from torchmlpr.kernels.dot_product import Constant, Linear, Polynomial, White
@@ -64,9 +65,9 @@ def write(kernel: Kernel, precision: str | None) -> str:
     if isinstance(kernel, Product):
         return " * ".join(f"({write(f, precision)})" if isinstance(f, Sum) else write(f, precision) for f in kernel)
     arguments = {name: _argument(value, precision) for name, value in kernel._arguments().items()}
-    for declared in kernel._declared() if precision else ():
-        if text := _hyperparameter(kernel, declared, str(precision)):
-            arguments[declared.name] = text
+    for slot in own_slots(kernel) if precision else ():
+        if text := _hyperparameter(slot, str(precision)):
+            arguments[slot.name] = text
     name = next((name for name, known in NAMED.items() if type(kernel) is known), type(kernel).__name__)
     return f"{name}({', '.join(f'{key}={text}' for key, text in arguments.items())})" if arguments else name
 
@@ -77,12 +78,11 @@ def _argument(value: Any, precision: str | None) -> str:
     return repr(value) if isinstance(value, bool | int | float | list) else type(value).__name__
 
 
-def _hyperparameter(kernel: Kernel, declared: Hyperparameter, precision: str) -> str | None:
-    record = kernel._records[declared.name]
-    held = declared._trained and not getattr(kernel, declared.stored).requires_grad
-    if record.given is None and not record.sized:
+def _hyperparameter(slot: Slot, precision: str) -> str | None:
+    held = slot.declared.learned and not slot.is_free
+    if slot.record.given is None and not slot.record.sized:
         return "fixed(None)" if held else None
-    numbers = [format(number, precision) for number in getattr(kernel, declared.name).reshape(-1).tolist()]
+    numbers = [format(number, precision) for number in slot.value.reshape(-1).tolist()]
     if not numbers:
         return None
     text = numbers[0] if len(numbers) == 1 else f"[{', '.join(numbers)}]"

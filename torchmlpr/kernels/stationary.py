@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchmlpr.core.checks import one_of, quoted
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.parameters import Positive
+from torchmlpr.core.parameters import Positive, slot_of
 from torchmlpr.core.scale import spread
 from torchmlpr.data.columns import expand_categories
 from torchmlpr.kernels.base import Dims, Kernel
@@ -102,9 +102,6 @@ class Stationary(Kernel):
         lengthscale = scales * math.sqrt(len(levels)) if self.ard else scales.norm() + (not levels)
         return {"lengthscale": start.stretch * lengthscale, "variance": start.variance}
 
-    def _arguments(self) -> dict[str, Any]:
-        return ({} if self.ard else {"ard": False}) | super()._arguments()
-
 
 class RBF(Stationary):
     """variance · exp(−r²/2): infinitely smooth functions."""
@@ -140,9 +137,6 @@ class Matern(Stationary):
     def _of_squared(self, squared: Tensor) -> Tensor:
         own = type(self).profile is Matern.profile
         return _Matern.apply(squared, self.nu) if own else super()._of_squared(squared)
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"nu": self.nu} | super()._arguments()
 
 
 def _matern_slope(s: Tensor, decay: Tensor, nu: float) -> Tensor:
@@ -231,7 +225,7 @@ class Periodic(RBF):
             ]
         else:
             known = self.period.detach() if record.given is None else torch.tensor(record.given, dtype=torch.float64)
-            periods = type(self).period._shaped(known, torch.Size([len(positions)])).tolist()
+            periods = slot_of(self, "period").shaped(known, torch.Size([len(positions)])).tolist()
         start.periods.extend(zip(positions, periods, strict=True))
         lengthscale = torch.full((len(positions),) if self.ard else (), math.sqrt(max(len(positions), 1)))
         return {"period": start.x.new_tensor(periods), "lengthscale": lengthscale, "variance": start.variance}

@@ -6,6 +6,7 @@ ahead is often too narrow. With the rows in order of time, one factorisation giv
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -77,6 +78,6 @@ def _without_hindsight(model: Process, earlier: Tensor) -> Process:
         twin = copy.deepcopy(model)
         twin._set_data(model._data.take(earlier), model._output_device, reset=False)
         quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=model._x.device)
-        unless_interrupted(changed(quick, schedule=twin._schedule(near_optimum=True)).fit(twin))
+        unless_interrupted(changed(quick, schedule=partial(twin._schedule, near_optimum=True)).fit(twin))
         twin._store(model._data, model._output_device)
     return twin

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -12,8 +12,10 @@ from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.objective import Objective, Penalty, penalised
-from torchmlpr.core.parameters import Parametrized, Slot, slots
+from torchmlpr.core.parameters import Parametrized, named_entries, slots
 from torchmlpr.core.progress import working
+from torchmlpr.core.slots import Slot
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.models import saving
@@ -27,6 +29,11 @@ Task = Literal["regression", "classification", "latent", "evidence"]
 _CPU = torch.device("cpu")
 
 
+def _read_result(fields: dict[str, Any]) -> FitResult:
+    notes = tuple(Note(**note) for note in fields["notes"])
+    return replace(FitResult(**fields), history=tuple(fields["history"]), notes=notes)
+
+
 class Model(Parametrized):
     """A probabilistic model of the data that `fit` or `condition` gave it.
 
@@ -35,6 +42,7 @@ class Model(Parametrized):
 
     task: ClassVar[Task | None] = None
     _data_arguments = "x, y"
+    _stored = stored(Stored("fit_result", read=_read_result))
 
     def __init__(self) -> None:
         super().__init__()
@@ -75,7 +83,7 @@ class Model(Parametrized):
     def _penalties(self) -> Iterator[Penalty]:
         """The priors and limits of the free hyperparameters, which `loss()` adds to `_objective()`."""
         stiffness = self._limit_stiffness()
-        return (slot.penalty(stiffness) for slot in slots(self) if slot.parameter.requires_grad)
+        return (slot.penalty(stiffness) for slot in slots(self) if slot.is_free)
 
     def _penalty(self) -> float:
         return sum(penalty.nats.item() for penalty in self._penalties())
@@ -94,17 +102,17 @@ class Model(Parametrized):
     def _start_from_data(self, given: Sequence[Slot]) -> None:
         """Go to where a fit would have started if these had been left None."""
         for slot in given:
-            slot.declared._store(slot.module, getattr(slot.module, slot.declared.typical))
+            slot.store(slot.typical)
 
     def hyperparameters(self) -> dict[str, float]:
         """Every entry of every hyperparameter in data units, under names like `kernel.lengthscale[age]`."""
         return {name: value for name, value, _ in self._entries()}
 
     def _entries(self) -> Iterator[tuple[str, float, bool]]:
-        for slot in slots(self):
+        for slot, names in named_entries(self):
             if self._shows(slot.path):
-                for name, value in zip(slot.entries, slot.value.reshape(-1).tolist(), strict=True):
-                    yield name, value, not slot.parameter.requires_grad
+                for name, value in zip(names, slot.value.reshape(-1).tolist(), strict=True):
+                    yield name, value, not slot.is_free
 
     def _require_data(self) -> Columns:
         if (columns := getattr(self, "columns", None)) is None:
@@ -180,15 +188,6 @@ class Model(Parametrized):
         if self.fit_result is not None:
             kept = [note for note in self.fit_result.notes if note.kind not in {new.kind for new in notes}]
             self.fit_result = replace(self.fit_result, notes=(*kept, *notes))
-
-    def _metadata(self) -> dict[str, Any]:
-        return {"fit_result": self.fit_result and asdict(self.fit_result)}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        stored = learned["fit_result"]
-        self.fit_result = stored and FitResult(
-            **stored | {"history": tuple(stored["history"]), "notes": tuple(Note(**n) for n in stored["notes"])}
-        )
 
 
 def task_of(model: object) -> Task | None:

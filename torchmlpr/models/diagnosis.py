@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.parameters import Slot, slots
+from torchmlpr.core.parameters import named_entries, slots
 from torchmlpr.core.scale import is_constant, spread
+from torchmlpr.core.slots import Slot
 from torchmlpr.core.text import listing
 from torchmlpr.inference.problem import ALL, Posterior
 from torchmlpr.kernels.distance import squared_distances
@@ -23,8 +24,8 @@ _SPACINGS = 4.0  # a second attempt starts with lengthscales of this many gaps b
 
 
 def limit_notes(model: nn.Module) -> Iterator[Note]:
-    for slot in slots(model):
-        for name, excess in zip(slot.entries, slot.excess().reshape(-1).tolist(), strict=True):
+    for slot, names in named_entries(model):
+        for name, excess in zip(names, slot.excess().reshape(-1).tolist(), strict=True):
             if excess:
                 meaning, worrying = _meaning_of_limit(slot, high=excess > 0)
                 yield Note(
@@ -41,7 +42,7 @@ def _meaning_of_limit(slot: Slot, *, high: bool) -> tuple[str, bool]:
         ("variance", True): ('the data may follow a trend. Try mean="linear" or a polynomial term.', True),
         ("alpha", True): ("the kernel has become an RBF.", False),
         ("offset", False): ("the polynomial has only its highest power.", False),
-    }.get((slot.declared.name, high), ("give it a starting value, or hold it with fix().", True))
+    }.get((slot.name, high), ("give it a starting value, or hold it with fix().", True))
 
 
 def target_notes(rows: float, constant: Tensor, targets: tuple[str, ...]) -> list[Note]:
@@ -55,7 +56,7 @@ def target_notes(rows: float, constant: Tensor, targets: tuple[str, ...]) -> lis
 
 def crowding_notes(model: nn.Module, cells: float, remedy: str) -> list[Note]:
     """Many hyperparameters overfit as weights would, and the error bars know nothing of it."""
-    free = sum(slot.parameter.numel() for slot in slots(model) if slot.parameter.requires_grad)
+    free = sum(slot.parameter.numel() for slot in slots(model) if slot.is_free)
     message = (
         f"{free:,} hyperparameters were fitted to only {cells:,.0f} values, so the error bars are probably too "
         f"narrow. Use fewer columns, or {remedy}."
@@ -77,7 +78,7 @@ def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[
         levels = (share * (weights @ squares) / weights.sum() + known for share in torch.logspace(-6, 0, 25).tolist())
         misfits = [weights @ (squares / level + (2 * math.pi * level).log()) for level in levels]
         noise_alone = -0.5 * torch.stack(misfits).amin(0).sum()
-        free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared._trained)
+        free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared.learned)
         for leaf in pooling.pooled(problem.kernel, y.numel(), held=True):  # these are nearly one, but for what it cost
             free += round(pooling.penalty(leaf).nats.item()) + 1 - leaf.log_lengthscale.numel()
         if not posterior.log_density - noise_alone > (free + 1) * weights.max():

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -13,6 +14,7 @@ from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference import Sparse, Vecchia
@@ -65,6 +67,7 @@ class GPRegressor(Process):
     """
 
     _refits_from_optimum = True
+    _stored = stored(Stored("searched", "_searched"))
     search: KernelSearch | None
 
     def __init__(
@@ -148,7 +151,7 @@ class GPRegressor(Process):
             if self.search and not warm_start:
                 result = self.search._run(self, trainer)
             else:
-                schedule = self._schedule(afresh=not warm_start, near_optimum=near_optimum)
+                schedule = partial(self._schedule, afresh=not warm_start, near_optimum=near_optimum)
                 result = self._train(changed(trainer, schedule=schedule), warm_start=warm_start)
             notes = repeats.notes("dropped" if drops else "kept")
             if doubtful and not result.interrupted and result.stop_reason != "early_stopping":
@@ -354,7 +357,7 @@ class GPRegressor(Process):
         watch = NoiseWatch(lambda: (self.noise_variance * self.output_scale.square()).log().mean().exp().item())
         callbacks = [watch, *(each for each in trainer.callbacks if hasattr(each, "_store"))]
         self._set_data(data, self._output_device, reset=False)
-        onward = changed(trainer, schedule=self._schedule(near_optimum=True), restarts=0, callbacks=callbacks)
+        onward = changed(trainer, schedule=partial(self._schedule, near_optimum=True), restarts=0, callbacks=callbacks)
         further = onward.fit(self)
         if watch.collapsed:
             self.load_state_dict(without)
@@ -396,10 +399,12 @@ class GPRegressor(Process):
         settings = {name: getattr(self, name) for name in ("inference", "repeats", "target_transform", "projection")}
         return {"kernel": self.search or self.kernel, "mean": self.mean.kind, **settings}
 
-    def _metadata(self) -> dict[str, Any]:
-        return super()._metadata() | {"searched": self.search and write(self.kernel, None)}
+    @property
+    def _searched(self) -> str | None:
+        """The expression of the kernel that a search chose."""
+        return write(self.kernel, None) if self.search else None
 
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        if self.search and learned["searched"] not in (None, write(self.kernel, None)):
-            self._modules["kernel"] = parse(learned["searched"]).to(self._x)
+    @_searched.setter
+    def _searched(self, expression: str | None) -> None:
+        if self.search and expression not in (None, self._searched):
+            self._modules["kernel"] = parse(expression).to(self._x)

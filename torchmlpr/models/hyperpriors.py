@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from torchmlpr.core.objective import Objective, Penalty, penalised
-from torchmlpr.core.parameters import Real, Slot, slots
+from torchmlpr.core.parameters import slots
+from torchmlpr.core.slots import RealSlot, Slot
 from torchmlpr.kernels import Periodic, Sum
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models.laplace import Mode, log_standard_normal
@@ -36,7 +37,7 @@ class HyperPosterior(nn.Module):
         super().__init__()
         _suggest_afresh(model)
         self.model = model
-        self.free = [slot for slot in slots(model) if slot.parameter.requires_grad and slot.parameter.numel()]
+        self.free = [slot for slot in slots(model) if slot.is_free and slot.parameter.numel()]
         priors = [_prior(slot, model) for slot in self.free]
         for index, name in enumerate(("centre", "deviation")):
             parts = (torch.zeros_like(s.parameter) + prior[index] for s, prior in zip(self.free, priors, strict=True))
@@ -109,17 +110,17 @@ def _suggest_afresh(model: Any) -> None:
     else:
         model._start(reset=True)
     for slot, value in values:
-        slot.declared._store(slot.module, value)
+        slot.store(value)
 
 
 def _prior(slot: Slot, model: Any) -> tuple[Tensor | float, Tensor | float]:
     """The centre and the standard deviation of the stored parameter."""
-    name, module = slot.declared.name, slot.module
-    typical = getattr(module, slot.declared.typical)
-    if isinstance(slot.declared, Real):
+    name, module = slot.name, slot.module
+    typical = slot.typical
+    if isinstance(slot, RealSlot):
         if name == "constant":
             return 0.0, LEVEL_DEVIATION
-        return -typical / getattr(module, f"_unit_{name}"), 1.0  # slopes centre on 0, not on least squares
+        return -typical / slot.unit, 1.0  # slopes centre on 0, not on least squares
     if name == "noise_variance":
         if hasattr(model, "weight_variance"):  # its own suggestion is the residual variance, which has seen the fit
             typical = _NOISE_SHARE * model._measured[1, model.features.count :].square().squeeze()

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import unknown
-from torchmlpr.core.parameters import Fixed, Parametrized, Real
+from torchmlpr.core.parameters import Fixed, Parametrized, Real, slot_of
 from torchmlpr.core.scale import is_constant, spread
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns, expand_categories
 
 
@@ -34,7 +35,7 @@ class ConstantMean(ZeroMean):
         return self.constant.reshape(1, -1).expand(len(x), -1)
 
     def _start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
-        ConstantMean.constant._start_in_units(self, y.mean(0).squeeze(), spread(y).squeeze(), reset=reset)
+        slot_of(self, "constant").start_in_units(y.mean(0).squeeze(), spread(y).squeeze(), reset=reset)
 
 
 class LinearMean(ConstantMean):
@@ -42,6 +43,7 @@ class LinearMean(ConstantMean):
 
     kind = "linear"
     slope = Real()
+    _stored = stored(Stored("columns", "_columns", Columns.from_json))
     _centre: Tensor
 
     def __init__(self) -> None:
@@ -66,18 +68,12 @@ class LinearMean(ConstantMean):
         scales = spread(design)[:, None]
         standardised = (design - design.mean(0)) * ~is_constant(design) / scales.T
         slope = torch.linalg.pinv(standardised, rtol=torch.finfo(x.dtype).eps ** 0.5) @ (y - y.mean(0)) / scales
-        LinearMean.slope._start_in_units(self, slope.squeeze(1), (spread(y) / scales).squeeze(1), reset=reset)
+        slot_of(self, "slope").start_in_units(slope.squeeze(1), (spread(y) / scales).squeeze(1), reset=reset)
 
     def _entry_names(self, name: str) -> list[str]:
         if name != "slope" or self._columns is None:
             return []
         return [label for column in self._columns for label in column.feature_names]
-
-    def _metadata(self) -> dict[str, Any]:
-        return {"columns": self._columns and self._columns.to_json()}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        self._columns = learned["columns"] and Columns.from_json(learned["columns"])
 
 
 def make_mean(choice: Any) -> ZeroMean:

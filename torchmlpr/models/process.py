@@ -12,15 +12,17 @@ from torch import Tensor
 
 from torchmlpr.core.errors import Note, NumericalError, warn_of
 from torchmlpr.core.objective import Objective, Penalty, penalised
-from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.parameters import Positive, slot_of, slots
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread, without_outliers
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.auto import Automatic, exact_suits
 from torchmlpr.inference.exact.solver import EXACT, ExactPosterior, require_room
 from torchmlpr.inference.problem import ALL, Posterior, Problem
 from torchmlpr.inference.solver import Solver, Stage, Surrogate, summed
 from torchmlpr.kernels import Kernel, Stationary
+from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.start import Start
 from torchmlpr.models import diagnosis, pooling, usage_warnings
 from torchmlpr.models.cache import Cache
@@ -54,6 +56,7 @@ class Process(Regressor):
     inference: str | Solver
     projection: Projection | None
 
+    _stored = stored("target_transform", Stored("too_large", "_too_large"))
     _ranks = ALONE
     _too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
     _held: tuple[Surrogate, slice] | None = None  # and its minibatch, while a round's loss is evaluated
@@ -83,11 +86,11 @@ class Process(Regressor):
         return x if self.projection is None else self.projection(x, self._require_data())
 
     def _kernel_fits(self) -> int:
-        return sum(leaf._fits for leaf in self.kernel._leaves())
+        return sum(leaf._fits for leaf in leaves_of(self.kernel))
 
     def _count_fit(self) -> None:
         """So that another model with this very kernel can tell that it has changed."""
-        for leaf in self.kernel._leaves():
+        for leaf in leaves_of(self.kernel):
             leaf._fits += 1
         self._known_fits = self._kernel_fits()
 
@@ -197,12 +200,12 @@ class Process(Regressor):
         size = without_outliers(residual).square().mean(0).sqrt()
         size = torch.where(size > 1e-6 * spread(y), size, spread(y))  # the mean may leave nothing over
         # A variance that the user gave is in the units of y, so the outputs then start unscaled.
-        given = any(slot.record.given for slot in slots(self) if slot.declared.name.endswith("variance"))
+        given = any(slot.record.given for slot in slots(self) if slot.name.endswith("variance"))
         several = len(self.targets) > 1
         scale = size if several and not given else torch.ones_like(size)
-        Process.output_scale._start(self, scale.squeeze(), reset=reset, hold=not several)
+        slot_of(self, "output_scale").start(scale.squeeze(), reset=reset, hold=not several)
         variance = (size / self.output_scale).square().mean()
-        Process.noise_variance._start(self, _NOISE_SHARE * variance, reset=reset)
+        slot_of(self, "noise_variance").start(_NOISE_SHARE * variance, reset=reset)
         self.kernel._start(Start(x, columns, residual[:, 0], float(variance), reset, shrink=shrink))
         if isinstance(self.inference, Solver):
             self.inference._start(x, columns, self._live_problem, reset=reset)
@@ -231,7 +234,7 @@ class Process(Regressor):
 
     def _explore(self) -> None:
         """Take a few Newton steps without the lengthscale prior, so that interacting columns can be found."""
-        free = [slot.parameter for slot in slots(self) if slot.parameter.requires_grad]
+        free = [slot.parameter for slot in slots(self) if slot.is_free]
         if sum(parameter.numel() for parameter in free) > _MOST_FREED:
             return
         newton = Newton(free)
@@ -276,11 +279,3 @@ class Process(Regressor):
             self._note(posterior.notes)
             warn_of(posterior.notes)
         return _Solved(posterior, mean)
-
-    def _metadata(self) -> dict[str, Any]:
-        return super()._metadata() | {"target_transform": self.target_transform, "too_large": self._too_large}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        self.target_transform, self._too_large = learned["target_transform"], learned["too_large"]
-        self._cache.clear()

@@ -12,6 +12,7 @@ from torchmlpr.core.errors import FitWarning, InputError, warn_of
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
 from torchmlpr.models import stopping, usage_warnings
 from torchmlpr.models.base import Model
@@ -29,6 +30,7 @@ class Regressor(Model):
     """`columns` describes the inputs and `targets` names the outputs, once there are data."""
 
     task = "regression"
+    _stored = stored(Stored("columns", read=Columns.from_json), Stored("targets", read=tuple), Stored("flat", "_flat"))
     _refits_from_optimum = False  # whether a fit to more rows should go on from the last fit's values
     _x: Tensor
     _y: Tensor
@@ -211,12 +213,3 @@ class Regressor(Model):
         """(n, p) values in the shape that y came in."""
         values = precision.without_overflow(values.to(device))
         return values[:, 0] if self._flat and values.shape[1] == 1 else values
-
-    def _metadata(self) -> dict[str, Any]:
-        columns = self.columns and self.columns.to_json()
-        return super()._metadata() | {"columns": columns, "targets": self.targets, "flat": self._flat}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        self.columns = learned["columns"] and Columns.from_json(learned["columns"])
-        self.targets, self._flat = tuple(learned["targets"]), learned["flat"]

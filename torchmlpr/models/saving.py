@@ -16,7 +16,8 @@ from torch import nn
 from torchmlpr.core import checksums
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.files import write_atomically
-from torchmlpr.core.parameters import Parametrized, json_to_tensor, tensor_to_json
+from torchmlpr.core.parameters import Parametrized, slots
+from torchmlpr.core.stored import is_part, json_to_tensor, stored_tensors, tensor_to_json
 from torchmlpr.models.registry import CLASSES
 
 FORMAT_VERSION = checksums.FORMAT_VERSION
@@ -33,7 +34,8 @@ def save(model: Parametrized, path: str | os.PathLike[str]) -> None:
 
 def as_bytes(model: Parametrized) -> bytes:
     tensors = model.state_dict()
-    own = [name for name, module in model.named_modules(remove_duplicate=False) if isinstance(module, Parametrized)]
+    modules = model.named_modules(remove_duplicate=False)
+    own = [name for name, module in modules if isinstance(module, Parametrized) and not is_part(module)]
     state = {name: tensor_to_json(tensors.pop(_joined(name, _EXTRA))) for name in own}
     description = {
         "dtype": str(next(itertools.chain(model.parameters(), model.buffers())).dtype).removeprefix("torch."),
@@ -113,16 +115,15 @@ def load(path: str | os.PathLike[str], *, modules: Mapping[str, nn.Module] | Non
 
 def _require_matching_shapes(model: nn.Module) -> None:
     """Loading takes tensors of any shape, and a file of format version 1 has no checksum to show that one was cut."""
-    for path, module in model.named_modules():
-        own = module._buffers | module._parameters
-        sizes = {name: len(each) for name in ("_x", "_y", "_y_variance") if (each := own.get(name)) is not None}
+    for module in model.modules():
+        sizes = {
+            row.name: len(each) for _, each, row in stored_tensors(module) if row.name in ("_x", "_y", "_y_variance")
+        }
         if len(set(sizes.values())) > 1:
             raise ValueError(f"its training data differ in their numbers of rows: {sizes}.")
-        for declared in module._declared() if isinstance(module, Parametrized) else ():
-            stored, typical = getattr(module, declared.stored), getattr(module, declared.typical)
-            if typical.ndim and stored.shape != typical.shape:
-                name = _joined(path, declared.name)
-                raise ValueError(f"{name} has the shape {tuple(stored.shape)}, not {tuple(typical.shape)}.")
+    for slot in slots(model):
+        if slot.typical.ndim and (shape := slot.parameter.shape) != slot.typical.shape:
+            raise ValueError(f"{slot.path} has the shape {tuple(shape)}, not {tuple(slot.typical.shape)}.")
 
 
 def _build(node: Any, path: str, modules: Mapping[str, nn.Module], built: dict[str, nn.Module]) -> Any:

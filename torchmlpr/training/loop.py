@@ -14,7 +14,7 @@ from torch.optim import LBFGS, Optimizer
 
 from torchmlpr.core.errors import Note, NumericalError
 from torchmlpr.core.objective import Objective
-from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.parameters import slots
 from torchmlpr.core.progress import working
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import counted
@@ -122,16 +122,14 @@ class Fit:
         yield
         yield from self._further_starts(nullcontext)
         generator = torch.Generator().manual_seed(self.trainer.seed)
-        spreads = {
-            id(s.parameter): s.declared.restart_spread for s in slots(self.model) if isinstance(s.declared, Positive)
-        }
+        spreads = {id(slot.parameter): slot.declared.restart_spread for slot in slots(self.model)}
         for _ in range(self.trainer.restarts):
             self.work.advance()
             self.first.restore()
             for parameter in self.parameters:
                 move = torch.randn(parameter.shape, generator=generator, dtype=torch.float64).to(parameter)
-                # A module that declares no hyperparameters has all its parameters moved.
-                parameter.detach().add_(move * spreads.get(id(parameter), 0.0 if spreads else 1.0))
+                # A module that declares no positive hyperparameters has all its parameters moved.
+                parameter.detach().add_(move * spreads.get(id(parameter), 0.0 if any(spreads.values()) else 1.0))
             yield
         self.best.restore()
         if self.state.max_steps and given.are_in_doubt(fitted=math.isfinite(self.best.loss)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from torchmlpr.core.objective import Objective
-from torchmlpr.core.parameters import Slot
+from torchmlpr.core.slots import Slot
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.parameters import Slot, slots
+from torchmlpr.core.parameters import slots
+from torchmlpr.core.slots import Slot
 from torchmlpr.core.text import listing
 from torchmlpr.training.optimizers import has_network
 from torchmlpr.training.schedule import Schedule
@@ -40,11 +41,11 @@ class GivenStarts:
             yield
         finally:
             for slot, record in zip(self._slots, records, strict=True):
-                slot.module._records[slot.declared.name] = record
+                vars(slot.record).update(vars(record))
                 slot.parameter.requires_grad_(True)  # a product holds some variances that were left None
 
     def start_from_data(self) -> None:
-        self._suggested = [(slot, getattr(slot.module, slot.declared.typical)) for slot in slots(self._model)]
+        self._suggested = [(slot, slot.typical) for slot in slots(self._model)]
         assert self._schedule.start_from_data is not None
         with self.ignored():
             self._schedule.start_from_data(self._slots)
@@ -52,7 +53,7 @@ class GivenStarts:
     def restore_suggestions(self) -> None:
         """The limits and weak priors of the first start, for a fit that keeps what it found from there."""
         for slot, typical in self._suggested:
-            setattr(slot.module, slot.declared.typical, typical)
+            slot.typical = typical
 
     @property
     def note(self) -> Note:
@@ -64,7 +65,7 @@ class GivenStarts:
 
 
 def _is_at_given(slot: Slot) -> bool:
-    if slot.record.given is None or not slot.record.sized or not slot.parameter.requires_grad:
+    if slot.record.given is None or not slot.record.sized or not slot.is_free:
         return False
     given = torch.tensor(slot.record.given, dtype=torch.float64).reshape(-1)
     values = slot.value.reshape(-1).cpu().double()
@@ -73,5 +74,4 @@ def _is_at_given(slot: Slot) -> bool:
 
 @torch.no_grad()
 def _is_far(slot: Slot) -> bool:
-    typical = slot.declared._encode(slot.module, getattr(slot.module, slot.declared.typical))
-    return bool(((slot.parameter - typical).abs() > _FAR).any())
+    return bool(((slot.parameter - slot.encoded(slot.typical)).abs() > _FAR).any())

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -47,7 +47,7 @@ class Trainer:
             rows to the model's `fit`. Under torchrun the process group is started if there is none.
     """
 
-    _schedule: Schedule | None = None  # in place of the model's usual one
+    _schedule: Callable[[], Schedule] | None = None  # in place of the model's usual one
 
     def __init__(
         self,
@@ -100,17 +100,17 @@ class Trainer:
         if ranks.size > 1 and not hasattr(model, "_ranks"):
             raise InputError(f"A {type(model).__name__} cannot split its rows among ranks. Set distributed=False.")
         device, notes = place(model, self.device)
-        schedule = self._schedule or getattr(model, "_schedule", Schedule)()
+        schedule = self._schedule or getattr(model, "_schedule", Schedule)
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
             torch.default_generator.manual_seed(self.seed)
             if device.type == "cuda":
                 torch.cuda.default_generators[device.index].manual_seed(self.seed)
             with splitting(model, ranks) if ranks.size > 1 else nullcontext():
-                result = Fit(self, model, schedule, device, ranks).run()
+                result = Fit(self, model, schedule(), device, ranks).run()
         return replace(result, notes=(*result.notes, *notes)) if notes else result
 
 
-def changed(trainer: Trainer, *, schedule: Schedule | None = None, **settings: Any) -> Trainer:
+def changed(trainer: Trainer, *, schedule: Callable[[], Schedule] | None = None, **settings: Any) -> Trainer:
     """A copy with other settings, for one phase of a model's fit. With a schedule, it serves that model alone."""
     other = copy.copy(trainer)
     vars(other).update(settings, _schedule=schedule or trainer._schedule)

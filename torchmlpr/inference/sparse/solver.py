@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.parameters import resize
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread
+from torchmlpr.core.stored import resize
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.problem import ALL, Posterior, Problem
@@ -58,9 +58,6 @@ class Sparse(Solver):
     @property
     def _set_by_rounds(self) -> tuple[Tensor, ...]:
         return (self._fitted,)
-
-    def _arguments(self) -> dict[str, Any]:
-        return {"inducing": self.inducing, "trainable": self.trainable}
 
     @torch.no_grad()
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:

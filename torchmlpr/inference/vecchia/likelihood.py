@@ -22,7 +22,7 @@ from torchmlpr.inference.problem import ALL, Problem, WeightedRows
 from torchmlpr.inference.solver import FIRST_ORDER_ONLY, Part
 from torchmlpr.inference.tiles import block_tiles
 from torchmlpr.inference.vecchia.neighbours import NONE, Neighbours
-from torchmlpr.kernels.base import Embedded
+from torchmlpr.kernels.base import Embedded, leaves_of
 from torchmlpr.kernels.stationary import Stationary
 
 _CURVATURE_ROWS = 2048  # it costs a pass for each parameter, and a rough one steers as well
@@ -132,7 +132,7 @@ class VecchiaLikelihood:
         """Gauss–Newton for each row's normal density: (d mean / σ)² + ¼ (1 + w²) (d log σ²)²."""
         size, kernel = sum(parameter.numel() for parameter in parameters), whole.kernel
         total = whole.x.new_zeros(size, size)
-        for tile in block_tiles(len(self.blocks), self.blocks.shape[1], [whole.x] * len(kernel._leaves())):
+        for tile in block_tiles(len(self.blocks), self.blocks.shape[1], [whole.x] * len(leaves_of(kernel))):
             (problem, rows), present = _needed(whole, self.blocks[tile]), self.blocks[tile] != NONE
             embedded, scale = problem.embed(), problem.scale.detach()
             diagonals, stacks = problem.diagonals(embedded)[rows], embedded[rows]

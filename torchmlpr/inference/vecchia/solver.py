@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from torch import Tensor
 
@@ -40,9 +39,6 @@ class Vecchia(Solver):
         self.max_rows = whole_number(max_rows, "max_rows", least=16)
         given = prediction_neighbours
         self.prediction_neighbours = None if given is None else whole_number(given, "prediction_neighbours", least=1)
-
-    def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("neighbours", "prediction_neighbours", "max_rows")}
 
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:
         for name, most in _MOST_NEIGHBOURS.items():

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchmlpr.core.parameters import fixed
 from torchmlpr.data.columns import Columns
 from torchmlpr.kernels import RBF, Kernel, Linear, Matern, Periodic, Product, Stationary, Sum
+from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.periodogram import CALENDAR, strongest_period
@@ -27,7 +28,7 @@ _SMOOTHNESS = {2.5: (1.5, None), 1.5: (0.5, 2.5), 0.5: (1.5,), None: (2.5,)}  # 
 
 
 def cycle_of(term: Kernel) -> Periodic | None:
-    return next((leaf for leaf in term._leaves() if isinstance(leaf, Periodic)), None)
+    return next((leaf for leaf in leaves_of(term) if isinstance(leaf, Periodic)), None)
 
 
 def structure(kernel: Kernel) -> str:
@@ -109,7 +110,7 @@ class Moves:
         for index, term in enumerate(terms):
             if (cycle := cycle_of(term)) is None:
                 continue
-            column, period, kinds = self._column_of(cycle), cycle.period.item(), set(map(type, term._leaves()))
+            column, period, kinds = self._column_of(cycle), cycle.period.item(), set(map(type, leaves_of(term)))
             changes: dict[Any, Kernel] = {}
             if Linear not in kinds and (point := vanishing_point(self._x[:, column], self._y, period)) is not None:
                 changes["growth"] = Product([term, Linear(center=point, dims=cycle.dims)])
@@ -118,7 +119,7 @@ class Moves:
             for days in CALENDAR if self._columns[column].kind == "date" and cycle.period.requires_grad else ():
                 if _alike(period, days):
                     changes["calendar", len(kinds)] = held = copy.deepcopy(term)
-                    held._leaves()[0].period = fixed(days)
+                    leaves_of(held)[0].period = fixed(days)
             for kind, changed in changes.items():
                 yield 2 * _GUESS, _move((kind, index), _with(terms, index, changed))
 

@@ -18,8 +18,10 @@ from torchmlpr.core.errors import FitWarning, InputError, Note, NumericalError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.parameters import Parametrized, slots
 from torchmlpr.core.progress import Work, working
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.kernels import Kernel
+from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.models.hyperpriors import HyperPosterior
 from torchmlpr.models.kernel_search.moves import Moves, structure
@@ -64,6 +66,8 @@ class KernelSearch(Parametrized):
 
     `sentences` has each term of the winner as a pair: its expression, and what it says about the data.
     """
+
+    _stored = stored(Stored("ranking", "_ranking"), Stored("sentences", read=lambda pairs: list(map(tuple, pairs))))
 
     def __init__(self, max_fits: int | None = None, *, max_rows: int | None = None) -> None:
         super().__init__()
@@ -155,15 +159,6 @@ class KernelSearch(Parametrized):
         message = f"Of {counted(len(self._ranking), 'kernel')} tried{sample}, this one has the most evidence{lead}."
         return [Note("kernel_search", message), *(Note("kernel_term", text) for _, text in self.sentences)]
 
-    def _arguments(self) -> dict[str, Any]:
-        return {"max_fits": self.max_fits, "max_rows": self.max_rows}
-
-    def _metadata(self) -> dict[str, Any]:
-        return {"ranking": self._ranking, "sentences": self.sentences}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        self._ranking, self.sentences = learned["ranking"], [(term, text) for term, text in learned["sentences"]]
-
 
 def _evidence(fitted: _Fitted) -> float:
     return fitted.log_evidence
@@ -193,11 +188,11 @@ class _Trials:
         )
         model.kernel = kernel
         for slot in slots(kernel):  # values that were handed on are not the user's
-            if slot.parameter.requires_grad and slot.declared.name != "period":
+            if slot.is_free and slot.name != "period":
                 slot.record.given = None
         try:
             posterior = HyperPosterior(model)
-            result = changed(self._trainer, schedule=schedule).fit(posterior)
+            result = changed(self._trainer, schedule=lambda: schedule).fit(posterior)
             log_evidence, best_fit = posterior.laplace()
         except (NumericalError, torch.linalg.LinAlgError) as error:
             self.failure = str(error)
@@ -205,7 +200,7 @@ class _Trials:
         finally:
             work.advance()
         # A term that adds nothing to the fit is its parent over again, and would win by the approximation's error.
-        if len(kernel._leaves()) > len(self._parent.kernel._leaves()) and best_fit < self._to_beat:
+        if len(leaves_of(kernel)) > len(leaves_of(self._parent.kernel)) and best_fit < self._to_beat:
             return None
         return _Fitted(model, log_evidence, best_fit, len(posterior.centre), result)
 
@@ -215,9 +210,9 @@ def _copy_values(source: Process, target: Process, *, records: bool = False) -> 
     known = {slot.path: slot for slot in slots(source) if slot.path.split(".")[0] != "kernel"}
     for slot in slots(target):
         if slot.path in known:
-            slot.declared._store(slot.module, known[slot.path].value)
+            slot.store(known[slot.path].value)
             if records:
-                slot.module._records[slot.declared.name] = replace(known[slot.path].record)
+                vars(slot.record).update(vars(known[slot.path].record))
                 slot.parameter.requires_grad_(known[slot.path].parameter.requires_grad)
 
 

@@ -9,6 +9,7 @@ from torchmlpr.core.scale import spread
 from torchmlpr.core.text import in_words
 from torchmlpr.data.columns import Column
 from torchmlpr.kernels import Kernel, Linear, Periodic, Stationary
+from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.models.process import Process
 
@@ -25,7 +26,7 @@ def sentences(model: Process) -> list[str]:
     name, found = f"log {target}" if model.target_transform == "log" else target, []
     for term in terms_of(model.kernel):
         part = posterior.marginals(x, term).mean[:, 0] * posterior.problem.scale[0]
-        first, *others = term._leaves()
+        first, *others = leaves_of(term)
         positions = first._positions(columns)
         clauses = [_shape(first, x[:, positions], [columns[i] for i in positions], part)]
         clauses += [_modulation(leaf, x[:, positions[0]], columns[positions[0]]) for leaf in others]

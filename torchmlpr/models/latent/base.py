@@ -1,7 +1,6 @@
 """What PPCA and the GPLVM share: their table, the course of a fit, and results in the data's units."""
 
 import math
-import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +12,9 @@ from torch import Tensor
 from torchmlpr.core import precision
 from torchmlpr.core.checks import LARGEST, as_matrix, device_of, one_of, require_finite
 from torchmlpr.core.errors import InputError, Note, warn_of
-from torchmlpr.core.linked import linked
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
-from torchmlpr.core.parameters import Parametrized, Positive, Real
+from torchmlpr.core.parameters import Positive, Real, slot_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction, draw_shape, standard_normal
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
@@ -34,24 +32,11 @@ NOISE_SHARE = 0.1  # of a cell's variance: where the noise starts, and what its 
 class Weights(Real):
     """A learned array that is also a result: reading it gives a tensor with no graph, on the device of the data.
 
-    The model itself reads it on its own device: `live` with its graph, and `detached` without.
+    The model itself reads it on its own device, through `slot_of`.
     """
 
-    def __get__(self, module: Any, owner: type) -> Any:
-        if module is None:
-            return self
-        return linked(self.detached(module).to(module._output_device), partial(self._edited, weakref.ref(module)))
-
-    def live(self, module: Parametrized) -> Tensor:
-        return self._decode(module, getattr(module, self.stored))
-
-    def detached(self, module: Parametrized) -> Tensor:
-        return self.live(module).detach()
-
-    def _store(self, module: Parametrized, value: Tensor) -> None:
-        unit = f"_unit_{self.name}"  # a start puts it beside the value that it has read
-        setattr(module, unit, getattr(module, unit).to(getattr(module, self.stored).device))
-        super()._store(module, value)
+    def _read(self, module: Any) -> Tensor:
+        return super()._read(module).detach().to(module._output_device)
 
 
 @dataclass
@@ -255,7 +240,7 @@ class LatentModel(Model):
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
         yield from self.table.notes(standardize=self.standardize)
-        low = type(self).noise_variance._log_limits(self)[0]
+        low = slot_of(self, "noise_variance").log_limits()[0]
         if fitted and self.log_noise_variance.requires_grad and self.log_noise_variance < low + 1e-3:
             message = "noise_variance is at its lower limit: the model reproduces the rows, as if they had no noise."
             yield Note("at_limit", message)

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from torchmlpr.core.memory import tile_cells
 from torchmlpr.inference.tiles import copies_for
 from torchmlpr.kernels import RBF, Kernel
+from torchmlpr.kernels.base import leaves_of
 from torchmlpr.models.latent.mapping import embed
 
 _CELLS_PER_TILE = 2**17
@@ -38,7 +39,7 @@ def sums(kernel: Kernel, inducing: Tensor, mean: Tensor, variance: Tensor, value
     if has_closed_form(kernel):
         return _of_rbf(kernel, inducing, mean, variance, values, masks)
     width = len(inducing) * (2 * mean.shape[1] + len(inducing) * (masks.shape[1] > 1))
-    height = _height(width, mean, copies=copies_for(len(kernel._leaves())), cpu_factor=16)
+    height = _height(width, mean, copies=copies_for(len(leaves_of(kernel))), cpu_factor=16)
     totals: Any = (0, 0, 0)
     for tile in zip(*(part.split(height) for part in (mean, variance, values, masks)), strict=True):
         found = checkpoint(_by_sigma_points, kernel, inducing, *tile, use_reentrant=False)

@@ -12,14 +12,16 @@ from torch import Tensor
 from torchmlpr.core.checks import as_matrix, one_of, require_finite, whole_number
 from torchmlpr.core.errors import InputError, Note, NumericalError
 from torchmlpr.core.objective import Objective
-from torchmlpr.core.parameters import Positive, slots
+from torchmlpr.core.parameters import Positive, slot_of, slots
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact.solver import require_room
 from torchmlpr.inference.problem import Moments
 from torchmlpr.inference.solver import kernel_work
 from torchmlpr.kernels import RBF, Kernel, parse
+from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.start import Start
 from torchmlpr.models.cache import Cache
@@ -63,6 +65,7 @@ class GPLVM(LatentModel):
         inducing: the number of inducing points of variational inference.
     """
 
+    _stored = stored("init", Stored("variational", "_variational"), Stored("start_note", "_start_note"))
     _is_curved = True
     latent = Weights()
     inducing_points = Weights()
@@ -117,7 +120,7 @@ class GPLVM(LatentModel):
     @property
     def _points(self) -> Tensor:
         """`latent`, on the model's own device."""
-        return GPLVM.latent.detached(self)
+        return slot_of(self, "latent").value
 
     def _work(self, rows: int, columns: int) -> float:
         if self._is_variational_for(rows):
@@ -131,7 +134,7 @@ class GPLVM(LatentModel):
 
     def _log_likelihood(self) -> Tensor:
         self._require_data()
-        z, table = GPLVM.latent.live(self), self.table
+        z, table = slot_of(self, "latent").live, self.table
         if self._variational:
             fit = self._collapsed(self.kernel).fit - self._latent_loss()
         else:
@@ -147,9 +150,9 @@ class GPLVM(LatentModel):
         """Exact points and their lengthscale could shrink together for ever, to the prior's gain alone. The last
         term, the Jacobian of that scaling, ends it where the points have the prior's own mean square.
         """
-        z = GPLVM.latent.live(self)
+        z = slot_of(self, "latent").live
         if self._variational:
-            return variational.divergence(z, GPLVM.log_latent_variance.live(self).exp())
+            return variational.divergence(z, slot_of(self, "log_latent_variance").live.exp())
         return 0.5 * z.numel() * (z.square().mean() + math.log(2 * math.pi) - z.square().mean().log())
 
     def _likelihood_kind(self) -> str:
@@ -159,14 +162,14 @@ class GPLVM(LatentModel):
 
     def _collapsed(self, kernel: Kernel) -> variational.Collapsed:
         inducing, mean, log_variance = (
-            each.live(self) for each in (GPLVM.inducing_points, GPLVM.latent, GPLVM.log_latent_variance)
+            slot_of(self, name).live for name in ("inducing_points", "latent", "log_latent_variance")
         )
         return variational.Collapsed(kernel, self.noise_variance, inducing, mean, log_variance.exp(), self.table.rows)
 
     def _mapping(self, kernel: Kernel) -> tuple[Mapping, tuple[Note, ...]]:
         if self._variational:
             return self._collapsed(kernel).mapping(), ()
-        z, table = GPLVM.latent.live(self), self.table
+        z, table = slot_of(self, "latent").live, self.table
         return exact.posterior(kernel, self.noise_variance, z, table.rows, complete=table.complete)
 
     def _solved(self) -> tuple[Placer, tuple[Note, ...]]:
@@ -215,9 +218,9 @@ class GPLVM(LatentModel):
             placed = None if same else self._place(rows)
         fresh = super()._set_data(y, trainer, reset=reset)
         if placed is not None:
-            self._put(GPLVM.latent, placed.mean)
+            self._put("latent", placed.mean)
             if self._variational:
-                self._put(GPLVM.log_latent_variance, placed.variance.log())
+                self._put("log_latent_variance", placed.variance.log())
         return fresh
 
     def _start(self, trainer: Trainer, *, reset: bool) -> None:
@@ -253,25 +256,23 @@ class GPLVM(LatentModel):
     def _start_at(self, z: Tensor, starts: Starts) -> None:
         """Every dimension starts with the same lengthscale in z, so that the start's proportions count."""
         table, spreads = self.table, z.std(0, correction=0).clamp_min(1e-6 * z.std())
-        ard = all(getattr(leaf, "ard", True) for leaf in self.kernel._leaves())
+        ard = all(getattr(leaf, "ard", True) for leaf in leaves_of(self.kernel))
         shrink = spreads.square().mean().sqrt() / spreads if ard else torch.ones_like(spreads)
         shrink, inducing = shrink * starts.reach(z, NOISE_SHARE), slice(0)
         if self._variational:
             inducing = starts.inducing_rows(z, self.inducing)  # type: ignore[assignment]
             z = z / spreads if ard and self.init != "given" else z
-        self._put(GPLVM.inducing_points, z[inducing])
-        self._put(
-            GPLVM.log_latent_variance, torch.full_like(z if self._variational else z[:0], math.log(_FIRST_VARIANCE))
-        )
-        GPLVM.latent._start_in_units(self, z, z.new_ones(()), reset=True)
-        GPLVM.noise_variance._start(self, z.new_tensor(NOISE_SHARE * table.variance), reset=True)
+        self._put("inducing_points", z[inducing])
+        self._put("log_latent_variance", torch.full_like(z if self._variational else z[:0], math.log(_FIRST_VARIANCE)))
+        slot_of(self, "latent").start_in_units(z, z.new_ones(()), reset=True)
+        slot_of(self, "noise_variance").start(z.new_tensor(NOISE_SHARE * table.variance), reset=True)
         columns = Columns.latent(z.shape[1])
         self.kernel._start(Start(self._points, columns, starts.rows[:, 0], table.variance, True, shrink=shrink))
 
-    def _put(self, weights: Weights, values: Tensor) -> None:
-        setattr(self, weights.typical, values.detach().clone())
-        weights._store(self, values)
-        self._records[weights.name].sized = True
+    def _put(self, name: str, values: Tensor) -> None:
+        slot = slot_of(self, name)
+        slot.typical, slot.record.sized = values.detach().clone(), True
+        slot.store(values)
 
     def _train(self, trainer: Trainer, *, fresh: bool) -> FitResult:
         tuned = self._tuned(trainer, patience=10)
@@ -363,14 +364,3 @@ class GPLVM(LatentModel):
     def _arguments(self) -> dict[str, Any]:
         names = ("n_components", "kernel", "inference", "standardize", "inducing")
         return {name: getattr(self, name) for name in names}
-
-    def _metadata(self) -> dict[str, Any]:
-        return super()._metadata() | {
-            "init": self.init,
-            "variational": self._variational,
-            "start_note": self._start_note,
-        }
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        self.init, self._variational, self._start_note = learned["init"], learned["variational"], learned["start_note"]

@@ -11,7 +11,7 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.inference.problem import Moments
 from torchmlpr.inference.tiles import copies_for
 from torchmlpr.kernels import Kernel
-from torchmlpr.kernels.base import Embedded
+from torchmlpr.kernels.base import Embedded, leaves_of
 
 _CELLS_PER_BATCH = 2**19
 
@@ -40,7 +40,7 @@ class Mapping:
     def batch(self) -> int:
         """How many points to evaluate at once."""
         cells = max(*self.weights.shape, 0 if self.extra is None else self.extra.shape[:2].numel())
-        copies = 2 * copies_for(len(self.kernel._leaves()))  # placing a row differentiates the backward pass too
+        copies = 2 * copies_for(len(leaves_of(self.kernel)))  # placing a row differentiates the backward pass too
         return max(tile_cells(self.anchors, on_cpu=max(_CELLS_PER_BATCH, 64 * cells), copies=copies) // cells, 1)
 
     def __call__(self, z: Tensor) -> Moments:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.parameters import slots
+from torchmlpr.core.parameters import slot_of, slots
 from torchmlpr.kernels import RBF, Kernel, Matern, RationalQuadratic
 from torchmlpr.models.latent import exact
 from torchmlpr.models.latent.mapping import embed
@@ -45,7 +45,7 @@ def preconditioner(model: "GPLVM") -> Preconditioner:
 
 
 def _variances(model: "GPLVM") -> Tensor:
-    return type(model).log_latent_variance.detached(model).exp()
+    return slot_of(model, "log_latent_variance").value.exp()
 
 
 def _squared_slopes(kernel: Kernel, z: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ def leap(model: "GPLVM", step: int) -> bool:
         return _match_prior(model)
     places = exact.better_places(model.kernel, model.noise_variance, model._points, model.table.rows)
     if moved := bool((places != torch.arange(len(places), device=places.device)).any()):
-        type(model).latent._store(model, model._points[places])
+        slot_of(model, "latent").store(model._points[places])
     return moved
 
 
@@ -74,12 +74,12 @@ def _match_prior(model: "GPLVM") -> bool:
     if not _may_rescale(model):
         return False
     kernel: Any = model.kernel
-    centre, own = model._points.mean(0), type(model)
+    centre = model._points.mean(0)
     squares = ((model._points - centre).square() + _variances(model)).mean(0)
     size = (squares if kernel.ard else squares.mean()).sqrt()
-    own.latent._store(model, (model._points - centre) / size)
-    own.inducing_points._store(model, (own.inducing_points.detached(model) - centre) / size)
-    own.log_latent_variance._store(model, own.log_latent_variance.detached(model) - 2 * size.log())
+    slot_of(model, "latent").store((model._points - centre) / size)
+    slot_of(model, "inducing_points").store((slot_of(model, "inducing_points").value - centre) / size)
+    slot_of(model, "log_latent_variance").store(slot_of(model, "log_latent_variance").value - 2 * size.log())
     kernel.log_lengthscale -= size.log()
     return True
 
@@ -94,19 +94,20 @@ def tidy(model: "GPLVM") -> None:
     if not _may_rescale(model):
         return
     kernel: Any = model.kernel
-    own, typical = type(model), kernel._typical_lengthscale
+    slot = slot_of(kernel, "lengthscale")
+    typical = slot.typical
     if model._variational:
         order = model.relevance.argsort(descending=True, stable=True).to(model._points.device)
-        for weights in (own.latent, own.inducing_points, own.log_latent_variance):
-            weights._store(model, weights.live(model)[:, order])
+        for name in ("latent", "inducing_points", "log_latent_variance"):
+            slot_of(model, name).store(slot_of(model, name).value[:, order])
         lengthscale, typical = (each[order] if kernel.ard else each for each in (kernel.lengthscale, typical))
     else:
         z = (model._points - model._points.mean(0)) / kernel.lengthscale
         z = z @ Spectrum.of(z).axes(model.n_components)
         lengthscale = z.square().mean().rsqrt().expand_as(kernel.lengthscale)
-        own.latent._store(model, z * lengthscale)
-    kernel._typical_lengthscale = typical
-    type(kernel).lengthscale._store(kernel, lengthscale)
+        slot_of(model, "latent").store(z * lengthscale)
+    slot.typical = typical
+    slot.store(lengthscale)
 
 
 def _may_rescale(model: "GPLVM") -> bool:

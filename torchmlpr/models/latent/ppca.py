@@ -10,8 +10,9 @@ from torch import Tensor
 
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import FitWarning, InputError, Note
-from torchmlpr.core.parameters import Positive
+from torchmlpr.core.parameters import Positive, slot_of
 from torchmlpr.core.ranks import ALONE
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.inference.problem import Moments
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
@@ -48,6 +49,7 @@ class PPCA(LatentModel):
     mean = Weights()
     loadings = Weights()
     noise_variance = Positive(limits=(1e-11, 1e5))
+    _stored = stored("n_components", Stored("summarised", "_summarised"))
     _ranks = ALONE
     raw_mean: Tensor
     raw_loadings: Tensor
@@ -93,7 +95,9 @@ class PPCA(LatentModel):
     def _factors(self, *, live: bool) -> Factors:
         self._require_data()
         table = self.table
-        mean, loadings = (each.live(self) if live else each.detached(self) for each in (PPCA.mean, PPCA.loadings))
+        mean, loadings = (
+            slot.live if live else slot.value for slot in (slot_of(self, "mean"), slot_of(self, "loadings"))
+        )
         noise = self.noise_variance if live else self.noise_variance.detach()
         return Factors(
             (mean[table.used] - table.centre) / table.scale, loadings[table.used] / table.scale[:, None], noise
@@ -138,24 +142,24 @@ class PPCA(LatentModel):
             self.n_components = min(found, most)
 
         q, width, variances = self.n_components, rows.shape[1], spectrum.values / table.height
-        PPCA.noise_variance._start(self, rows.new_tensor(NOISE_SHARE * table.variance), reset=True)
+        slot_of(self, "noise_variance").start(rows.new_tensor(NOISE_SHARE * table.variance), reset=True)
         if self.init == "random":
             draws = torch.randn(width, q, dtype=torch.float64, generator=torch.Generator().manual_seed(trainer.seed))
             loadings = draws.to(rows) * math.sqrt(table.variance / max(q, 1))
         else:
             noise = self.noise_variance
             if self.log_noise_variance.requires_grad:  # the loadings suit the best noise, wherever the noise starts
-                floor = PPCA.noise_variance._log_limits(self)[0].exp()
+                floor = slot_of(self, "noise_variance").log_limits()[0].exp()
                 noise = variances[q:].sum() / (width - q) if q < width else _TOKEN_NOISE * variances[-1]
                 noise = noise.clamp_min(floor)
                 if self._records["noise_variance"].given is None:
-                    PPCA.noise_variance._store(self, noise)
+                    slot_of(self, "noise_variance").store(noise)
                     noise = self.noise_variance
             least = _LEAST_LOADING**2 * noise * (not table.complete)
             loadings = spectrum.axes(q) * (variances[:q] - noise).clamp_min(least).sqrt()
         unit = table.widened(table.scale, 1.0) * math.sqrt(table.variance)
-        PPCA.mean._start_in_units(self, table.widened(table.centre, 0.0), unit, reset=True)
-        PPCA.loadings._start_in_units(self, self._widened(loadings), unit[:, None], reset=True)
+        slot_of(self, "mean").start_in_units(table.widened(table.centre, 0.0), unit, reset=True)
+        slot_of(self, "loadings").start_in_units(self._widened(loadings), unit[:, None], reset=True)
 
     def _widened(self, loadings: Tensor) -> Tensor:
         return self.table.widened(loadings.T * self.table.scale, 0.0).T
@@ -187,7 +191,7 @@ class PPCA(LatentModel):
         """The likelihood cannot tell W from a rotation of it, so choose the one with orthogonal columns."""
         if self.raw_loadings.requires_grad and self.n_components:
             axes, lengths, _ = torch.linalg.svd(self._factors(live=False).loadings, full_matrices=False)
-            PPCA.loadings._store(self, self._widened(signed(axes) * lengths))
+            slot_of(self, "loadings").store(self._widened(signed(axes) * lengths))
 
     def _preconditioner(self) -> Preconditioner:
         """The inverse of the Fisher information is about C/n for the mean and for each component."""
@@ -197,7 +201,7 @@ class PPCA(LatentModel):
 
         def precondition(parameter: Tensor, gradient: Tensor) -> Tensor:
             if parameter is self.log_noise_variance:
-                at_wall = self.log_noise_variance < PPCA.noise_variance._log_limits(self)[0]
+                at_wall = self.log_noise_variance < slot_of(self, "noise_variance").log_limits()[0]
                 return gradient / (table.cells / 2 + at_wall * self._limit_stiffness())
             return (w @ (w.T @ gradient) + noise * gradient) / size
 
@@ -227,10 +231,3 @@ class PPCA(LatentModel):
     def _arguments(self) -> dict[str, Any]:
         asked = "auto" if self._automatic else self.n_components
         return {"n_components": asked, "init": self.init, "standardize": self.standardize}
-
-    def _metadata(self) -> dict[str, Any]:
-        return super()._metadata() | {"n_components": self.n_components, "summarised": self._summarised}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        self.n_components, self._summarised = learned["n_components"], learned["summarised"]

@@ -13,6 +13,7 @@ from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.precision import require_room
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import varies
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import listing
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.merging import merged_columns
@@ -28,6 +29,7 @@ class Table(Parametrized):
     `spreads` are the standard deviations of the columns of `rows`, and `counts` their numbers of values.
     """
 
+    _stored = stored(Stored("columns", read=Columns.from_json), Stored("empty", read=tuple), "height")
     rows: Tensor
     centre: Tensor
     scale: Tensor
@@ -142,13 +144,6 @@ class Table(Parametrized):
                     "wide error bars. If the columns have different units, set standardize=True."
                 )
                 yield Note("swamped_columns", message, worrying=True)
-
-    def _metadata(self) -> dict[str, Any]:
-        return {"columns": self.columns and self.columns.to_json(), "empty": self.empty, "height": self.height}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        self.columns = learned["columns"] and Columns.from_json(learned["columns"])
-        self.empty, self.height = tuple(learned["empty"]), learned["height"]
 
 
 def checked(y: Any, known: Columns | None = None) -> tuple[Columns, Tensor]:

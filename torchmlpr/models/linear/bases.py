@@ -130,9 +130,6 @@ class PolynomialBasis(Basis):
             for term in self._terms(len(columns))
         ]
 
-    def _arguments(self) -> dict[str, Any]:
-        return {"degree": self.degree, "interactions": self.interactions}
-
 
 def _binomials(degree: int) -> NDArray[np.float64]:
     """C(a, b) in row b and column a, by Pascal's rule."""

@@ -6,7 +6,6 @@ in the middle of the data.
 """
 
 import hashlib
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.kernels.composite import run_network
 from torchmlpr.models.linear.bases import Basis
@@ -34,6 +34,7 @@ def require_few_weights(count: int) -> None:
 class Features(Parametrized):
     """Calling it gives the (n, k) working design matrix."""
 
+    _stored = stored(Stored("columns", read=Columns.from_json))
     _shift: Tensor
 
     def __init__(self, basis: nn.Module, intercept: bool) -> None:
@@ -147,9 +148,3 @@ class Features(Parametrized):
         else:
             names = [f"feature {index}" for index in range(self.slopes)]
         return names + ["intercept"] * self.intercept
-
-    def _metadata(self) -> dict[str, Any]:
-        return {"columns": self.columns and self.columns.to_json()}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        self.columns = learned["columns"] and Columns.from_json(learned["columns"])

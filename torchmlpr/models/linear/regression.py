@@ -13,10 +13,11 @@ from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.memory import with_memory_advice
-from torchmlpr.core.objective import Objective
-from torchmlpr.core.parameters import Positive
+from torchmlpr.core.objective import Objective, Penalty
+from torchmlpr.core.parameters import Positive, slot_of, slots
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import listing
 from torchmlpr.models import usage_warnings
 from torchmlpr.models.linear import priors, solvers, summary
@@ -61,6 +62,7 @@ class BayesLinear(Summarising):
 
     noise_variance = Positive(limits=(1e-8, 1e30), may_be_zero=True, lift=NOISE_LIFT)
     weight_variance = Positive(limits=(1e-10, 1e10))
+    _stored = stored(Stored("provisional", "_provisional"))
     log_noise_variance: Tensor
     log_weight_variance: Tensor
     _prior_mean: Tensor
@@ -124,7 +126,7 @@ class BayesLinear(Summarising):
         laplace = self.weight_prior == "laplace"
         given = self._x.new_zeros(0) if value is None else priors.checked_variance(value, diagonal_only=laplace)
         self._prior_variance = given.to(self._x)
-        BayesLinear.weight_variance._hold_by_default(self, not self._learns_prior)
+        slot_of(self, "weight_variance").hold_by_default(not self._learns_prior)
 
     @property
     def weights(self) -> Gaussian:
@@ -273,8 +275,9 @@ class BayesLinear(Summarising):
     def _learns_prior(self) -> bool:
         return not self._prior_variance.numel() and self.estimate != "ml"
 
-    def _has_weak_priors(self) -> bool:
-        return self.estimate != "ml"
+    def _penalties(self) -> Iterator[Penalty]:
+        stiffness, weak_prior = self._limit_stiffness(), self.estimate != "ml"
+        return (slot.penalty(stiffness, weak_prior=weak_prior) for slot in slots(self) if slot.is_free)
 
     def _limit_stiffness(self) -> float:
         return float(self.summarised.count)
@@ -334,12 +337,12 @@ class BayesLinear(Summarising):
             (total[:, None] / self.features.effects).expand(-1, slopes if self.weight_prior == "ard" else 1).squeeze()
         )
         resized = remeasure and typical.shape != self.weight_variance.shape
-        BayesLinear.weight_variance._start(self, typical, reset=reset or resized, hold=not self._learns_prior)
+        slot_of(self, "weight_variance").start(typical, reset=reset or resized, hold=not self._learns_prior)
         if reset or remeasure:
             design, targets = self.summarised.triangle.tensor_split([count], dim=1)
             left = solvers.residual_variance(design, targets, self.summarised.count, unbiased=self.estimate != "ml")
             noise = total / 2 if left is None else left.maximum(1e-16 * total)
-            BayesLinear.noise_variance._start(self, noise.squeeze(), reset=reset)
+            slot_of(self, "noise_variance").start(noise.squeeze(), reset=reset)
 
     def _shows(self, path: str) -> bool:
         return path != "weight_variance" or self._learns_prior
@@ -365,13 +368,6 @@ class BayesLinear(Summarising):
 
     def _headline(self) -> list[str]:
         return summary.headline(self)
-
-    def _metadata(self) -> dict[str, Any]:
-        return super()._metadata() | {"provisional": self._provisional}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        self._provisional = learned["provisional"]
 
     def _arguments(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in ("weight_prior", "estimate", "keep_data")}

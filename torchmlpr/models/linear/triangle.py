@@ -1,12 +1,12 @@
 """All that least squares needs of any number of rows: the triangular factor R of their QR decomposition."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.stored import stored
 
 TILE_ROWS = 8192
 _WELL_CONDITIONED = 1e4  # for a Gram matrix scaled to a unit diagonal: its Cholesky factor keeps 12 digits
@@ -20,6 +20,7 @@ def fading(rows: int, forgetting: float) -> Tensor:
 class Summarised(Parametrized):
     """The `triangle` R of some weighted rows, their total weight `count`, and a digest of the `basis` behind them."""
 
+    _stored = stored("basis")
     triangle: Tensor
     count: Tensor
 
@@ -36,12 +37,6 @@ class Summarised(Parametrized):
         """Take in further rows, after multiplying the weight of the earlier ones by `decay`."""
         self.triangle = _absorbed([self.triangle * decay**0.5], tiles)
         self.count = self.count * decay + weights.sum()
-
-    def _metadata(self) -> dict[str, Any]:
-        return {"basis": self.basis}
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        self.basis = learned["basis"]
 
 
 def _absorbed(triangle: list[Tensor], tiles: Iterable[Tensor]) -> Tensor:

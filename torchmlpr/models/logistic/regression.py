@@ -16,9 +16,10 @@ from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, signs_of
 from torchmlpr.core.linalg import regular_cholesky
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Positive
+from torchmlpr.core.parameters import Positive, slot_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import is_constant, spread
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.kernels.base import Dims, as_dims
@@ -67,6 +68,13 @@ class BayesLogistic(Model):
 
     task = "classification"
     weight_variance = Positive(limits=(1e-10, 1e10))
+    _stored = stored(
+        Stored("columns", read=Columns.from_json),
+        Stored("classes", read=tuple),
+        Stored("targets", read=tuple),
+        Stored("dims", read=as_dims),
+        "intercept",
+    )
     log_weight_variance: Tensor
     _x: Tensor
     _signs: Tensor  # (n,): −1 for the first class, +1 for the second
@@ -108,7 +116,7 @@ class BayesLogistic(Model):
     @prior_variance.setter
     def prior_variance(self, value: Any) -> None:
         self._prior_variance = (self._x.new_zeros(0) if value is None else checked_covariance(value)).to(self._x)
-        BayesLogistic.weight_variance._hold_by_default(self, not self._learns_prior)
+        slot_of(self, "weight_variance").hold_by_default(not self._learns_prior)
 
     @property
     def weights(self) -> Gaussian:
@@ -233,7 +241,7 @@ class BayesLogistic(Model):
             scales = spread(features) if self.intercept else about_zero.maximum(spread(features))
             self._spread = torch.where(is_level, 1.0, scales)
         typical = torch.tensor(_LOGIT_VARIANCE / max(len(columns.positions(self.dims)), 1), dtype=torch.float64)
-        BayesLogistic.weight_variance._start(self, typical, reset=reset, hold=not self._learns_prior)
+        slot_of(self, "weight_variance").start(typical, reset=reset, hold=not self._learns_prior)
 
     def _require_room(self, x: Tensor, columns: Columns, dtype: torch.dtype) -> None:
         read = columns.positions(self.dims)
@@ -335,17 +343,6 @@ class BayesLogistic(Model):
 
     def _arguments(self) -> dict[str, Any]:
         return {"dims": None if self.dims is None else list(self.dims), "intercept": self.intercept}
-
-    def _metadata(self) -> dict[str, Any]:
-        columns = self.columns and self.columns.to_json()
-        own = {"columns": columns, "classes": self.classes, "targets": self.targets}
-        return super()._metadata() | own | self._arguments()
-
-    def _load_metadata(self, learned: dict[str, Any]) -> None:
-        super()._load_metadata(learned)
-        self.columns = learned["columns"] and Columns.from_json(learned["columns"])
-        self.classes, self.targets = learned["classes"] and tuple(learned["classes"]), tuple(learned["targets"])
-        self.dims, self.intercept = as_dims(learned["dims"]), learned["intercept"]
 
 
 def checked_covariance(value: Any) -> Tensor:
