@@ -60,6 +60,6 @@ def test_a_basis_too_large_for_the_memory_is_refused(wave, monkeypatch):
 
 
 def test_a_search_on_too_many_rows_for_the_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("torchmlpr.models.kernel_search.search.total_memory", lambda _: 2**31)
+    monkeypatch.setattr("torchmlpr.models.gp.search.search.total_memory", lambda _: 2**31)
     with pytest.raises(InputError, match="search on 6,000 rows"):
         GPRegressor("auto(max_rows=3000000000)").fit(X, X)

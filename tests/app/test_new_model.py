@@ -43,7 +43,7 @@ class RobustLine(Regressor):
     level, slope, scale = Real(), Real(), Positive()
 
     def log_marginal_likelihood(self):
-        return Laplace(self.level + self.slope * self._x[:, :1], self.scale).log_prob(self._y).sum()
+        return Laplace(self.level + self.slope * self.rows.x[:, :1], self.scale).log_prob(self.rows.y).sum()
 
     def predict(self, x, *, latent=False, y_variance=None, differentiable=False):
         loc = self.level.detach() + self.slope.detach() * self._encode(x)[:, :1]

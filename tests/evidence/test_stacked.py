@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from torchmlpr import GPRegressor
 from torchmlpr.evidence import stacked
+from torchmlpr.models.gp.process import Process
 from torchmlpr.models.hyperpriors import HyperPosterior
 
 
@@ -19,7 +20,7 @@ from torchmlpr.models.hyperpriors import HyperPosterior
 def test_a_stack_of_likelihoods_equals_them_one_by_one(kernel, settings, outputs, table):
     x, y = table.drop(columns="growth")[:30], table.growth.to_numpy()[:30, None] ** np.arange(1, outputs + 1)
     model = GPRegressor(kernel, **settings).condition(x, y, y_variance=np.full(30, 0.01) if outputs == 1 else None)
-    posterior, expected = HyperPosterior(model), []
+    posterior, expected = HyperPosterior(Process.of(model)), []
     points = torch.randn(4, len(posterior.centre), generator=torch.Generator().manual_seed(0), dtype=torch.float64) / 2
     with torch.no_grad():
         found = stacked.log_likelihoods(posterior, points)
@@ -30,7 +31,7 @@ def test_a_stack_of_likelihoods_equals_them_one_by_one(kernel, settings, outputs
 
 
 def test_like_terms_have_mirror_images_of_equal_probability(wave):
-    posterior = HyperPosterior(GPRegressor("rbf + linear + rbf").condition(*wave))
+    posterior = HyperPosterior(Process.of(GPRegressor("rbf + linear + rbf").condition(*wave)))
     before, here = posterior.loss().item(), posterior.standardised.detach()
     (image,) = posterior.mirror_images()
     posterior.move_to(image)

@@ -17,6 +17,7 @@ from torchmlpr.inference.sparse import elbo
 from torchmlpr.inference.vecchia.neighbours import NONE, Neighbours
 from torchmlpr.kernels import parse
 from torchmlpr.kernels.base import Embedded
+from torchmlpr.models.gp.process import Process
 
 KERNEL = "matern(lengthscale=[1, 7, 0.5], variance=2)"
 
@@ -40,7 +41,7 @@ def test_the_sparse_bound_and_posterior_are_titsiass(tolerable, rows, monkeypatc
     monkeypatch.setattr(elbo, "_TOLERABLE", tolerable)
     (x, y), new = rows, rows[0][:5] + 0.3
     model = conditioned(Sparse(x[:12] + 0.1, trainable=True), x, y)
-    k, z, noise = model.kernel, model.inference._points(model._live_problem()), model.noise_variance
+    k, z, noise = model.kernel, model.inference._points(Process.of(model).problem()), model.noise_variance
     assert_close(z, x[:12] + 0.1)
     q = k(x, z) @ torch.linalg.solve(k(z), k(z, x))
     textbook = MultivariateNormal(0 * y, q + noise * torch.eye(90)).log_prob(y) - (k(x) - q).trace() / (2 * noise)
@@ -64,7 +65,7 @@ def test_greedy_points_explain_more_than_random_ones_and_training_raises_the_bou
     with pytest.warns(FitWarning, match="probably too smooth"):
         models = [conditioned(each, x, y, "rbf(lengthscale=3, variance=2)").fix() for each in choices]
     models[2].fit(x, y, trainer=Trainer(tolerance=1))
-    k, points = models[0].kernel, [model._solved().posterior.points.cpu() for model in models]
+    k, points = models[0].kernel, [model._posterior().f.points.cpu() for model in models]
     unexplained = [(k(x) - k(x, z) @ torch.linalg.solve(k(z), k(z, x))).trace() for z in points]
     assert unexplained[1] < 0.9 * unexplained[0]
     assert models[2]._likelihood() > max(model._likelihood() for model in models[:2]) + 10
@@ -124,8 +125,8 @@ def test_a_joint_covariance_that_rests_on_too_many_rows_is_refused(rows, monkeyp
 
 def test_minibatches_average_to_the_whole_loss(rows):
     model = conditioned(Vecchia(6), *rows)
-    whole = model.inference._surrogate(model._live_problem(), ALONE)
-    losses = [whole.part(model._live_problem(), ALONE, slice(start, None, 4)).loss for start in range(4)]
+    whole = model.inference._surrogate(Process.of(model).problem(), ALONE)
+    losses = [whole.term(Process.of(model).problem(), ALONE, slice(start, None, 4)).loss for start in range(4)]
     assert_close(sum(losses) / 4, -model.log_marginal_likelihood())
 
 
@@ -148,9 +149,7 @@ def test_earlier_neighbours_are_the_nearest(columns, rng):
 def test_fewer_neighbours_predict_where_the_kernel_is_too_smooth_for_the_data(rng):
     x = np.sort(rng.uniform(0, 10, 400))
     smooth, kinked = (f + 0.3 * rng.standard_normal(400) for f in (0 * x, 20 * np.abs(x % 5 - 2.5)))
-    counts = [
-        conditioned("vecchia(5)", x, y, "rbf(30, variance=1)")._solved().posterior._count for y in (smooth, kinked)
-    ]
+    counts = [conditioned("vecchia(5)", x, y, "rbf(30, variance=1)")._posterior().f._count for y in (smooth, kinked)]
     assert counts[0] >= 128 > counts[1]
 
 

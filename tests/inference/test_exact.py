@@ -36,13 +36,15 @@ def model(request, kernel, rng):
 
 def moments(model):
     """The mean (p, n) and covariance (p, n, n) of the training targets."""
-    matrix = model.kernel(model._x) + model.noise_variance * torch.eye(len(model._x)).double()
-    return model.mean(model._x).T, model.output_scale.reshape(-1, 1, 1) ** 2 * matrix + model._y_variance.T.diag_embed()
+    matrix = model.kernel(model.rows.x) + model.noise_variance * torch.eye(len(model.rows.x)).double()
+    return model.mean(model.rows.x).T, model.output_scale.reshape(
+        -1, 1, 1
+    ) ** 2 * matrix + model.rows.y_variance.T.diag_embed()
 
 
 def textbook(model):
     mean, covariance = moments(model)
-    residual = model._y.T - mean
+    residual = model.rows.y.T - mean
     quadratic = (residual * torch.linalg.solve(covariance, residual[..., None])[..., 0]).sum()
     return -0.5 * (quadratic + torch.logdet(covariance).sum() + residual.numel() * math.log(2 * math.pi))
 
@@ -66,9 +68,9 @@ def test_likelihood_and_gradient(model):
 
 
 def test_gradients_reach_the_training_inputs(model):
-    model._x.requires_grad_()
+    model.rows.x.requires_grad_()
     assert_close(
-        *(torch.autograd.grad(f(model), model._x) for f in (GPRegressor.log_marginal_likelihood, textbook)), **TIGHT
+        *(torch.autograd.grad(f(model), model.rows.x) for f in (GPRegressor.log_marginal_likelihood, textbook)), **TIGHT
     )
 
 
@@ -82,7 +84,7 @@ def test_second_derivatives_are_the_differences_of_the_first(model):
 def test_curvature_is_the_average_information(model):
     mean, covariance = (each.detach() for each in moments(model))
     inverse = torch.linalg.inv(covariance)
-    alpha = inverse @ (model._y.T - mean)[..., None]
+    alpha = inverse @ (model.rows.y.T - mean)[..., None]
     v = jacobian(*as_function(model, lambda m: (moments(m)[1] @ alpha)[..., 0]), vectorize=False)
     j = jacobian(*as_function(model, lambda m: moments(m)[0]))
     found = model._objective().curvature([value for value in model.parameters() if value.requires_grad])
@@ -92,8 +94,10 @@ def test_curvature_is_the_average_information(model):
 @torch.no_grad()
 def test_predictions(model, rng):
     new, scales = torch.tensor(rng.standard_normal((5, 2))), model.output_scale.reshape(-1, 1, 1) ** 2
-    (mean, covariance), cross = moments(model), scales * model.kernel(new, model._x)
-    expected_mean = model.mean(new) + (cross @ torch.linalg.solve(covariance, (model._y.T - mean)[..., None]))[..., 0].T
+    (mean, covariance), cross = moments(model), scales * model.kernel(new, model.rows.x)
+    expected_mean = (
+        model.mean(new) + (cross @ torch.linalg.solve(covariance, (model.rows.y.T - mean)[..., None]))[..., 0].T
+    )
     expected = scales * model.kernel(new) - cross @ torch.linalg.solve(covariance, cross.mT)
     latent, joint, outputs = model.predict(new, latent=True), model.posterior(new), len(scales)
     assert_close(latent.mean, expected_mean, **TIGHT)
@@ -107,12 +111,12 @@ def test_predictions(model, rng):
 def test_leave_one_out_is_conditioning_on_the_rest(model):
     (mean, covariance), loo = moments(model), model.loo()
     weights = torch.linalg.solve(covariance[:, 1:, 1:], covariance[:, 1:, :1])[..., 0]
-    assert_close(loo.mean[0], mean[:, 0] + (weights * (model._y.T - mean)[:, 1:]).sum(1), **TIGHT)
+    assert_close(loo.mean[0], mean[:, 0] + (weights * (model.rows.y.T - mean)[:, 1:]).sum(1), **TIGHT)
     assert_close(loo.variance[0], covariance[:, 0, 0] - (weights * covariance[:, 0, 1:]).sum(1), **TIGHT)
 
 
 def test_update_equals_conditioning_on_all_rows_without_refactorising(model, monkeypatch):
-    x, y, known = model.x, model.y, model._y_variance.clone()
+    x, y, known = model.x, model.y, model.rows.y_variance.clone()
     expected = model.predict(x + 0.1)
     model.condition(x[:30], y[:30], y_variance=known[:30])
     monkeypatch.setattr(tiles, "guarded_cholesky", None)
@@ -135,7 +139,7 @@ def test_sums_of_smooth_terms_are_differentiated_by_hand(expression, rng):
 
 
 def by_hand(model):
-    rows = Embedded.of(model.kernel, model._x, model.columns)
+    rows = Embedded.of(model.kernel, model.rows.x, model.columns)
     return smooth_terms(rows, rows.diagonal() + model.noise_variance) is not None
 
 

@@ -12,10 +12,10 @@ from torchmlpr.kernels import Stationary, parse
 
 
 def pathwise(model, x, *, prior=False):
-    solved, inputs = model._solved(), model._encode(x)
-    problem, posterior = solved.posterior.problem, None if prior else solved.posterior
-    parts = inputs, solved.mean(inputs), problem.scale, problem.kernel, model.columns, posterior
-    return PathwiseGaussian(*parts, flat=model._flat, device=inputs.device)
+    solved, inputs = model._posterior(), model._encode(x)
+    problem, posterior = solved.f.problem, None if prior else solved.f
+    parts = inputs, solved.process.mean(inputs), problem.scale, problem.kernel, model.columns, posterior
+    return PathwiseGaussian(*parts, flat=model.rows.flat, device=inputs.device)
 
 
 def worst_error(found, expected, draws=500, calls=4):

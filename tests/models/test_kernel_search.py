@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 from torchmlpr import Callback, FitWarning, GPRegressor, InputError, Trainer, fixed, kernels, load
 from torchmlpr.models import SeasonalBaseline
+from torchmlpr.models.gp.search import search
 from torchmlpr.models.hyperpriors import HyperPosterior
-from torchmlpr.models.kernel_search import search
 from torchmlpr.training.search import Move, climb
 
 

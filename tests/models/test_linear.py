@@ -242,7 +242,7 @@ def test_ard_switches_idle_columns_off_and_each_output_is_its_own_regression(rng
 def test_a_step_does_not_touch_the_rows(plane):
     model = BayesLinear().condition(*plane)
     expected = model.loss()
-    model._x.fill_(np.nan)
+    model.rows.x.fill_(np.nan)
     assert model.loss() == expected
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit, logsumexp
 from sklearn.linear_model import LogisticRegression
 
 from torchmlpr import BayesLogistic, FitWarning, InputError, load
-from torchmlpr.models.logistic.propagation import expected_sigmoid
+from torchmlpr.likelihoods.bernoulli import expected_sigmoid
 
 
 @pytest.fixture

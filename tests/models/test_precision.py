@@ -77,7 +77,7 @@ def test_a_state_or_a_member_is_checked_before_anything_is_cast(wave):
 
 def test_a_stored_float32_model_loads_whatever_its_data(wave, tmp_path):
     model = GPRegressor().float().condition(*wave)
-    model._x += 1e6
+    model.rows.x += 1e6
     model.save(tmp_path / "single")
     assert torch.equal(load(tmp_path / "single").x, model.x)
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torchmlpr import FitWarning, GPRegressor, OccamEvidence, load
 from torchmlpr.evaluation import score
 from torchmlpr.kernels import RBF
-from torchmlpr.models import pooling
+from torchmlpr.models.gp import pooling
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(100, 30), (60, 150)])

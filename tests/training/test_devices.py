@@ -14,6 +14,7 @@ from torchmlpr.inference import tiles
 from torchmlpr.inference.exact import solver as exact
 from torchmlpr.kernels import Deep
 from torchmlpr.training import Callback, devices
+from torchmlpr.training.trainer import ranks_of
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
@@ -143,7 +144,7 @@ def test_nccl_is_used_only_where_each_rank_has_a_card(
     monkeypatch.setattr(distributed, "is_nccl_available", lambda: has_nccl)
     monkeypatch.setattr(distributed, "init_process_group", lambda backend: asked.update(backend=backend))
     monkeypatch.setattr(torch.cuda, "set_device", lambda index: asked.update(card=index))
-    assert Trainer(device=device, distributed=True)._ranks() == Ranks()
+    assert ranks_of(Trainer(device=device, distributed=True)) == Ranks()
     assert (asked["backend"], asked.get("card")) == (backend, card)
 
 

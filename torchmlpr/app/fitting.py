@@ -18,6 +18,7 @@ from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import as_argument
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models import Model
+from torchmlpr.models.base import notes_of
 from torchmlpr.models.saving import as_bytes
 from torchmlpr.training import Callback, Trainer
 from torchmlpr.training.state import unless_interrupted
@@ -89,8 +90,8 @@ def record(
     TensorBoard(out.path).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
 
 
-def notes_of(model: Model, kind: str) -> list[Note]:
-    return [note for note in model.fit_result.notes if note.kind == kind] if model.fit_result else []
+def backtest_notes(model: Model) -> list[Note]:
+    return [note for note in notes_of(model) if note.kind == "backtest"]
 
 
 def point_to(out: Output, rows: str = "data.path=NEW.csv", *, sealed: bool = False) -> None:

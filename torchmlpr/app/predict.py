@@ -24,8 +24,10 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import count_gaps, fill_gaps
 from torchmlpr.data.steps import following
 from torchmlpr.loading import load
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
+from torchmlpr.models.rows import training_rows
 from torchmlpr.plots import surfaces
 from torchmlpr.training.devices import place
 
@@ -47,7 +49,7 @@ def predict(config: Settings, out: Output) -> None:
     validation.print_notes(place(model, config["device"])[1])
     if model.task == "evidence":
         name, model = model.best, model.models[model.best]
-        print(f"Predicting with the most probable model, {name}, as fitted to {counted(len(model._x), 'row')}.")
+        print(f"Predicting with the most probable model, {name}, as fitted to {counted(len(model.rows.x), 'row')}.")
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
     with warnings.catch_warnings(record=True) as caught, working("Predicting"):
         warnings.simplefilter("always", FitWarning)
@@ -69,9 +71,9 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
     if out.recorded(run_folder.MODEL):
         raise InputError(f'"{out.path}" holds a fitted model and its own results. Choose another out=.')
     out.reserve(*latent.RESULTS)
-    whole, named, names, _ = new_rows.read(config["data"], model._require_data(), trained)
+    whole, named, names, _ = new_rows.read(config["data"], columns_of(model), trained)
     y = named.set_axis(names, axis=1)
-    for message in extrapolation.suspect_units(model._require_data(), model.y, named):
+    for message in extrapolation.suspect_units(columns_of(model), model.y, named):
         _warn(message)
     log_density = model.log_prob(named).numpy()
     return latent.write_results(out, model, whole, y, model.transform(named), log_density=log_density)
@@ -79,12 +81,12 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
 
 def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Output) -> str:
     out.reserve(_PREDICTIONS, _FAR)
-    columns, noiseless = model._require_data(), config["latent"]
+    columns, noiseless = columns_of(model), config["latent"]
     trained = replace(trained, y_variance=None) if noiseless else trained
     whole, x, _, known = new_rows.read(config["data"], columns, trained)
-    for message in filter(None, [*extrapolation.suspect_units(columns, model._x, x), describe_gaps(x)]):
+    for message in filter(None, [*extrapolation.suspect_units(columns, model.rows.x, x), describe_gaps(x)]):
         _warn(message)
-    x = fill_gaps(x, columns.decode(model._x)) if count_gaps(x) else x
+    x = fill_gaps(x, columns.decode(model.rows.x)) if count_gaps(x) else x
     if model.task == "regression":
         _regress(model, config, whole, x, known, out, later=trained.series or columns[0].kind == "date")
     else:
@@ -96,7 +98,7 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     """Steps beyond the end of a series, or a grid over the training rows, with a figure."""
     setting = "grid" if config["horizon"] is None else "horizon"
     count, widths = whole_number(config[setting], setting, least=1 + (setting == "grid")), (1, 1 + (setting == "grid"))
-    if model.task != "regression" or len(columns := model._require_rows()) not in widths or any(columns.levels):
+    if model.task != "regression" or len(columns := training_rows(model).columns) not in widths or any(columns.levels):
         needs = "one input, of dates or numbers" if setting == "horizon" else "one or two inputs of numbers"
         raise InputError(
             f"{setting}= needs a regression on {needs}. For this model, give the rows: data.path=FILE.csv."
@@ -108,10 +110,10 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     out.reserve(_PREDICTIONS, _FAR)
     out.require_folder(FIGURES)
     if setting == "horizon":
-        x = following(_on_clocks(columns.decode(model._x), columns).iloc[:, 0], count).to_frame()
+        x = following(_on_clocks(columns.decode(model.rows.x), columns).iloc[:, 0], count).to_frame()
     else:
         x = _on_clocks(columns.decode(grid := surfaces.grid_over(model, count)), columns)
-        warn_of(suspects.wrapped_longitudes(columns.decode(model._x)))
+        warn_of(suspects.wrapped_longitudes(columns.decode(model.rows.x)))
     prediction = _regress(model, config, x, x, None, out, later=setting == "horizon")
     with results_are_saved():
         for output in range(len(model.targets)):
@@ -142,16 +144,16 @@ def _regress(
     later: bool,
 ) -> Prediction:
     noiseless = config["latent"]
-    if known is None and model._y_variance.any() and not noiseless:
+    if known is None and model.rows.y_variance.any() and not noiseless:
         _warn("The model was trained with known variances, and these intervals have none. Set data.y_variance.")
-    targets = [f"log_{name}" if noiseless and model._is_log else name for name in model.targets]
+    targets = [f"log_{name}" if noiseless and model.target_transform else name for name in model.targets]
     predict = model._predict_later if later and not noiseless else partial(model.predict, latent=noiseless)
     prediction = predict(x, y_variance=known)
-    validation.print_notes([note for note in fitting.notes_of(model, "backtest") if later and not note.worrying])
+    validation.print_notes([note for note in fitting.backtest_notes(model) if later and not note.worrying])
     table = sheets.beside(whole, prediction.to_frame(targets, level=config["level"]))
     sheets.write_csv(out, _PREDICTIONS, table)
     if config["horizon"] is None:  # a forecast is meant to lie beyond the data
-        far = extrapolation.far_rows(model, x, None if noiseless or known is not None else prediction).numpy()
+        far = model._far_rows(x, None if noiseless or known is not None else prediction).numpy()
         if far.any():
             sheets.write_csv(out, _FAR, table[far])
             first = f", first row {x.index[far][0]}" * (config["grid"] is None)

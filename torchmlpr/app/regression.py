@@ -25,13 +25,14 @@ from torchmlpr.evaluation.sample import Sample
 from torchmlpr.models import BayesLinear, MeanBaseline
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
+from torchmlpr.training.trainer import ranks_of
 
 _MOST_SCORED = 10_000  # by Vecchia's predictions, which take milliseconds each; the scores are precise by then
 
 
 def train(model: Regressor, config: Settings, out: Output) -> None:
     trainer = fitting.trainer_from(config, [TensorBoard(out.path)])
-    inputs = read_inputs(config["data"], config["split"], ranks=(ranks := trainer._ranks()))
+    inputs = read_inputs(config["data"], config["split"], ranks=(ranks := ranks_of(trainer)))
     _require_positive_targets(inputs, model)
     if inputs.is_series and config["model"].get("kernel", "") is None:
         model.kernel = "auto"
@@ -55,7 +56,7 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
         if held_out is None:
             checks = _leave_one_out(name, model)
             scored = len(checks[0].observed)
-            scores = "leave-one-out scores" + f" of {scored:,} rows" * (scored < len(model._x))
+            scores = "leave-one-out scores" + f" of {scored:,} rows" * (scored < len(model.rows.x))
             heading = f"No rows were held out ({why_not}). These {scores} are optimistic, since all were fitted:"
         else:
             which = counted(len(held_out), "held-out row")
@@ -68,7 +69,7 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
 
     validation.print_checks(heading, checks)
     with working("Checking the columns"):
-        advised = [*with_keys(fitting.notes_of(validated, "backtest")), *_advice(config["model"], sample, checks)]
+        advised = [*with_keys(fitting.backtest_notes(validated)), *_advice(config["model"], sample, checks)]
     validation.print_notes(advised)
     notes = (*inputs.notes, *model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
@@ -79,7 +80,7 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
 
 def _require_positive_targets(inputs: Inputs, model: Regressor) -> None:
     """The model checks this too, but could not name the row in the file."""
-    for name, values in inputs.y.items() if model._is_log else ():
+    for name, values in inputs.y.items() if model.target_transform else ():
         if (bad := values[values <= 0]).size:
             raise InputError(
                 f'Column "{name}", row {bad.index[0]} is {bad.iloc[0]:g}, but a log target must be positive.'
@@ -100,7 +101,7 @@ def _advice(settings: Settings, sample: Sample, checks: list[Check]) -> Iterator
 
 
 def _fit(model: Regressor, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Regressor:
-    rows = rows.filled().take(trainer._ranks().share(len(rows)))
+    rows = rows.filled().take(ranks_of(trainer).share(len(rows)))
     return model.fit(rows.x, rows.y, y_variance=rows.y_variance, trainer=trainer, warm_start=warm_start)
 
 
@@ -130,7 +131,7 @@ def _leave_one_out(name: str, model: Regressor) -> list[Check]:
     baselines: dict[str, Any] = {"mean baseline": MeanBaseline().fit(x, y)}
     with suppress(InputError):  # too many columns for it
         baselines["linear baseline"] = BayesLinear().fit(
-            x, y, y_variance=model._y_variance, trainer=Trainer(device="cpu")
+            x, y, y_variance=model.rows.y_variance, trainer=Trainer(device="cpu")
         )
     forecasts = {name: ours} | {key: each.loo()[scored] for key, each in baselines.items()}
     rows = Sample(pd.DataFrame(x), y).take(scored.numpy())

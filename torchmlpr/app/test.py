@@ -18,6 +18,7 @@ from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.ledger import record_look
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.loading import load
+from torchmlpr.models.base import columns_of
 from torchmlpr.training.devices import place
 
 
@@ -34,17 +35,17 @@ def test(config: Settings, out: Output) -> None:
         raise InputError(f'"{run}" only weighs models. Train the one that it favours with split.test, and test that.')
     if not (run / run_folder.SEALED).is_file():
         raise InputError(f'"{run}" sealed no test set, so its model has seen every row. Train with split.test=0.2.')
-    sealed, baselines, ledger = sealing.read(run, columns := model._require_data(), getattr(model, "classes", None))
-    rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model._x)))
+    sealed, baselines, ledger = sealing.read(run, columns := columns_of(model), getattr(model, "classes", None))
+    rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model.rows.x)))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         forecasts = {"model": model.predict(rows.x) if rows.classes else predict_rows(model, rows)} | baselines
-    layout = validation.single_split(rows, len(model._x))
+    layout = validation.single_split(rows, len(model.rows.x))
     if rows.classes is None:
         checks = validation.check(forecasts, rows.targets, model.targets, layout)
     else:
         checks = validation.check_classes(forecasts, rows, model.targets[0], layout)
 
-    trained = rows if rows.classes else Sample(None, pd.DataFrame(model._y.cpu().numpy(), columns=model.targets))
+    trained = rows if rows.classes else Sample(None, pd.DataFrame(model.rows.y.cpu().numpy(), columns=model.targets))
     checks = validation.with_notes(checks, shortfalls.of_hold_out(trained, rows))
 
     first = Note("first_look", "This is the first look at this test set, so the score is an honest one.")

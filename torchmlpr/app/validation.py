@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core.checks import one_of, whole_number
-from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.errors import InputError, Note, labelled
 from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import aligned
@@ -186,7 +186,7 @@ def print_inputs(inputs: Inputs) -> None:
 
 def print_notes(notes: Iterable[Note]) -> None:
     for note in notes:
-        print(f"{note._label}: {note.message}")
+        print(labelled(note))
 
 
 def scores_as_json(scores: Mapping[str, Mapping[str, Estimate]]) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class TensorBoard(Callback):
         with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
             if self._view is not None:
                 self._log_image("fit/latent", self._view.picture(), step)
-            elif isinstance(model, Regressor) and len(model._x):
+            elif isinstance(model, Regressor) and len(model.rows.x):
                 self._log_image("fit/picture", _picture(model), step)
 
     def _log_evidence(self, occam: OccamEvidence) -> None:
@@ -141,7 +141,7 @@ def _picture(model: Regressor) -> Any:
     else:
         loo, rows = model._loo_sample(_MOST_PICTURED_ROWS)
         name = f"{model.targets[0]} (leave-one-out)"
-        figure = plots.predicted_against_observed(of_output(loo, 0), model._y[rows, 0], name=name)
+        figure = plots.predicted_against_observed(of_output(loo, 0), model.rows.y[rows, 0], name=name)
     return _image(figure)
 
 

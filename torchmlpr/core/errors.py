@@ -40,9 +40,9 @@ class Note:
     message: str
     worrying: bool = False
 
-    @property
-    def _label(self) -> str:
-        return "Warning" if self.worrying else "Note"
+
+def labelled(note: Note) -> str:
+    return f"{'Warning' if note.worrying else 'Note'}: {note.message}"
 
 
 def warn_of(notes: Iterable[Note]) -> None:

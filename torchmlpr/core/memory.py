@@ -20,6 +20,8 @@ from torchmlpr.core.errors import InputError
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
+TILE_ROWS = 8192  # of a design matrix, held at once
+
 _TILE_SHARE = 1 / 4  # of a GPU's free memory, which leaves room for a tile inside another
 _LEAST_TILE_BYTES, _MOST_TILE_BYTES = 2**20, 2**31
 _USE_THE_CPU = 'Set device=cpu (in Python, Trainer(device="cpu") for a fit, or model.cpu() afterwards)'

@@ -29,7 +29,7 @@ class Penalty:
     curvature: Tensor  # among the parameter's entries: a matrix, or its diagonal in the parameter's shape
 
     @classmethod
-    def normal(cls, parameter: Tensor, centre: Tensor, deviation: Tensor | float) -> "Penalty":
+    def normal(cls, parameter: Tensor, centre: Tensor | float, deviation: Tensor | float) -> "Penalty":
         """Minus the log density of a normal prior, without its constant."""
         nats = 0.5 * ((parameter - centre) / deviation).square().sum()
         return cls(parameter, nats, torch.ones_like(parameter) * deviation**-2)

@@ -5,7 +5,7 @@ The convention, for every model that can split its rows:
 - A process group alone changes nothing. Only `fit(..., trainer=Trainer(distributed=True))` is collective: every
   rank makes that call, and passes its own share of the rows. The data are the shares in the order of the ranks.
   A model that can do so has the class attribute `_ranks = ALONE`; the Trainer refuses any other by name.
-- `fit` takes its `Ranks` from `trainer._ranks()`, and agrees on columns and starting values through them.
+- `fit` takes its `Ranks` from `ranks_of(trainer)`, and agrees on columns and starting values through them.
   `Trainer.fit` sets `model._ranks` while it runs, for the loss to use; at any other time they are `ALONE`.
 - Afterwards every rank holds the same whole model. `predict`, `summary` and `save` are local, so one rank can
   call them without the others, and the file loads in one process.

@@ -63,20 +63,20 @@ class Storable(nn.Module):
         self._load_values(tensor_to_json(state))
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        if not is_part(self) or not prefix:  # the owner has stored a part's tensors
+        if not is_part(self):  # the owner stores a part's tensors
             for _, tensor, row in stored_tensors(self):
                 destination[prefix + row.name] = tensor if keep_vars else tensor.detach()
-        if not is_part(self):
             destination[f"{prefix}_extra_state"] = self.get_extra_state()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        for path, tensor, row in stored_tensors(self):
-            if prefix + row.name in state_dict:
-                state_dict[prefix + path] = state_dict.pop(prefix + row.name)
-            elif row.optional:
-                state_dict.setdefault(prefix + path, tensor)
-            if "." not in path and prefix + path in state_dict:
-                resize(tensor, state_dict[prefix + path].shape)
+        if not is_part(self):  # the owner has renamed and resized a part's tensors
+            tensors = list(stored_tensors(self))
+            names = {row.name for *_, row in tensors if prefix + row.name in state_dict}
+            given = {name: state_dict.pop(prefix + name) for name in names}
+            for path, tensor, row in tensors:
+                if row.name in given or row.optional:
+                    state_dict[prefix + path] = value = given.get(row.name, tensor)
+                    resize(tensor, value.shape)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
@@ -85,8 +85,8 @@ def is_part(module: nn.Module | None) -> bool:
 
 
 def with_parts(module: nn.Module) -> list[tuple[str, nn.Module]]:
-    """A module and its parts, each with the prefix of its attributes."""
-    return [("", module), *((f"{name}.", child) for name, child in module.named_children() if is_part(child))]
+    """A module's parts and then the module itself, each with the prefix of its attributes."""
+    return [*((f"{name}.", child) for name, child in module.named_children() if is_part(child)), ("", module)]
 
 
 def own_tensors(module: nn.Module) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from torch.nn.functional import logsigmoid
 from torchmlpr.core.progress import working
 from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
 from torchmlpr.models.laplace import log_standard_normal
-from torchmlpr.models.logistic.regression import BayesLogistic
+from torchmlpr.models.linear.logistic import BayesLogistic
 
 _REACH = 4.75  # prior deviations, beyond which lies 5e-5 of a three-dimensional normal
 _SPACING = 1.5  # in widths of the narrowest posterior: the trapezoid rule is then good to 3e-4
@@ -41,12 +41,12 @@ class Family:
     @torch.no_grad()
     def of(cls, model: BayesLogistic) -> "Family":
         """Of a model that has its inputs."""
-        mean, factor = model._prior()
-        logits, origin = model._logits(model._x, (mean, factor)), -torch.linalg.pinv(factor) @ mean
-        if not model.log_weight_variance.requires_grad:
+        space = model._weight_space()
+        logits, (mean, factor), scaled = space.logits, space.prior, space.is_slope.to(space.prior[0])
+        origin = -torch.linalg.pinv(factor) @ mean
+        if space.variance_score is None:
             return cls(logits.offset, logits.design, origin, None)
-        scaled = (torch.arange(len(mean)) < len(model._centre)).to(mean)
-        typical = (-VARIANCE_DEVIATION / 2 * model._variance_score() * scaled).exp()
+        typical = (-VARIANCE_DEVIATION / 2 * space.variance_score * scaled).exp()
         return cls(logits.offset, logits.design * typical, 0 * origin, scaled)
 
     @property

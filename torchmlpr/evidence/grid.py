@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.models.logistic.regression import BayesLogistic
+from torchmlpr.models.linear.logistic import BayesLogistic
 
 
 def grid_inputs() -> Tensor:
@@ -23,7 +23,8 @@ def grid_models(prior_variance: Any = 1e3, *, prior_mean: Any = 0.0) -> dict[str
     if prior_variance is None:
         raise InputError("The grid models need a prior_variance: a number, three of them, or a 3 × 3 covariance.")
     full = BayesLogistic(prior_mean=prior_mean, prior_variance=prior_variance)
-    mean, variance = full.prior_mean, full._prior_variance
+    mean, variance = full.prior_mean, full.prior_variance
+    assert variance is not None
     for name, given in (("prior_mean", mean), ("prior_variance", variance)):
         if given.ndim and len(given) != 3:
             raise InputError(f"{name} has {len(given)} entries, but the grid models have 3 weights.")

@@ -10,14 +10,15 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from torchmlpr.core.errors import NumericalError
-from torchmlpr.core.parameters import fixed
+from torchmlpr.core.parameters import fixed, slot_of
 from torchmlpr.evidence import stacked
 from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand, climb, normal
 from torchmlpr.kernels import Constant
+from torchmlpr.models.gp.means import ConstantMean
+from torchmlpr.models.gp.process import Process
 from torchmlpr.models.hyperpriors import LEVEL_DEVIATION, VARIANCE_DEVIATION, HyperPosterior
 from torchmlpr.models.laplace import Mode, log_standard_normal
-from torchmlpr.models.logistic.regression import BayesLogistic
-from torchmlpr.models.means import ConstantMean
+from torchmlpr.models.linear.logistic import BayesLogistic
 
 _FEW_ROWS = 300  # up to here a GP's likelihood costs little more than its overhead
 
@@ -31,14 +32,15 @@ class Hyperparameters(Integrand):
         super().__init__(generator)
         model = copy.deepcopy(model).double()
         with_level = _fold_level_into_kernel(model)
-        self._posterior = posterior = HyperPosterior(model)
+        is_gp = hasattr(model, "kernel")
+        self._posterior = posterior = HyperPosterior(Process.of(model) if is_gp else model)
         self._device, self._fitted = posterior.centre.device, posterior.standardised.detach().cpu()
-        self.dimension, is_gp = len(self._fitted), hasattr(model, "kernel")
+        self.dimension = len(self._fitted)
         names = ", ".join(dict.fromkeys(slot.name for slot in posterior.free))
         exactly = "the function" + " and its level" * with_level if is_gp else "the weights"
         self.integrated = f"{exactly} exactly{'; ' * bool(names)}{names}"
-        costly = is_gp and len(model._x) > _FEW_ROWS
-        self.draws = max(int(4096 * _FEW_ROWS / len(model._x)), 1024) if costly else 4096
+        costly = is_gp and len(model.rows.x) > _FEW_ROWS
+        self.draws = max(int(4096 * _FEW_ROWS / len(model.rows.x)), 1024) if costly else 4096
         self.random_starts = 2 if is_gp and not costly else 0
         self.draws_per_report = stacked.EMBEDDED if stacked.can_stack(posterior) else 4
 
@@ -92,14 +94,10 @@ class Hyperparameters(Integrand):
 def _fold_level_into_kernel(model: Any) -> bool:
     """A constant mean with a normal prior is a constant kernel. Sampled, it would make a funnel with the variance."""
     mean = getattr(model, "mean", None)
-    if (
-        not isinstance(mean, ConstantMean)
-        or not mean.get_parameter("raw_constant").requires_grad
-        or len(model.targets) > 1
-    ):
+    if not isinstance(mean, ConstantMean) or not (slot := slot_of(mean, "constant")).is_free or len(model.targets) > 1:
         return False
-    mean.constant = fixed(mean.get_buffer("_typical_constant"))
-    deviation = LEVEL_DEVIATION * mean.get_buffer("_unit_constant") / model.output_scale.detach()
+    mean.constant = fixed(slot.typical)
+    deviation = LEVEL_DEVIATION * slot.unit / model.output_scale.detach()
     model.kernel = model.kernel + Constant(fixed(deviation.square()))
     return True
 
@@ -110,7 +108,8 @@ class Weights(Integrand):
     @torch.no_grad()
     def __init__(self, model: BayesLogistic, generator: torch.Generator) -> None:
         super().__init__(generator)
-        logits, signs = model._logits(model._x, model._prior()), model._signs.double()
+        self._space = model._weight_space()
+        logits, signs = self._space.logits, model.rows.signs.double()
         self._offset, self._design = logits.offset * signs, logits.design * signs[:, None]
         self.dimension = logits.design.shape[1]
         self.integrated = "the weights" if self.dimension else "nothing"
@@ -130,15 +129,14 @@ class WeightsAndVariance(Weights):
     @torch.no_grad()
     def __init__(self, model: BayesLogistic, generator: torch.Generator) -> None:
         super().__init__(model, generator)
-        self._fitted, identity = model._variance_score().item(), torch.eye(self.dimension, dtype=torch.float64)
-        self._is_slope = (torch.arange(self.dimension) < len(model._centre)).double()
-        model._solved()
-        precision, shift = model._sites.double().T
+        self._fitted, identity = float(self._space.variance_score or 0), torch.eye(self.dimension, dtype=torch.float64)
+        self._is_slope = self._space.is_slope.double()
+        precision, shift = self._space.sites().double().T
         root = torch.linalg.qr(torch.cat([(self._design * precision[:, None].sqrt()).cpu(), identity]), mode="r").R
         inverse = torch.linalg.solve_triangular(root, identity, upper=True)
         shares, rotation = torch.linalg.eigh(inverse.T * self._is_slope @ inverse)
         self._shares, self._axes = shares.clamp(0, 1), inverse @ rotation
-        self._pull = (self._design.T @ (shift * model._signs - precision * self._offset)).cpu() @ self._axes
+        self._pull = (self._design.T @ (shift * model.rows.signs - precision * self._offset)).cpu() @ self._axes
         self._log_volume = inverse.diagonal().abs().log().sum()
         self.dimension, self.integrated = self.dimension + 1, "the weights; weight_variance"
 

@@ -18,7 +18,7 @@ from torchmlpr.evidence.enumeration import Family, Lattice, all_labelings, sampl
 from torchmlpr.evidence.estimators import MOST_QUADRATURE_DIMENSIONS, estimate
 from torchmlpr.evidence.members import blamed_on, integrand_of, is_own
 from torchmlpr.models.base import task_of
-from torchmlpr.models.logistic.regression import BayesLogistic
+from torchmlpr.models.linear.logistic import BayesLogistic
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -20,7 +20,7 @@ from torchmlpr.evidence.integrand import Integrand
 from torchmlpr.evidence.integrands import Hyperparameters, Weights, WeightsAndVariance
 from torchmlpr.models import BayesLinear, GPRegressor, Model
 from torchmlpr.models.base import task_of
-from torchmlpr.models.logistic.regression import BayesLogistic
+from torchmlpr.models.linear.logistic import BayesLogistic
 from torchmlpr.models.repeats import Repeats
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
@@ -105,15 +105,15 @@ def give_data(model: Any, x: Any, y: Any, options: dict[str, Any], trainer: Trai
     if not is_gp:
         return []
     _require_exact(model)
-    if len(model._x) < len(y):
+    if (kept := len(model.rows.x)) < len(y):
         raise InputError(
-            f'repeats="drop" leaves it {len(model._x):,} of the {len(y):,} rows, and evidence for other rows cannot be '
+            f'repeats="drop" leaves it {kept:,} of the {len(y):,} rows, and evidence for other rows cannot be '
             "compared. Drop the repeats from x and y instead."
         )
     notes = []
     if model.search is not None and trainer is not None:
         notes.append(Note("searched", "Its kernel was chosen on these same rows, which flatters its evidence."))
-    if (repeats := Repeats(model._data)).look_like_copies():
+    if (repeats := Repeats(model.rows.data)).look_like_copies():
         message = f"{counted(repeats.count, 'row')} repeat others in both x and y, and it is credited with predicting"
         notes.append(Note("repeats", f"{message} them. If they are copies, drop them.", worrying=True))
     return notes

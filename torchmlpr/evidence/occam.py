@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from torchmlpr.core.checks import device_of, one_of, whole_number
 from torchmlpr.core.errors import InputError, Note, warn_of
-from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.progress import working
 from torchmlpr.core.stored import Stored, stored
@@ -27,7 +26,7 @@ from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import place, resolve_device, work_of
 from torchmlpr.training.state import call_hook
-from torchmlpr.training.trainer import changed, checked_trainer
+from torchmlpr.training.trainer import changed, checked_trainer, ranks_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +94,6 @@ class OccamEvidence(Model):
         """As `fit`, but the models' own hyperparameters stay as they are."""
         return self._weigh(x, y, y_variance, Trainer(device=self._anchor.device), fit=False)
 
-    @with_memory_advice
     def over_labelings(
         self, x: Any, *, method: str | None = None, draws: Any = None, seed: int = 0, device: Any = "auto"
     ) -> Labelings:
@@ -171,9 +169,8 @@ class OccamEvidence(Model):
     def _work(self, rows: int, columns: int) -> float:
         return _DRAWS_AT_ONCE * max(work_of(model, (rows, columns)) for model in self.members)
 
-    @with_memory_advice
     def _weigh(self, x: Any, y: Any, y_variance: Any, trainer: Trainer, *, fit: bool) -> Self:
-        if trainer._ranks().size > 1:
+        if ranks_of(trainer).size > 1:
             raise InputError("OccamEvidence cannot split its rows among ranks. Run it in one process.")
         if self.draws is not None:
             whole_number(self.draws, "draws", most=_MOST_DRAWS)

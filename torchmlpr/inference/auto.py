@@ -12,10 +12,10 @@ from torchmlpr.core import syntax
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import free_memory
 from torchmlpr.core.ranks import Ranks
-from torchmlpr.inference.exact.solver import bytes_needed
+from torchmlpr.inference.exact.solver import EXACT, bytes_needed
 from torchmlpr.inference.order import shuffled
-from torchmlpr.inference.problem import Posterior, Problem
-from torchmlpr.inference.solver import Solver, Stage, Surrogate, kernel_work
+from torchmlpr.inference.problem import FunctionPosterior, Problem
+from torchmlpr.inference.solver import Solver, Stage, Surrogate
 from torchmlpr.inference.sparse.elbo import Elbo
 from torchmlpr.inference.sparse.inducing import Inducing, greedy, variances
 from torchmlpr.inference.sparse.posterior import SparsePosterior
@@ -49,10 +49,10 @@ def exact_suits(x: Tensor, groups: int, like: Tensor) -> bool:
     return len(x) <= most and (needed < 2**26 or needed < free_memory(like.device) / 2)
 
 
-def auto_work(rows: int, columns: int) -> float:
-    """The operations in a step on a processor, where an approximate step is taken to cost as the largest exact one."""
-    side = min(rows, _MOST_EXACT_ROWS["cpu"])
-    return kernel_work(side**2, side, columns)
+def method_work(method: str | Solver, rows: int, columns: int) -> float:
+    """The operations in a step. For "auto", an approximate step is taken to cost as much as the largest exact one."""
+    rows = min(rows, _MOST_EXACT_ROWS["cpu"]) if method == "auto" else rows
+    return (method if isinstance(method, Solver) else EXACT)._work(rows, columns)
 
 
 class Automatic(Solver):
@@ -98,7 +98,7 @@ class Automatic(Solver):
         sparse = Sparse(min(count * 3 // 2, self.sparse.inducing))
         return sparse._sampled(shuffled(problem.x), _MOST_WORK // sparse.inducing**2, problem, ranks)
 
-    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> Posterior:
+    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
         why = f"{len(problem.x):,} rows are too many for exact inference here, "
         if (points := self._sufficient_points(problem)) is None:
             return self.vecchia._posterior(problem, why=f'{why}so "auto" chose "vecchia". ')

@@ -10,7 +10,7 @@ from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.gaussian import ColumnGaussian
 from torchmlpr.core.memory import total_memory
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.problem import Posterior
+from torchmlpr.inference.problem import FunctionPosterior
 from torchmlpr.inference.random_features import FEATURES, PriorDraws, without_features
 from torchmlpr.kernels.base import Embedded, Kernel
 
@@ -37,7 +37,7 @@ class PathwiseGaussian(ColumnGaussian):
         scale: Tensor,
         kernel: Kernel,
         columns: Columns,
-        posterior: Posterior | None,
+        posterior: FunctionPosterior | None,
         *,
         flat: bool,
         device: torch.device,

@@ -76,8 +76,8 @@ class Moments(NamedTuple):
     variance: Tensor
 
 
-class Posterior(Protocol):
-    """A solved `Problem`. It never changes."""
+class FunctionPosterior(Protocol):
+    """The distribution of f in a solved `Problem`. It never changes."""
 
     problem: Problem
     name: str  # of the method

@@ -17,7 +17,7 @@ from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.problem import ALL, Posterior, Problem
+from torchmlpr.inference.problem import ALL, FunctionPosterior, Problem
 
 FIRST_ORDER_ONLY = 'The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".'
 ROUGH_ROWS = (2048, 2048, 2048, 4096)  # in the stages that only prepare the last
@@ -27,7 +27,7 @@ _MATRICES = 24  # of the size of the inducing points' covariance, or of a block,
 
 
 @dataclass(frozen=True)
-class Part:
+class LossTerm:
     """One rank's term of minus the log density. The ranks' values add up to the whole, and so do their gradients.
 
     `curvature` takes the same problem with a graph of its own, and gives this rank's term likewise.
@@ -41,7 +41,7 @@ class Part:
 class Surrogate(Protocol):
     """An approximate likelihood whose discrete choices have been made, so that it is smooth in the parameters."""
 
-    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part: ...
+    def term(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> LossTerm: ...
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,6 @@ class Solver(Parametrized):
     function, each call gives it at the current hyperparameters, with a new graph.
     """
 
-    _is_exact = False
     _points_to_train: tuple[Tensor, ...] = ()
 
     def _start(self, x: Tensor, columns: Columns, problem: Callable[[], Problem], *, reset: bool) -> None:
@@ -81,7 +80,7 @@ class Solver(Parametrized):
         """Minus the log density of all rows, and any notes on how it was computed."""
         with torch.no_grad():
             surrogate = self._surrogate(problem(), ranks)
-        return summed(surrogate, ALL, model, problem, ranks)
+        return _summed(surrogate, ALL, model, problem, ranks)
 
     def _surrogate(self, problem: Problem, ranks: Ranks) -> Surrogate:
         """For all rows, at the current hyperparameters."""
@@ -91,7 +90,7 @@ class Solver(Parametrized):
         """With none, a fit minimises `_objective` throughout."""
         return iter(())
 
-    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> Posterior:
+    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -99,22 +98,35 @@ class Solver(Parametrized):
         return f"{type(self).__name__.lower()}({settings})"
 
 
-def summed(
+class StageSolver(Solver):
+    """A solver during one stage of a fit: its choices stay as they are, and it reads one minibatch of the rows."""
+
+    def __init__(self, solver: Solver, surrogate: Surrogate, minibatch: slice) -> None:
+        super().__init__()
+        self.solver, self.surrogate, self.minibatch = solver, surrogate, minibatch
+
+    def _objective(
+        self, model: nn.Module, problem: Callable[[], Problem], ranks: Ranks
+    ) -> tuple[Objective, tuple[Note, ...]]:
+        return _summed(self.surrogate, self.minibatch, model, problem, ranks)
+
+
+def _summed(
     surrogate: Surrogate, minibatch: slice, model: nn.Module, problem: Callable[[], Problem], ranks: Ranks
 ) -> tuple[Objective, tuple[Note, ...]]:
-    """The sum of all ranks' parts of an approximate likelihood, with gradients for the model's parameters."""
-    parts: list[Part] = []
+    """The sum of all ranks' terms of an approximate likelihood, with gradients for the model's parameters."""
+    terms: list[LossTerm] = []
 
-    def term() -> Tensor:
-        parts.append(surrogate.part(problem(), ranks, minibatch))
-        return parts[0].loss
+    def own() -> Tensor:
+        terms.append(surrogate.term(problem(), ranks, minibatch))
+        return terms[0].loss
 
     @torch.enable_grad()
     def curvature(parameters: Sequence[Tensor]) -> Tensor:
-        assert parts[0].curvature is not None
-        return ranks.sum(parts[0].curvature(problem(), parameters))
+        assert terms[0].curvature is not None
+        return ranks.sum(terms[0].curvature(problem(), parameters))
 
-    return Objective(ranks.sum_over(model, term), parts[0].curvature and curvature), parts[0].notes
+    return Objective(ranks.sum_over(model, own), terms[0].curvature and curvature), terms[0].notes
 
 
 def kernel_work(cells: int, side: int, columns: int) -> float:

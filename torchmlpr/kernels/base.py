@@ -136,6 +136,10 @@ class Kernel(Parametrized):
         positions = self._positions(columns)
         return x if self.dims is None else x[:, positions], [columns.levels[i] for i in positions]
 
+    def _own(self, x: Tensor, columns: Columns | None) -> Tensor | None:
+        """The columns of x that a leaf reads, or None if it reads other ones, as behind a network."""
+        return self._select(x, columns)[0] if columns is not None and columns == self._columns else None
+
     def _start(self, start: Start) -> None:
         """Size the hyperparameters for these data, and start those that were left None."""
         self._columns = start.columns

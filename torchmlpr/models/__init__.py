@@ -2,12 +2,12 @@
 
 from torchmlpr.models.base import Model
 from torchmlpr.models.baselines import LastValueBaseline, MeanBaseline, SeasonalBaseline
-from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.gp.model import GPRegressor
 from torchmlpr.models.latent.gplvm import GPLVM
 from torchmlpr.models.latent.ppca import PPCA
 from torchmlpr.models.linear.bases import FourierBasis, PolynomialBasis, RadialBasis
+from torchmlpr.models.linear.logistic import BayesLogistic
 from torchmlpr.models.linear.regression import BayesLinear
-from torchmlpr.models.logistic.regression import BayesLogistic
 
 __all__ = [
     "GPLVM",

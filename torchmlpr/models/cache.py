@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from torchmlpr.core.parameters import Parametrized
+from torchmlpr.core.stored import own_tensors
+from torchmlpr.data.columns import Columns
 
 Value = TypeVar("Value")
 
@@ -45,12 +47,14 @@ def _contents(root: nn.Module) -> tuple[list[Any], list[Tensor]]:
     tensors: list[Tensor] = []
     for module in root.modules():
         settings.append(module if module is not root else None)  # a reference to the root would be a cycle
-        for name, value in (vars(module) | module._parameters | module._buffers).items():
+        for name, value in (vars(module) | own_tensors(module)).items():
             if isinstance(value, Tensor):
                 settings.append((name, value.dtype, value.device))
                 tensors.append(value)
             elif isinstance(module, Parametrized | nn.ModuleList) and (name in _INERT or name.startswith("_")):
                 continue
+            elif isinstance(value, Columns):
+                settings.append((name, value))
             elif isinstance(value, int | float | str | tuple | list | None):
                 settings.append((name, repr(value)))
     return settings, tensors

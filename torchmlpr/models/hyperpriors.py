@@ -5,9 +5,8 @@ data's scale suggests. A starting value that the user passed does not move it.
 """
 
 import itertools
-import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,16 +14,32 @@ from torch import Tensor, nn
 from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import slots
 from torchmlpr.core.slots import RealSlot, Slot
-from torchmlpr.kernels import Periodic, Sum
+from torchmlpr.kernels import Sum
 from torchmlpr.kernels.expressions import write
 from torchmlpr.models.laplace import Mode, log_standard_normal
 from torchmlpr.training.vectors import assign
 
 # Standard deviations of natural logarithms. Noise has the widest, since simulations are exact to many digits.
 VARIANCE_DEVIATION, _NOISE_DEVIATION, _OTHER_DEVIATION = 3.0, 4.0, 2.0
-_NOISE_SHARE = 0.1  # of the target's variance
+NOISE_SHARE = 0.1  # of the target's variance: where the noise starts, and the centre of its prior
 LEVEL_DEVIATION = 10.0  # in spreads of the target, as for the intercept of `BayesLinear`
 _MOST_IMAGES = 6
+
+
+class Hyperprior(NamedTuple):
+    """A normal prior on a stored parameter."""
+
+    centre: Tensor | float
+    deviation: Tensor | float
+
+    @classmethod
+    def usual(cls, slot: Slot) -> "Hyperprior":
+        if isinstance(slot, RealSlot):  # slopes centre on 0, not on least squares
+            return cls(0.0, LEVEL_DEVIATION) if slot.name == "constant" else cls(-slot.typical / slot.unit, 1.0)
+        if slot.name == "noise_variance":
+            return cls(slot.typical.log(), _NOISE_DEVIATION)
+        is_variance = slot.name.endswith("variance") or slot.name == "offset"
+        return cls(slot.typical.log(), VARIANCE_DEVIATION if is_variance else _OTHER_DEVIATION)
 
 
 class HyperPosterior(nn.Module):
@@ -35,13 +50,16 @@ class HyperPosterior(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        _suggest_afresh(model)
+        values = [(slot, slot.value.clone()) for slot in slots(model)]
+        model._suggest_afresh()
+        for slot, value in values:
+            slot.store(value)
         self.model = model
         self.free = [slot for slot in slots(model) if slot.is_free and slot.parameter.numel()]
-        priors = [_prior(slot, model) for slot in self.free]
+        priors = [model._hyperprior(slot) for slot in self.free]
         for index, name in enumerate(("centre", "deviation")):
             parts = (torch.zeros_like(s.parameter) + prior[index] for s, prior in zip(self.free, priors, strict=True))
-            self.register_buffer(name, torch.cat([model._x.new_zeros(0), *(part.reshape(-1) for part in parts)]))
+            self.register_buffer(name, torch.cat([model.rows.x.new_zeros(0), *(part.reshape(-1) for part in parts)]))
 
     @property
     def standardised(self) -> Tensor:
@@ -94,48 +112,3 @@ class HyperPosterior(nn.Module):
         log_joint = log_likelihood + log_standard_normal(here).item()
         # The prior alone curves by 1, so anything less is rounding.
         return Mode.at(here, curvature.double(), log_joint, least=1).log_mass, log_likelihood
-
-
-def _suggest_afresh(model: Any) -> None:
-    """Renew what the data suggest, so that it depends neither on earlier fits nor on a term's place in its sum."""
-    values = [(slot, slot.value.clone()) for slot in slots(model)]
-    kernel = getattr(model, "kernel", None)
-    if isinstance(kernel, Sum):
-        try:
-            for term in kernel:
-                model._modules["kernel"] = term
-                model._start(reset=True)
-        finally:
-            model._modules["kernel"] = kernel
-    else:
-        model._start(reset=True)
-    for slot, value in values:
-        slot.store(value)
-
-
-def _prior(slot: Slot, model: Any) -> tuple[Tensor | float, Tensor | float]:
-    """The centre and the standard deviation of the stored parameter."""
-    name, module = slot.name, slot.module
-    typical = slot.typical
-    if isinstance(slot, RealSlot):
-        if name == "constant":
-            return 0.0, LEVEL_DEVIATION
-        return -typical / slot.unit, 1.0  # slopes centre on 0, not on least squares
-    if name == "noise_variance":
-        if hasattr(model, "weight_variance"):  # its own suggestion is the residual variance, which has seen the fit
-            typical = _NOISE_SHARE * model._measured[1, model.features.count :].square().squeeze()
-        return typical.log(), _NOISE_DEVIATION
-    if name == "period" and isinstance(module, Periodic) and module._columns == model._input_columns:
-        return _period_prior(module._select(model._inputs, model._input_columns)[0])
-    return typical.log(), VARIANCE_DEVIATION if name.endswith("variance") or name == "offset" else _OTHER_DEVIATION
-
-
-def _period_prior(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Spread from two steps to the whole span. Centring on the periodogram's peak would use the targets twice."""
-    ends = []
-    for column in x.T:
-        values = column.unique()
-        span = float(values[-1] - values[0]) or 1.0
-        ends.append((math.log(2 * span / len(values)), math.log(span)))
-    low, high = x.new_tensor(ends).T
-    return (low + high) / 2, ((high - low) / 3).clamp_min(1)

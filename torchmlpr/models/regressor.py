@@ -1,51 +1,62 @@
-"""A model of y given x, which keeps its training rows and their columns."""
+"""Models of y given x, which keep their training rows: what all share, and what regressors add."""
 
 import warnings
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torchmlpr.core import precision
-from torchmlpr.core.checks import device_of
-from torchmlpr.core.errors import FitWarning, InputError, warn_of
-from torchmlpr.core.memory import with_memory_advice
-from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.errors import FitWarning, InputError, Note, warn_of
+from torchmlpr.core.parameters import Forwarded
+from torchmlpr.core.prediction import NormalPrediction, Prediction, of_output
 from torchmlpr.core.ranks import ALONE, Ranks
-from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
+from torchmlpr.inference.problem import Moments
+from torchmlpr.likelihoods.transforms import TRANSFORMS, Transform
 from torchmlpr.models import stopping, usage_warnings
-from torchmlpr.models.base import Model
-from torchmlpr.models.observations import Observations
+from torchmlpr.models.base import Model, columns_of, evaluating
+from torchmlpr.models.observations import Observations, read_variance
+from torchmlpr.models.rows import Inputs, Rows, training_rows
 from torchmlpr.models.shares import read_shares
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.trainer import checked_trainer
+from torchmlpr.training.trainer import checked_trainer, ranks_of
 
-# Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
-# the prior p(log σ) ∝ σ, levelled off above the starting value.
-NOISE_LIFT = 0.5
+_REFERENCE_ROWS, _FEWEST_REFERENCE_ROWS = 500, 10  # training rows, which show what variance is usual
+_UNUSUAL = 3.0  # times the variance that nearly all training rows have, when each is left out
 
 
-class Regressor(Model):
+class Supervised(Model):
     """`columns` describes the inputs and `targets` names the outputs, once there are data."""
 
+    columns, targets = Forwarded("rows"), Forwarded("rows")
+    rows: Inputs
+
+    def forward(self, x: Any, **options: Any) -> Prediction:
+        """`predict`."""
+        return self.predict(x, **options)  # type: ignore[operator]
+
+    def _encode(self, x: Any) -> Tensor:
+        """New rows as (m, d) numbers, like `rows.x`."""
+        columns = columns_of(self)
+        warn_of(precision.coarse_inputs(x, self.rows.x, columns.names))
+        return columns.encode(x).to(self.rows.x)
+
+
+class Regressor(Supervised):
+    """A subclass defines `log_marginal_likelihood`, `predict` and `loo`."""
+
     task = "regression"
-    _stored = stored(Stored("columns", read=Columns.from_json), Stored("targets", read=tuple), Stored("flat", "_flat"))
+    rows: Rows
+    target_transform: Any = None
     _refits_from_optimum = False  # whether a fit to more rows should go on from the last fit's values
-    _x: Tensor
-    _y: Tensor
-    _y_variance: Tensor
-    target_transform: str | None = None
 
     def __init__(self) -> None:
         super().__init__()
-        self.columns: Columns | None = None
-        self.targets: tuple[str, ...] = ("y",)
-        self._flat = True
-        for name in ("_x", "_y", "_y_variance"):
-            self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
+        self.rows = Rows()
 
-    @with_memory_advice
     def fit(
         self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
     ) -> Self:
@@ -54,85 +65,50 @@ class Regressor(Model):
         `y_variance` is each row's known variance, which adds to the learned noise. The fit starts from the
         values last passed or assigned and from the data; with `warm_start`, from the current values.
         """
-        trainer = checked_trainer(trainer)
-        data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=(ranks := trainer._ranks()))
-        rows = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
-
-        def train() -> FitResult:
-            self._set_data(data, device_of(x), reset=not warm_start, ranks=ranks)
-            return self._train(trainer, warm_start=warm_start)
-
-        return self._fit(trainer, x, (rows, data.x.shape[1]), train)
+        ranks = ranks_of(trainer := checked_trainer(trainer))
+        data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=ranks)
+        count = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
+        earlier = (self.fit_result or FitResult(torch.nan)) if warm_start else None
+        return self._fit(trainer, x, (count, data.x.shape[1]), lambda: self._train(data, trainer, earlier))
 
     def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
-        raise NotImplementedError
+        """Take these data, without optimising. Hyperparameters that have no value yet start from them."""
+        return self._condition(x, partial(self._take, self._read(x, y, y_variance, keep_columns=True)))
 
     def predict(
         self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
     ) -> Prediction:
         raise NotImplementedError
 
-    def forward(self, x: Any, **options: Any) -> Prediction:
-        """`predict`."""
-        return self.predict(x, **options)
-
     def loo(self) -> Prediction:
         raise NotImplementedError
-
-    def _predict_later(self, x: Any, *, y_variance: Any = None) -> Prediction:
-        """`predict`, for rows that are known to come after the training rows in time."""
-        return self.predict(x, y_variance=y_variance)
-
-    def _noise(self) -> tuple[float, Tensor] | None:
-        """The first output's noise variance and (n,) known variances, if predictive variances are those plus f's."""
-        return None
-
-    def _variance_far_from_data(self, x: Any) -> Tensor | None:
-        """The variance of the first output's f at each row of x without any data, if it levels off at that."""
-        return None
-
-    def _preview(self) -> Self:
-        """The model, or one that predicts much like it for far less: for pictures during a fit."""
-        return self
-
-    def _loo_sample(self, most: int) -> tuple[Prediction, Tensor]:
-        """`loo()` for at most so many rows, evenly spaced, and their row numbers."""
-        rows = self._spaced_rows(most)
-        return self.loo()[rows.to(self._output_device)], rows
-
-    def _spaced_rows(self, most: int) -> Tensor:
-        return torch.linspace(0, len(self._x) - 1, min(most, len(self._x)), dtype=torch.float64).round().long()
 
     @property
     def x(self) -> Any:
         """A copy of the training inputs in use, which `predict` accepts: a DataFrame or an (n, d) tensor."""
-        columns = self._require_rows()
-        plain = not columns.named and all(column.kind == "number" for column in columns)
-        return self._x.to(self._output_device, copy=True) if plain else columns.decode(self._x)
+        data = training_rows(self)
+        plain = not data.columns.named and all(column.kind == "number" for column in data.columns)
+        return data.x.to(self._output_device, copy=True) if plain else data.columns.decode(data.x)
 
     @property
     def y(self) -> Tensor:
         """A copy of the training targets in use."""
-        self._require_rows()
-        return self._like_y(self._y, self._output_device).clone()
+        return self._like_y(training_rows(self).y, self._output_device).clone()
+
+    # Taking data.
 
     @property
-    def _data(self) -> Observations:
-        return Observations(self._require_data(), self._x, self._y, self._y_variance, self.targets, self._flat)
-
-    @property
-    def _is_log(self) -> bool:
-        return self.target_transform == "log"
+    def _transform(self) -> Transform:
+        return TRANSFORMS[self.target_transform]
 
     def _read(self, x: Any, y: Any, y_variance: Any, *, keep_columns: bool, ranks: Ranks = ALONE) -> Observations:
         """These rows, which among several ranks are this one's share."""
-        known = self.columns if keep_columns else None
 
         def describe() -> Columns:
-            return known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
+            return self.rows.columns_for(x, keep=keep_columns)
 
         def read(columns: Columns) -> Observations:
-            data = Observations.read(columns, x, y, y_variance, positive=self._is_log)
+            data = Observations.read(columns, x, y, y_variance, positive=self._transform.needs_positive)
             if not len(data.x):
                 raise InputError("x has no rows.")
             warn_of(usage_warnings.in_data(x, data))
@@ -140,76 +116,116 @@ class Regressor(Model):
 
         return read(describe()) if ranks.size == 1 else read_shares(ranks, describe, read)
 
-    def _set_data(self, data: Observations, home: torch.device, *, reset: bool, ranks: Ranks = ALONE) -> None:
+    def _train(self, data: Observations, trainer: Trainer, earlier: FitResult | None) -> FitResult:
+        """Take the rows and optimise. A warm start goes on from an `earlier` result; any other fit has None."""
+        self._set_data(data, reset=earlier is None, ranks=ranks_of(trainer))
+        return trainer.fit(self) if earlier else stopping.fit(self, trainer, self._set_data)
+
+    def _take(self, data: Observations) -> Iterable[Note]:
+        """Take the rows without optimising, and return what the user should know."""
+        self._set_data(data)
+        return self._notes(fitted=False)
+
+    def _set_data(self, data: Observations, *, reset: bool = False, ranks: Ranks = ALONE) -> None:
         """Keep these rows, and start the hyperparameters that have no value yet, or with `reset` all of them."""
-        self._require_room(data, self._x.dtype)
-        self._store(data, home)
+        self._require_room(data, self.rows.x.dtype)
+        self.rows.keep(data)
         self._start(reset=reset)
 
     def _start(self, *, reset: bool) -> None:
         """Size the hyperparameters for the data, and start them from its scale."""
 
-    def _train(self, trainer: Trainer, *, warm_start: bool) -> FitResult:
-        """A fit from the start stops a network before it overfits."""
-        if warm_start:
-            return trainer.fit(self)
-        return stopping.fit(self, trainer, lambda rows: self._set_data(rows, self._output_device, reset=False))
+    # Giving results.
 
-    def _store(self, data: Observations, home: torch.device) -> None:
-        self.columns, self.targets, self._flat, self._output_device = data.columns, data.targets, data.flat, home
-        self._x, self._y, self._y_variance = (part.to(self._x) for part in (data.x, data.y, data.y_variance))
+    def _begin_prediction(self, y_variance: Any, *, latent: bool, differentiable: bool) -> None:
+        if latent and y_variance is not None:
+            raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
+        warn_of(() if differentiable else usage_warnings.in_modes(self))
+
+    def _like_y(self, values: Tensor, device: torch.device) -> Tensor:
+        """(n, p) values in the shape that y came in."""
+        values = precision.without_overflow(values.to(device))
+        return values[:, 0] if self.rows.flat and values.shape[1] == 1 else values
+
+    def _normal(self, moments: Moments, device: torch.device) -> NormalPrediction:
+        return NormalPrediction(*(self._like_y(each, device) for each in moments))
+
+    def _known(self, y_variance: Any, f: Prediction) -> Tensor:
+        """New rows' known variances, in a shape that suits the prediction of their f."""
+        return self._like_y(read_variance(y_variance, len(f.mean), len(self.targets)).to(f.mean), f.mean.device)
+
+    # What the commands and the figures ask, beyond the public methods.
+
+    def _predict_later(self, x: Any, *, y_variance: Any = None) -> Prediction:
+        """`predict`, for rows that are known to come after the training rows in time."""
+        return self.predict(x, y_variance=y_variance)
+
+    def _preview(self) -> Self:
+        """The model, or one that predicts much like it for far less: for pictures during a fit."""
+        return self
+
+    def _loo_sample(self, most: int) -> tuple[Prediction, Tensor]:
+        """`loo()` for at most so many rows, evenly spaced, and their row numbers."""
+        rows = self.rows.evenly_spaced(most)
+        return self.loo()[rows.to(self._output_device)], rows
+
+    def _far_rows(self, x: Any, prediction: Prediction | None) -> Tensor:
+        """Rows where the function is far less certain than among the training rows: in a gap too, or off a diagonal.
+
+        `prediction` is that of new observations without known variances, if it is at hand.
+        """
+        if len(self.rows.x) < _FEWEST_REFERENCE_ROWS or (noise := self._noise()) is None:
+            return torch.zeros(len(x), dtype=torch.bool)
+
+        def without_noise(observations: Prediction) -> Tensor:
+            return of_output(self._transform.transformed(observations), 0).variance.cpu() - noise
+
+        (loo, rows), known = (
+            self._loo_sample(_REFERENCE_ROWS),
+            self._transform.variance(self.rows.y, self.rows.y_variance),
+        )
+        usual = (without_noise(loo) - known.cpu()[rows, 0]).clamp_min(0)
+        threshold = _UNUSUAL * usual.quantile(0.99)
+        if (prior := self._variance_far_from_data(x)) is not None:  # that much must count as far
+            threshold = threshold.minimum(((usual.quantile(0.9) + prior.cpu()) / 2).maximum(1.5 * usual.median()))
+        if prediction is None:
+            return of_output(self.predict(x, latent=True), 0).variance.cpu() > threshold.clamp_min(1e-3 * noise)
+        return without_noise(prediction) > threshold.clamp_min(1e-3 * noise)
+
+    def _noise(self) -> float | None:
+        """The first output's learned noise variance, if a predictive variance is that, the known one and f's."""
+        return None
+
+    def _variance_far_from_data(self, x: Any) -> Tensor | None:
+        """The variance of the first output's f at each row of x without any data, if it levels off at that."""
+        return None
+
+    # Whether a dtype can hold the data.
 
     def _require_room(self, data: Observations, dtype: torch.dtype) -> None:
         precision.require_room(data.x, dtype, "x", data.columns.names)
-        if not self._is_log or dtype != torch.float64:  # in float64, the logarithm of any target can be used
+        if not self.target_transform or dtype != torch.float64:  # in float64, the logarithm of any target can be used
             precision.require_room(data.y, dtype, "y", data.targets, target=True)
 
     def _require_precision(self, dtype: torch.dtype) -> None:
         if self.columns is not None and len((data := self._outline()).x):
             self._require_room(data, dtype)
-            y = data.y.log() if self._is_log else data.y
+            y = self._transform.forward(data.y)
             precision.require_same_answers(self._probed, data.x, y, dtype, (data.columns.names, data.targets))
 
     def _outline(self) -> Observations:
         """The training rows or, if they are not kept, some rows with their means and spreads."""
-        return self._data
+        return self.rows.data
 
     @torch.no_grad()
     def _probed(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The predictive mean and standard deviation at encoded rows, (m, p), for a check that leaves no trace."""
-        modes, result = {module: module.training for module in self.modules()}, self.fit_result
-        try:
-            with warnings.catch_warnings(action="ignore", category=FitWarning):
-                prediction = self.eval().predict(self._require_data().decode(rows))
-        finally:
-            self.fit_result = result
-            for module, mode in modes.items():
-                module.training = mode
-        mean, stddev = (each.reshape(len(rows), -1) for each in (prediction.mean, prediction.stddev))
-        return (mean.log(), stddev / mean) if self._is_log else (mean, stddev)
+        """The predictive mean and standard deviation at encoded rows, (m, p), after the target's transform."""
+        with warnings.catch_warnings(action="ignore", category=FitWarning), evaluating(self):
+            prediction = self._transform.transformed(self.predict(self.columns.decode(rows)))
+        return prediction.mean.reshape(len(rows), -1), prediction.stddev.reshape(len(rows), -1)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         for name in ("x", "y"):  # loading a float64 model into a float32 one is a cast too
-            if (values := state_dict.get(f"{prefix}_{name}")) is not None and values.dtype != self._x.dtype:
-                precision.require_room(values, self._x.dtype, name, Columns.numbered(values.shape[1], name).names)
+            if (values := state_dict.get(f"{prefix}_{name}")) is not None and values.dtype != self.rows.x.dtype:
+                precision.require_room(values, self.rows.x.dtype, name, Columns.numbered(values.shape[1], name).names)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
-    def _require_rows(self) -> Columns:
-        if self.columns is not None and not len(self._x):
-            raise InputError("This needs the training rows, which keep_data=False has let go.")
-        return self._require_data()
-
-    @staticmethod
-    def _require_noise_for(y_variance: Any, *, latent: bool) -> None:
-        if latent and y_variance is not None:
-            raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
-
-    def _encode(self, x: Any) -> Tensor:
-        columns = self._require_data()
-        warn_of(precision.coarse_inputs(x, self._x, columns.names))
-        return columns.encode(x).to(self._x)
-
-    def _like_y(self, values: Tensor, device: torch.device) -> Tensor:
-        """(n, p) values in the shape that y came in."""
-        values = precision.without_overflow(values.to(device))
-        return values[:, 0] if self._flat and values.shape[1] == 1 else values

@@ -16,6 +16,7 @@ import torch
 
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.text import counted
+from torchmlpr.models.base import evaluating
 from torchmlpr.models.observations import Observations
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
 from torchmlpr.training.optimizers import has_network
@@ -39,14 +40,11 @@ class _Scorer(Callback):
     def on_step(self, state: TrainingState) -> None:
         if state.step % _EVERY:
             return
-        modes = {module: module.training for module in self._model.modules()}
         try:
-            score = self._model.eval().predict(self._x).log_prob(self._y).mean().item()
+            with evaluating(self._model):
+                score = self._model.predict(self._x).log_prob(self._y).mean().item()
         except InputError:  # a step has thrown the network so far that its predictions overflow
             score = -math.inf
-        finally:
-            for module, mode in modes.items():
-                module.training = mode
         if score > self.best:
             self.best, self.best_step = score, state.step
         self.last_step = state.step
@@ -61,12 +59,12 @@ class _Stop(Callback):
         state.stop |= state.step >= self._step
 
 
-def fit(model: "Regressor", trainer: Trainer, adopt: Callable[[Observations], None]) -> FitResult:
-    """`trainer.fit(model)`, cut short if it has a network that overfits. `adopt` gives the model other rows."""
-    held = min(round(trainer.validation * len(model._x)), _MOST_HELD)
+def fit(model: "Regressor", trainer: Trainer, set_data: Callable[[Observations], None]) -> FitResult:
+    """`trainer.fit(model)`, cut short if it has a network that overfits. `set_data` gives the model other rows."""
+    held = min(round(trainer.validation * len(model.rows.x)), _MOST_HELD)
     if held < _FEWEST_HELD or trainer.distributed or not has_network(model):
         return trainer.fit(model)
-    scorer = _trial(model, trainer, adopt, held)
+    scorer = _trial(model, trainer, set_data, held)
     if scorer.best_step in (0, scorer.last_step):
         return trainer.fit(model)
     result = changed(trainer, callbacks=[*trainer.callbacks, _Stop(scorer.best_step)]).fit(model)
@@ -80,14 +78,14 @@ def fit(model: "Regressor", trainer: Trainer, adopt: Callable[[Observations], No
     return replace(result, stop_reason="early_stopping", notes=notes)
 
 
-def _trial(model: "Regressor", trainer: Trainer, adopt: Callable[[Observations], None], held: int) -> _Scorer:
+def _trial(model: "Regressor", trainer: Trainer, set_data: Callable[[Observations], None], held: int) -> _Scorer:
     """It trains the model itself and then undoes that, since a user's optimiser may refer to its very weights."""
-    data, start = model._data, copy.deepcopy(model.state_dict())
+    data, start = model.rows.data, copy.deepcopy(model.state_dict())
     order = torch.randperm(len(data.x), generator=torch.Generator().manual_seed(trainer.seed))
     scorer = _Scorer(model, data.take(order[:held]))
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            adopt(data.take(order[held:].sort().values))
+            set_data(data.take(order[held:].sort().values))
             unless_interrupted(changed(trainer, restarts=0, callbacks=[scorer]).fit(model))
     finally:
         model.load_state_dict(start)

@@ -15,8 +15,9 @@ from torchmlpr.core.prediction import of_output
 from torchmlpr.core.scale import spread
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Column, Columns
-from torchmlpr.models.gp import GPRegressor
+from torchmlpr.models.gp.model import GPRegressor
 from torchmlpr.models.regressor import Regressor
+from torchmlpr.models.rows import training_rows
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, concise_dates, dot_size, literal, panels, wrapped
 
 _CURVE_POINTS = 800
@@ -31,11 +32,11 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
     `held_out` is (x, y). If those rows all come after the training rows, a GP's band there is that of `forecast`.
     """
     columns, (figure, (axes,)) = _one_input(model, output), panels(size=(9, 4.2))
-    rows = [(model._x.cpu(), model._y, DATA, "training rows")]
+    rows = [(model.rows.x.cpu(), model.rows.y, DATA, "training rows")]
     if held_out is not None:
         rows.append((columns.encode(held_out[0]).cpu(), as_matrix(held_out[1], "y"), HELD_OUT, "held-out rows"))
     for x, y, colour, label in rows:
-        size, every = dot_size(len(model._x)), math.ceil(len(model._x) / _MOST_DOTS)
+        size, every = dot_size(len(model.rows.x)), math.ceil(len(model.rows.x) / _MOST_DOTS)
         if every > 1:  # at random, since a regular step could fall in with a season
             shown = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))[::every]
             x, y, label = x[shown], y[shown], f"{label} (1 in {every:,})"
@@ -52,9 +53,13 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
 def forecast(model: Regressor, x: Any, *, level: float = 0.95, output: int = 0) -> Figure:
     """For one input: the history, and the predictions at the later times x with their band."""
     columns, (figure, (axes,)) = _one_input(model, output), panels(size=(9, 4.2))
-    times, order = model._x[:, 0].cpu().sort()
+    times, order = model.rows.x[:, 0].cpu().sort()
     axes.plot(
-        axis_positions(columns[0], times), array(model._y[:, output])[order], color=DATA, linewidth=1, label="history"
+        axis_positions(columns[0], times),
+        array(model.rows.y[:, output])[order],
+        color=DATA,
+        linewidth=1,
+        label="history",
     )
     ahead, prediction = columns.encode(x)[:, 0].cpu(), of_output(model._predict_later(x), output)
     places, (lower, upper) = axis_positions(columns[0], ahead), map(array, prediction.interval(level))
@@ -75,7 +80,7 @@ def components(model: GPRegressor, *, output: int = 0) -> Figure:
     There are no bands: terms can trade a constant freely, and that uncertainty would hide their shapes.
     """
     columns = _one_input(model, output)
-    grid = _grid(columns[0], model._x[:, 0].cpu(), _CURVE_POINTS)
+    grid = _grid(columns[0], model.rows.x[:, 0].cpu(), _CURVE_POINTS)
     terms = model.components(columns.decode(grid[:, None]))
     figure, all_axes = panels(len(terms), size=(9, 2.2))
     target = model.targets[output] if model.target_transform is None else f"log {model.targets[output]}"
@@ -89,7 +94,7 @@ def components(model: GPRegressor, *, output: int = 0) -> Figure:
 
 def relevance(model: Regressor, *, output: int = 0) -> Figure:
     """How far the predictions move, in the target's units, when one column is shuffled among the rows."""
-    moves, names = _sensitivities(model, output), model._require_rows().names
+    moves, names = _sensitivities(model, output), training_rows(model).columns.names
     order = np.argsort(-moves, kind="stable")[:_MOST_BARS][::-1]
     figure, (axes,) = panels(size=(7, 1.0 + 0.3 * len(order)))
     axes.barh(range(len(order)), moves[order], color=MODEL, tick_label=[literal(names[i], 36) for i in order])
@@ -100,7 +105,7 @@ def relevance(model: Regressor, *, output: int = 0) -> Figure:
 
 def effects(model: Regressor, *, output: int = 0) -> Figure:
     """The fitted function and its 95% band along each of the most relevant columns, the others as in a typical row."""
-    columns, x = model._require_rows(), model._x.cpu()
+    columns, x = training_rows(model).columns, model.rows.x.cpu()
     # A real row, since the medians of related columns can make a combination that never occurs.
     unusual = torch.where(torch.tensor(columns.levels) > 0, x != x.mode(0).values, (x - x.median(0).values) / spread(x))
     typical = x[unusual.square().sum(1).argmin()]
@@ -129,7 +134,7 @@ def require_output(model: Regressor, output: int) -> None:
 
 
 def _one_input(model: Regressor, output: int) -> Columns:
-    columns = model._require_rows()
+    columns = training_rows(model).columns
     require_output(model, output)
     if len(columns) != 1:
         raise InputError(f"This figure needs one input, and the model has {len(columns)}. Use effects() instead.")
@@ -137,9 +142,9 @@ def _one_input(model: Regressor, output: int) -> Columns:
 
 
 def _sensitivities(model: Regressor, output: int) -> Any:
-    columns, generator = model._require_rows(), torch.Generator().manual_seed(0)
+    columns, generator = training_rows(model).columns, torch.Generator().manual_seed(0)
     require_output(model, output)
-    x = model._x.cpu()[torch.randperm(len(model._x), generator=generator)[:_SHUFFLED_ROWS]]
+    x = model.rows.x.cpu()[torch.randperm(len(model.rows.x), generator=generator)[:_SHUFFLED_ROWS]]
     variants = x.repeat(len(columns) + 1, 1, 1)
     for position in range(len(columns)):
         variants[position + 1, :, position] = x[:, position].roll(1)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, of_output
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.plots.curves import axis_positions, require_output
 from torchmlpr.plots.style import array, concise_dates, dot_size, literal, panels
@@ -16,16 +17,16 @@ _MOST_POINTS = 1000  # along each side, which is more than the figure has pixels
 
 
 def has_map(model: Regressor) -> bool:
-    return model._require_data().levels == [0, 0] and len(model._x) > 0 and bool((model._x.std(0) > 0).all())
+    return columns_of(model).levels == [0, 0] and len(model.rows.x) > 0 and bool((model.rows.x.std(0) > 0).all())
 
 
 def grid_over(model: Regressor, points: int) -> Tensor:
     """Evenly spaced inputs over the box that holds the training rows. The last column varies fastest."""
     lines = (
         torch.linspace(float(low), float(high), points, dtype=torch.float64)
-        for low, high in zip(*model._x.aminmax(dim=0), strict=True)
+        for low, high in zip(*model.rows.x.aminmax(dim=0), strict=True)
     )
-    return torch.cartesian_prod(*lines).reshape(-1, model._x.shape[1])
+    return torch.cartesian_prod(*lines).reshape(-1, model.rows.x.shape[1])
 
 
 def maps(model: Regressor, *, points: int = 60, output: int = 0) -> Figure:
@@ -34,16 +35,16 @@ def maps(model: Regressor, *, points: int = 60, output: int = 0) -> Figure:
         raise InputError("A map needs a model of two inputs that vary, both numbers or dates.")
     require_output(model, output)
     grid = grid_over(model, whole_number(points, "points", least=1, most=_MOST_POINTS))
-    return draw(model, grid, model.predict(model._require_data().decode(grid)), output)
+    return draw(model, grid, model.predict(columns_of(model).decode(grid)), output)
 
 
 def draw(model: Regressor, grid: Tensor, prediction: Prediction, output: int) -> Figure:
-    columns, points, target = model._require_data(), round(len(grid) ** 0.5), literal(model.targets[output], 30)
+    columns, points, target = columns_of(model), round(len(grid) ** 0.5), literal(model.targets[output], 30)
     # Longitude belongs across, whichever column comes first.
     across, up = (
         (1, 0) if columns[0].name.lower().startswith(("lat", "north")) or columns[0].name.lower() == "y" else (0, 1)
     )
-    rows, own = model._x.cpu()[:: len(model._x) // _MOST_DOTS + 1], of_output(prediction, output)
+    rows, own = model.rows.x.cpu()[:: len(model.rows.x) // _MOST_DOTS + 1], of_output(prediction, output)
     figure, pair = panels(2, across=2, size=(4.9, 4.1))
     layers = ((own.mean, "viridis", f"mean of {target}"), (own.stddev, "cividis", f"standard deviation of {target}"))
     for axes, (values, colours, label) in zip(pair, layers, strict=True):

@@ -18,6 +18,7 @@ from torchmlpr.core import checksums
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.core.stored import is_part, own_tensors, stored_tensors, with_parts
 from torchmlpr.core.text import listing
 from torchmlpr.training.descent import Descent
 
@@ -106,16 +107,20 @@ def _identity(trainer: "Trainer", model: nn.Module) -> dict[str, dict[str, Any]]
     choice = trainer.optimizer
     settings = {name: getattr(trainer, name) for name in _TRAINER_SETTINGS}
     settings["optimizer"] = choice.lower() if isinstance(choice, str) else getattr(choice, "__name__", "a function")
-    settings["too large for exact inference"] = getattr(model, "_too_large", None)  # it depends on the machine
     tensors = {}
     for path, module in model.named_modules():
+        if is_part(module):
+            continue
         settings[path or "model"] = type(module).__name__
-        for name, value in (vars(module) | module._parameters | module._buffers).items():
+        attributes = {name: value for _, owner in with_parts(module) for name, value in vars(owner).items()}
+        stored = {row.name: tensor for _, tensor, row in stored_tensors(module)}
+        for name, value in (attributes | own_tensors(module) | stored).items():
             label = f"{path}.{name}".lstrip(".")
             if isinstance(value, Tensor):
                 tensors[label] = _fingerprint(value)
             elif isinstance(value, int | float | str | None) and not name.startswith(("_", "training", "fit_result")):
                 settings[label] = value
+    settings["too large for exact inference"] = settings.pop("too_large", None)  # it depends on the machine
     return {"settings": settings, "tensors": tensors}
 
 
@@ -140,6 +145,7 @@ def _alike(old: Sequence[Any] | None, new: Sequence[Any] | None) -> bool:
 
 
 def _differences(old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]]) -> str:
+    """A setting that only the new fit has was added by a later release, and is no difference."""
     was, now = old["settings"], new["settings"]
     changed = [
         name
@@ -148,9 +154,7 @@ def _differences(old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]])
     ]
     if data := [_DATA[name] for name in changed if name in _DATA]:
         return f"its data ({', '.join(data)})"
-    if settings := [
-        f"{name} ({was.get(name)}, now {now.get(name)})" for name in was | now if was.get(name) != now.get(name)
-    ]:
+    if settings := [f"{name} ({was.get(name)}, now {now.get(name)})" for name in was if was.get(name) != now.get(name)]:
         return ", ".join(settings[:4])
     return f"its data, or where it starts or what it holds: {listing(changed, most=4)}" if changed else ""
 

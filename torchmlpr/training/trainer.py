@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ class Trainer:
             rows to the model's `fit`. Under torchrun the process group is started if there is none.
     """
 
-    _schedule: Callable[[], Schedule] | None = None  # in place of the model's usual one
+    _schedule: Callable[[Any], Schedule] | None = None  # in place of the model's usual one
 
     def __init__(
         self,
@@ -90,17 +91,14 @@ class Trainer:
         changed = (f"{key}={value!r}" for key, value in vars(self).items() if value != usual.get(key))
         return f"Trainer({', '.join(changed)})"
 
-    def _ranks(self) -> Ranks:
-        return Ranks.world(self.device) if self.distributed else ALONE
-
     @with_memory_advice
     def fit(self, model: nn.Module) -> FitResult:
         """Train a model that already has its data. Ctrl-C ends the fit early, and keeps the best so far."""
-        ranks = self._ranks()
+        ranks = ranks_of(self)
         if ranks.size > 1 and not hasattr(model, "_ranks"):
             raise InputError(f"A {type(model).__name__} cannot split its rows among ranks. Set distributed=False.")
         device, notes = place(model, self.device)
-        schedule = self._schedule or getattr(model, "_schedule", Schedule)
+        schedule = partial(self._schedule, model) if self._schedule else getattr(model, "_schedule", Schedule)
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
             torch.default_generator.manual_seed(self.seed)
             if device.type == "cuda":
@@ -110,8 +108,13 @@ class Trainer:
         return replace(result, notes=(*result.notes, *notes)) if notes else result
 
 
-def changed(trainer: Trainer, *, schedule: Callable[[], Schedule] | None = None, **settings: Any) -> Trainer:
-    """A copy with other settings, for one phase of a model's fit. With a schedule, it serves that model alone."""
+def ranks_of(trainer: Trainer) -> Ranks:
+    """The processes that make its fits together."""
+    return Ranks.world(trainer.device) if trainer.distributed else ALONE
+
+
+def changed(trainer: Trainer, *, schedule: Callable[[Any], Schedule] | None = None, **settings: Any) -> Trainer:
+    """A copy with other settings, for one phase of a model's fit. `schedule` replaces the model's usual one."""
     other = copy.copy(trainer)
     vars(other).update(settings, _schedule=schedule or trainer._schedule)
     return other

@@ -5,8 +5,9 @@ from scipy.stats import multivariate_normal, spearmanr
 from torch.testing import assert_close
 
 from torchmlpr import GPLVM, PPCA, FitWarning, InputError, Trainer
+from torchmlpr.inference.latent import exact, expectations
 from torchmlpr.kernels import RBF, Linear
-from torchmlpr.models.latent import exact, expectations, gplvm
+from torchmlpr.models.latent import gplvm
 
 BRIEF = Trainer(tolerance=0.1)
 

@@ -25,8 +25,6 @@ _FEWEST_ROWS_PER_BATCH = 256  # a narrower triangular solve runs far below the m
 class Exact(Solver):
     """Among several ranks, each computes the whole."""
 
-    _is_exact = True
-
     def _work(self, rows: int, columns: int) -> float:
         return kernel_work(rows**2, rows, columns)
 

@@ -21,7 +21,7 @@ from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.memory import tile_cells
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.inference.problem import ALL, Problem
-from torchmlpr.inference.solver import FIRST_ORDER_ONLY, Part
+from torchmlpr.inference.solver import FIRST_ORDER_ONLY, LossTerm
 from torchmlpr.inference.sparse.inducing import Inducing, variances
 from torchmlpr.inference.tiles import copies_for
 
@@ -125,7 +125,7 @@ class Elbo:
     points: Tensor
     some: Tensor | None = None
 
-    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part:
+    def term(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> LossTerm:
         count, problem = len(problem.x), problem if self.some is None else problem.take(self.some)
         inducing, weight = Inducing(problem, self.points), count / len(problem.x)
         rows = Rows(problem.take(ranks.share(len(problem.x))), inducing)
@@ -137,7 +137,7 @@ class Elbo:
             loss = with_gradients(loss, *rows.gradients(sums, raw=raw, share=1 / ranks.size), refusal=FIRST_ORDER_ONLY)
         loss = weight * (loss + len(rows.y) * problem.scale.log().sum())
         curvature = None if self.points.requires_grad else partial(self._curvature, sums, weight / ranks.size)
-        return Part(loss, curvature, jitter_notes(rows.jitter))
+        return LossTerm(loss, curvature, jitter_notes(rows.jitter))
 
     @torch.enable_grad()
     def _curvature(self, sums: Sequence[Sums], weight: float, problem: Problem, parameters: Sequence[Tensor]) -> Tensor:

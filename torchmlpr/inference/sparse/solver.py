@@ -18,8 +18,8 @@ from torchmlpr.core.scale import spread
 from torchmlpr.core.stored import resize
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.order import shuffled
-from torchmlpr.inference.problem import ALL, Posterior, Problem
-from torchmlpr.inference.solver import ROUGH_ROWS, Part, Solver, Stage, Surrogate, kernel_work, require_room
+from torchmlpr.inference.problem import ALL, FunctionPosterior, Problem
+from torchmlpr.inference.solver import ROUGH_ROWS, LossTerm, Solver, Stage, Surrogate, kernel_work, require_room
 from torchmlpr.inference.sparse.elbo import Elbo
 from torchmlpr.inference.sparse.inducing import greedy
 from torchmlpr.inference.sparse.posterior import SparsePosterior
@@ -96,7 +96,7 @@ class Sparse(Solver):
         if not len(fitted):
             return fresh
         sample = problem.take(order[-_first_rows(self.inducing) :])
-        old, new = (Elbo(points).part(sample, ALONE).loss for points in (fitted, fresh))
+        old, new = (Elbo(points).term(sample, ALONE).loss for points in (fitted, fresh))
         return fitted if old < new - _CLEAR_GAIN else fresh
 
     def _points(self, problem: Problem) -> Tensor:
@@ -128,7 +128,7 @@ class Sparse(Solver):
             partial(self._released, order) if self.trainable else partial(self._sampled, order, count), count, False
         )
 
-    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> Posterior:
+    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
         return SparsePosterior(problem, self._points(problem))
 
 
@@ -138,8 +138,8 @@ class _Moving:
 
     method: Sparse
 
-    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part:
-        return Elbo(self.method._points(problem)).part(problem, ranks)
+    def term(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> LossTerm:
+        return Elbo(self.method._points(problem)).term(problem, ranks)
 
 
 def _first_rows(inducing: int) -> int:

@@ -19,7 +19,7 @@ from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.inference.problem import ALL, Problem, WeightedRows
-from torchmlpr.inference.solver import FIRST_ORDER_ONLY, Part
+from torchmlpr.inference.solver import FIRST_ORDER_ONLY, LossTerm
 from torchmlpr.inference.tiles import block_tiles
 from torchmlpr.inference.vecchia.neighbours import NONE, Neighbours
 from torchmlpr.kernels.base import Embedded, leaves_of
@@ -82,9 +82,9 @@ class VecchiaLikelihood:
             self, blocks=self.blocks[kept], weights=self.weights[kept] * some.step, numbers=self.numbers[kept]
         )
 
-    def part(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> Part:
+    def term(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> LossTerm:
         loss, jitter = self._every(minibatch).loss(problem)
-        return Part(
+        return LossTerm(
             loss, self._every(slice(0, None, math.ceil(self.size / _CURVATURE_ROWS))).curvature, jitter_notes(jitter)
         )
 

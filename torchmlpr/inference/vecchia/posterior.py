@@ -12,7 +12,7 @@ from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import ALONE
 from torchmlpr.inference.order import along, shuffled
 from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem, WeightedRows
-from torchmlpr.inference.solver import Part
+from torchmlpr.inference.solver import LossTerm
 from torchmlpr.inference.tiles import block_tiles, cross_product, predicting, row_tiles
 from torchmlpr.inference.vecchia.likelihood import VecchiaLikelihood
 from torchmlpr.inference.vecchia.neighbours import Neighbours
@@ -93,9 +93,9 @@ class VecchiaPosterior:
 
     @cached_property
     @torch.no_grad()
-    def _part(self) -> Part:
+    def _part(self) -> LossTerm:
         plan = VecchiaLikelihood.chosen(self.problem, self._order, self._sample, self._neighbours, ALONE)
-        return plan.part(self.problem, ALONE)
+        return plan.term(self.problem, ALONE)
 
     @property
     def log_density(self) -> Tensor:

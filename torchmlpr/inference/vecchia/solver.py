@@ -11,7 +11,7 @@ from torchmlpr.core.ranks import Ranks
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact.solver import EXACT
 from torchmlpr.inference.order import along, shuffled
-from torchmlpr.inference.problem import Posterior, Problem
+from torchmlpr.inference.problem import FunctionPosterior, Problem
 from torchmlpr.inference.solver import ROUGH_ROWS, Solver, Stage, Surrogate, kernel_work, require_room
 from torchmlpr.inference.vecchia.likelihood import VecchiaLikelihood
 from torchmlpr.inference.vecchia.posterior import VecchiaPosterior
@@ -73,5 +73,5 @@ class Vecchia(Solver):
             minibatches = max(rows // _MINIBATCH_ROWS, 1) if first_order else 1
             yield Stage(partial(self._sampled, order, rows, variant), rows, variant > 0, minibatches)
 
-    def _posterior(self, problem: Problem, *, differentiable: bool = False, why: str = "") -> Posterior:
+    def _posterior(self, problem: Problem, *, differentiable: bool = False, why: str = "") -> FunctionPosterior:
         return VecchiaPosterior(problem, self.neighbours, self.prediction_neighbours, self.max_rows, why)

@@ -11,20 +11,20 @@ from torch import Tensor
 
 from torchmlpr.core import precision
 from torchmlpr.core.checks import LARGEST, as_matrix, device_of, one_of, require_finite
-from torchmlpr.core.errors import InputError, Note, warn_of
-from torchmlpr.core.memory import with_memory_advice
+from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Positive, Real, slot_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction, draw_shape, standard_normal
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
+from torchmlpr.inference.latent.mapping import observed
 from torchmlpr.inference.problem import Moments
-from torchmlpr.models.base import Model
-from torchmlpr.models.latent.table import Table, observed
+from torchmlpr.models.base import Model, columns_of
+from torchmlpr.models.latent.table import Table
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
-from torchmlpr.training.devices import follow_parts, place
+from torchmlpr.training.devices import place
 from torchmlpr.training.lbfgs import Preconditioner, ScaledLBFGS
-from torchmlpr.training.trainer import changed, checked_trainer
+from torchmlpr.training.trainer import changed, checked_trainer, ranks_of
 
 NOISE_SHARE = 0.1  # of a cell's variance: where the noise starts, and what its limits are relative to
 
@@ -59,7 +59,6 @@ class LatentModel(Model):
     log_noise_variance: Tensor
     n_components: Any
     latent: Any
-    _data_arguments = "y"
 
     def __init__(self, standardize: bool) -> None:
         super().__init__()
@@ -73,11 +72,10 @@ class LatentModel(Model):
     @property
     def y(self) -> Tensor:
         """The training rows, to within rounding, with NaN in their gaps."""
-        self._require_data()
+        columns_of(self)
         values = self.table.rows * self.table.scale + self.table.centre
         return self.table.widened(values.nan_to_num(posinf=math.nan)).to(self._output_device)
 
-    @with_memory_advice
     def fit(self, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn the model from the rows of y. With `warm_start` it goes on from its current values."""
         trainer = checked_trainer(trainer)
@@ -86,19 +84,16 @@ class LatentModel(Model):
             trainer, y, (0, 0), lambda: self._train(trainer, fresh=self._set_data(y, trainer, reset=not warm_start))
         )
 
-    @with_memory_advice
     def condition(self, y: Any) -> Self:
         """Take these rows, without optimising. Parameters that have no value yet start from them."""
-        with self._all_or_nothing():
-            follow_parts(self)
-            self._set_data(y, Trainer(device=self.table.rows.device), reset=False)
-            with torch.no_grad():
-                loss, notes = self.loss().item(), tuple(self._notes(fitted=False))
-        self.fit_result = FitResult(loss, device=str(self.table.rows.device), notes=notes)
-        warn_of(notes)
-        return self
 
-    @with_memory_advice
+        @torch.no_grad()
+        def take() -> list[Note]:
+            self._set_data(y, Trainer(device=self.table.rows.device), reset=False)
+            return list(self._notes(fitted=False))
+
+        return self._condition(y, take)
+
     def transform(self, y: Any) -> Prediction:
         """Where each row of y lies in the latent space, (m, q), given the cells that it has."""
         mean, variance = self._place(self._rows(y))
@@ -108,13 +103,12 @@ class LatentModel(Model):
         """`transform`."""
         return self.transform(y)
 
-    @with_memory_advice
     def inverse_transform(self, z: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
         """The distribution of a new row at each latent point, (m, p). `latent=True` leaves out the noise.
 
         Gradients reach z alone, unless `differentiable=True` lets them reach every parameter.
         """
-        self._require_data()
+        columns_of(self)
         if isinstance(z, Prediction):
             raise InputError("z must be latent points. Pass the mean of what transform returns: transform(y).mean.")
         points = as_matrix(z, "z").to(self.table.rows)
@@ -125,14 +119,13 @@ class LatentModel(Model):
         noise = self.noise_variance if differentiable else self.noise_variance.detach()
         return NormalPrediction(*self._in_data_units(mean, variance + noise * (not latent), device_of(z)))
 
-    @with_memory_advice
     def impute(self, y: Any = None) -> Prediction:
         """Each empty cell's distribution given the rest of its row, (m, p); by default for the training rows.
 
         A cell that has a value keeps it, with variance 0.
         """
         device = self._output_device if y is None else device_of(y)
-        values = self.y if y is None else self._require_data().encode(y, "y", gaps=True)
+        values = self.y if y is None else columns_of(self).encode(y, "y", gaps=True)
         rows = self.table.standardised(values)
         gappy = (~rows.isfinite()).any(1)
         mean, variance = torch.zeros_like(rows), torch.zeros_like(rows)
@@ -141,22 +134,19 @@ class LatentModel(Model):
         gaps = values.isnan().to(device)
         return NormalPrediction(torch.where(gaps, mean, values.to(mean)), torch.where(gaps, variance, 0.0))
 
-    @with_memory_advice
     def log_prob(self, y: Any) -> Tensor:
         """The log density of each new row's cells, (m,), with its latent point and its empty cells integrated out."""
         rows = self._rows(y)
         return (self._log_density(rows) - rows.isfinite().to(rows) @ self.table.scale.log()).to(device_of(y))
 
     @torch.no_grad()
-    @with_memory_advice
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         """New rows, (..., p), each from a latent point drawn from the prior."""
-        shape = draw_shape(sample_shape, 2 * len(self._require_data()), self.table.rows)  # means and variances
+        shape = draw_shape(sample_shape, 2 * len(columns_of(self)), self.table.rows)  # means and variances
         z = standard_normal((math.prod(shape), self.n_components), self.table.rows, generator)
         draws = self.inverse_transform(z).sample(generator=generator)
         return draws.reshape(*shape, draws.shape[1]).to(self._output_device)
 
-    @with_memory_advice
     def log_marginal_likelihood(self) -> Tensor:
         """log p(y) for PPCA. For a GPLVM it is log p(y | latent), or in variational inference a bound on log p(y)."""
         return self._log_likelihood().to(self._output_device)
@@ -213,8 +203,8 @@ class LatentModel(Model):
     def _set_data(self, y: Any, trainer: Trainer, *, reset: bool) -> bool:
         """Returns whether the parameters started afresh, as they must for another number of columns."""
         before = len(self.columns or ())
-        self.table.take(y, standardize=self.standardize, keep_units=not reset, ranks=trainer._ranks())
-        reset, self._output_device = reset or before != len(self._require_data()), device_of(y)
+        self.table.take(y, standardize=self.standardize, keep_units=not reset, ranks=ranks_of(trainer))
+        reset = reset or before != len(columns_of(self))
         place(self, trainer.device, shape=self.table.rows.shape)
         self._start(trainer, reset=reset)
         return reset
@@ -246,9 +236,9 @@ class LatentModel(Model):
             yield Note("at_limit", message)
 
     def _rows(self, y: Any) -> Tensor:
-        values = self._require_data().encode(y, "y", gaps=True)
+        values = columns_of(self).encode(y, "y", gaps=True)
         if (dtype := self.table.rows.dtype) != torch.float64:
-            require_finite(values, "y", self._require_data().names, gaps=True, largest=LARGEST[dtype])
+            require_finite(values, "y", columns_of(self).names, gaps=True, largest=LARGEST[dtype])
         return self.table.standardised(values)
 
     def _require_precision(self, dtype: torch.dtype) -> None:

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torchmlpr.core.memory import tile_cells
+from torchmlpr.inference.latent.mapping import observed
 from torchmlpr.inference.problem import Moments
-from torchmlpr.models.latent.table import observed
 
 _CELLS_PER_TILE, _COPIES = 2**22, 16
 _CANCELLED = 1e-5  # a difference below this share of its terms has lost too many digits

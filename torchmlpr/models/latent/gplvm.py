@@ -18,20 +18,21 @@ from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact.solver import require_room
+from torchmlpr.inference.latent import exact, expectations, variational
+from torchmlpr.inference.latent.mapping import Mapping, embed, observed
 from torchmlpr.inference.problem import Moments
 from torchmlpr.inference.solver import kernel_work
 from torchmlpr.kernels import RBF, Kernel, parse
 from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.start import Start
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.cache import Cache
-from torchmlpr.models.latent import exact, expectations, moves, variational
+from torchmlpr.models.latent import moves
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
-from torchmlpr.models.latent.mapping import Mapping, embed
 from torchmlpr.models.latent.placing import Placer
 from torchmlpr.models.latent.spectrum import Spectrum, supported_components
 from torchmlpr.models.latent.starts import Starts
-from torchmlpr.models.latent.table import observed
 from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.lbfgs import Preconditioner
@@ -102,14 +103,14 @@ class GPLVM(LatentModel):
     @property
     def latent_variance(self) -> Tensor:
         """The variance of each training row's latent point, (n, q). Exact inference has points, so 0."""
-        self._require_data()
+        columns_of(self)
         return self.log_latent_variance.exp() if self._variational else torch.zeros_like(self.latent)
 
     @property
     @torch.no_grad()
     def relevance(self) -> Tensor:
         """How far the rows spread along each latent dimension, in lengthscales, (q,). Near 0, it is switched off."""
-        self._require_data()
+        columns_of(self)
         z, moves = self._points, []
         for flattened in torch.eye(self.n_components, dtype=torch.bool, device=z.device):
             whole, flat = (embed(self.kernel, each).features for each in (z, torch.where(flattened, z.mean(0), z)))
@@ -133,7 +134,7 @@ class GPLVM(LatentModel):
         return self.inference == "variational" or (self.inference == "auto" and not suits_exact)
 
     def _log_likelihood(self) -> Tensor:
-        self._require_data()
+        columns_of(self)
         z, table = slot_of(self, "latent").live, self.table
         if self._variational:
             fit = self._collapsed(self.kernel).fit - self._latent_loss()
@@ -283,8 +284,7 @@ class GPLVM(LatentModel):
             z = self._given - self._given.mean(0)  # no value was passed in its units, so it may take the prior's
             self._start_at(z / z.square().mean().sqrt(), Starts(self.table.rows, self.n_components, trainer.seed))
         result = tuned.fit(self)
-        with torch.no_grad():  # tidying has moved the points to the prior's scale
-            return replace(result, loss=self.loss().item())
+        return replace(result, loss=self._loss_value())  # tidying has moved the points to the prior's scale
 
     def _choose_start(self, trainer: Trainer) -> None:
         brief = changed(trainer, max_steps=_TRIAL_STEPS, restarts=0, callbacks=[])

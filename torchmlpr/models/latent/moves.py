@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.parameters import slot_of, slots
+from torchmlpr.inference.latent import exact
+from torchmlpr.inference.latent.mapping import embed
 from torchmlpr.kernels import RBF, Kernel, Matern, RationalQuadratic
-from torchmlpr.models.latent import exact
-from torchmlpr.models.latent.mapping import embed
 from torchmlpr.models.latent.spectrum import Spectrum
 from torchmlpr.training.lbfgs import Preconditioner
 

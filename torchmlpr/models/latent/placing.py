@@ -13,9 +13,8 @@ from torch.quasirandom import SobolEngine
 
 from torchmlpr.core.derivatives import tangents
 from torchmlpr.core.memory import tile_cells
+from torchmlpr.inference.latent.mapping import Mapping, embed, observed
 from torchmlpr.inference.problem import Moments
-from torchmlpr.models.latent.mapping import Mapping, embed
-from torchmlpr.models.latent.table import observed
 
 _STARTS = 3
 _MOST_CANDIDATES = 2000

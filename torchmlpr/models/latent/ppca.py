@@ -14,15 +14,17 @@ from torchmlpr.core.parameters import Positive, slot_of
 from torchmlpr.core.ranks import ALONE
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
+from torchmlpr.inference.latent.mapping import observed
 from torchmlpr.inference.problem import Moments
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.factors import Factors
 from torchmlpr.models.latent.spectrum import Spectrum, signed, supported_components
-from torchmlpr.models.latent.table import observed
 from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.lbfgs import Preconditioner
 from torchmlpr.training.state import unless_interrupted
+from torchmlpr.training.trainer import ranks_of
 
 _LEAST_LOADING = 1e-3  # as a share of the noise's deviation: at exactly 0 a component has no gradient to grow by
 _TOKEN_NOISE = 1e-4  # of the least variance, where q = p and any share fits alike: all but PCA, and well conditioned
@@ -68,7 +70,7 @@ class PPCA(LatentModel):
     @property
     def latent(self) -> Tensor:
         """The posterior mean of each training row's z, (n, q)."""
-        self._require_data()
+        columns_of(self)
         return self._place(self.table.rows).mean.to(self._output_device)
 
     @property
@@ -93,7 +95,7 @@ class PPCA(LatentModel):
         return 2.0 * rows * columns * min(rows, columns)  # the start's, which is more than a step's
 
     def _factors(self, *, live: bool) -> Factors:
-        self._require_data()
+        columns_of(self)
         table = self.table
         mean, loadings = (
             slot.live if live else slot.value for slot in (slot_of(self, "mean"), slot_of(self, "loadings"))
@@ -131,7 +133,7 @@ class PPCA(LatentModel):
             return
         self._require_size(0 if self._automatic else self.n_components)
         rows = table.rows if table.complete else observed(table.rows)[0]
-        spectrum = Spectrum.of(rows, trainer._ranks())
+        spectrum = Spectrum.of(rows, ranks_of(trainer))
         if self._summarised and spectrum.root is not rows:
             self._root = spectrum.root
         if self._automatic:

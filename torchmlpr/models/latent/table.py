@@ -160,12 +160,6 @@ def _pooled(y: Any, known: Columns | None, ranks: Ranks) -> tuple[Columns, Tenso
     return columns, ranks.gather(columns.encode(y, "y", gaps=True))
 
 
-def observed(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows with 0 in their gaps, and a mask that is 1 elsewhere."""
-    present = rows.isfinite()
-    return torch.where(present, rows, 0.0), present.to(rows.dtype)
-
-
 def _centre_and_square(values: Tensor, centre: Tensor) -> Tensor:
     """Take the centre off in place, and return each column's sum of squares, in pieces that stay in the cache."""
     pieces = values.split(max(tile_cells(values, on_cpu=2**17, copies=1) // max(values.shape[1], 1), 1))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import total_memory
 from torchmlpr.core.parameters import Parametrized
-from torchmlpr.core.stored import Stored, stored
+from torchmlpr.core.stored import Stored, own_tensors, stored
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.kernels.composite import run_network
 from torchmlpr.models.linear.bases import Basis
@@ -111,7 +111,7 @@ class Features(Parametrized):
         """
         digest = hashlib.sha256()
         for module in self.basis.modules():
-            for name, value in (vars(module) | module._parameters | module._buffers).items():
+            for name, value in (vars(module) | own_tensors(module)).items():
                 if isinstance(value, Tensor):
                     digest.update(value.detach().float().cpu().numpy().tobytes())
                 elif isinstance(value, int | float | str) and name != "training":

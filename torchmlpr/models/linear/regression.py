@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,26 +11,39 @@ from torch import Tensor, nn
 
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import device_of, one_of
-from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.derivatives import call_with
+from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
-from torchmlpr.core.memory import with_memory_advice
+from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Positive, slot_of, slots
-from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.parameters import Forwarded, Positive, slot_of, slots
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.slots import Slot
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import listing
-from torchmlpr.models import usage_warnings
+from torchmlpr.inference.problem import Moments
+from torchmlpr.likelihoods.normal import NOISE_LIFT, Normal
+from torchmlpr.models import stopping
+from torchmlpr.models.base import columns_of
+from torchmlpr.models.hyperpriors import NOISE_SHARE, Hyperprior
 from torchmlpr.models.linear import priors, solvers, summary
+from torchmlpr.models.linear.base import LinearModel
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features
 from torchmlpr.models.linear.summarising import Summarising
-from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised
-from torchmlpr.models.observations import Observations, read_variance
+from torchmlpr.models.linear.triangle import Summarised
+from torchmlpr.models.observations import Observations
 from torchmlpr.models.registry import register
-from torchmlpr.models.regressor import NOISE_LIFT
+from torchmlpr.models.rows import training_rows
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.devices import follow_parts
+from torchmlpr.training.trainer import ranks_of
+
+
+class _Noise(Normal):
+    """Its limits are multiples of the residual variance, which may be far below the target's."""
+
+    noise_variance = Positive(limits=(1e-8, 1e30), may_be_zero=True, lift=NOISE_LIFT)
 
 
 def _as_basis(basis: nn.Module | str | None) -> nn.Module:
@@ -39,7 +53,7 @@ def _as_basis(basis: nn.Module | str | None) -> nn.Module:
 
 
 @register("linear")
-class BayesLinear(Summarising):
+class BayesLinear(Summarising, LinearModel):
     """y = basis(x) · w + intercept + noise, with a prior on the weights.
 
     Args:
@@ -60,13 +74,9 @@ class BayesLinear(Summarising):
     Several outputs are separate regressions on the same features, each with variances of its own.
     """
 
-    noise_variance = Positive(limits=(1e-8, 1e30), may_be_zero=True, lift=NOISE_LIFT)
-    weight_variance = Positive(limits=(1e-10, 1e10))
-    _stored = stored(Stored("provisional", "_provisional"))
+    noise_variance = Forwarded("likelihood")
     log_noise_variance: Tensor
-    log_weight_variance: Tensor
-    _prior_mean: Tensor
-    _prior_variance: Tensor  # empty where none was given
+    _stored = stored(Stored("provisional", "_provisional"))
     _measured: Tensor  # the means and spreads that the default prior is in terms of
 
     def __init__(
@@ -89,9 +99,10 @@ class BayesLinear(Summarising):
             raise InputError('A Laplace prior has no closed-form posterior, only a mode. Pass estimate="map" with it.')
         if estimate == "ml" and (prior_variance is not None or weight_prior != "gaussian"):
             raise InputError('estimate="ml" uses no prior. Leave the prior out, or pass estimate="map".')
+        self.likelihood = _Noise()
         self.features = Features(_as_basis(basis), one_of(intercept, "value of intercept", (True, False)))
         self.summarised, self._provisional = Summarised(), False
-        for name in ("_prior_mean", "_prior_variance", "_row_weights", "_level", "_measured"):
+        for name in ("_row_weights", "_level", "_measured"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance, self.noise_variance = prior_mean, prior_variance, noise_variance
 
@@ -99,34 +110,14 @@ class BayesLinear(Summarising):
         if name != "basis":
             return super().__setattr__(name, value)
         if self.columns is not None:
-            self._require_rows()
-        self.features = Features(_as_basis(value), self.features.intercept).to(self._x.device)
+            training_rows(self)
+        self.features = Features(_as_basis(value), self.features.intercept).to(self.rows.x.device)
         if self.columns is not None:
-            self._condition(self._data, self._output_device)
+            self._condition(torch.empty(0, device=self._output_device), partial(self._take, self.rows.data))
 
     @property
     def basis(self) -> nn.Module:
         return self.features.basis
-
-    @property
-    def prior_mean(self) -> Tensor:
-        return self._prior_mean.to(self._output_device)
-
-    @prior_mean.setter
-    def prior_mean(self, value: Any) -> None:
-        self._prior_mean = priors.checked_mean(value).to(self._x)
-
-    @property
-    def prior_variance(self) -> Tensor | None:
-        """As it was given; see `weight_variance` for the one that is learned otherwise."""
-        return self._prior_variance.to(self._output_device) if self._prior_variance.numel() else None
-
-    @prior_variance.setter
-    def prior_variance(self, value: Any) -> None:
-        laplace = self.weight_prior == "laplace"
-        given = self._x.new_zeros(0) if value is None else priors.checked_variance(value, diagonal_only=laplace)
-        self._prior_variance = given.to(self._x)
-        slot_of(self, "weight_variance").hold_by_default(not self._learns_prior)
 
     @property
     def weights(self) -> Gaussian:
@@ -137,28 +128,15 @@ class BayesLinear(Summarising):
 
     @property
     def weight_names(self) -> list[str]:
-        self._require_data()
+        columns_of(self)
         return self.features.names
 
-    @with_memory_advice
-    def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
-        """Take these data, without optimising. Variances that have no value yet start from them."""
-        return self._condition(self._read(x, y, y_variance, keep_columns=True), device_of(x))
+    def _take(self, data: Observations, forgetting: float = 1.0, *, stream: bool = False) -> Iterator[Note]:
+        first = self.columns is None
+        self._set_data(data, forgetting=forgetting)
+        self._provisional = (first or self._provisional) and (stream or len(data.x) < 3)
+        return self._notes(fitted=False)
 
-    def _condition(
-        self, data: Observations, home: torch.device, forgetting: float = 1.0, *, stream: bool = False
-    ) -> Self:
-        with self._all_or_nothing():
-            follow_parts(self)
-            first = self.columns is None
-            self._set_data(data, home, reset=False, forgetting=forgetting)
-            self._provisional = (first or self._provisional) and (stream or len(data.x) < 3)
-            loss = self._penalty() - self._likelihood()
-        self.fit_result = FitResult(loss, device=str(self._x.device), notes=tuple(self._notes(fitted=False)))
-        warn_of(self.fit_result.notes)
-        return self
-
-    @with_memory_advice
     def update(self, x: Any, y: Any, *, y_variance: Any = None, forgetting: float = 1.0) -> Self:
         """Add rows, holding the prior and the noise.
 
@@ -171,40 +149,37 @@ class BayesLinear(Summarising):
         if self.columns is None:
             if getattr(self.basis, "_laid_out_by_data", False):
                 raise InputError("This basis is laid out over the data, so fit or condition on a first batch of rows.")
-            return self._condition(
-                self._read(x, y, y_variance, keep_columns=False), device_of(x), forgetting, stream=True
-            )
+            data = self._read(x, y, y_variance, keep_columns=False)
+            return self._condition(x, partial(self._take, data, forgetting, stream=True))
         for old, new in zip(self.columns, self.columns.extended(x), strict=True):
             if added := new.levels[len(old.levels) :]:
                 raise InputError(f'Column "{old.name}" has no weight for {listing(added)}. Fit again with these rows.')
-        more = self._data.take(slice(0)).followed_by(Observations.read(self.columns, x, y, y_variance, positive=False))
+        more = self.rows.data.take(slice(0)).followed_by(
+            Observations.read(self.columns, x, y, y_variance, positive=False)
+        )
         self._add(more, forgetting)
         if self._provisional or not self._measured[2, : self.features.slopes].all():
             self._start(reset=False)
         return self
 
-    @with_memory_advice
     def predict(
         self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
     ) -> Prediction:
         """The distribution of a new observation at each row of x; see `GPRegressor.predict`."""
-        self._require_noise_for(y_variance, latent=latent)
-        warn_of(() if differentiable else usage_warnings.in_modes(self))
+        self._begin_prediction(y_variance, latent=latent, differentiable=differentiable)
         inputs = self._encode(x)
         with torch.set_grad_enabled(differentiable):
             solution, working, raw = self._solve()
             weights, factor = working.at(solution.mean), working.factor @ self._uncertainty(solution)
-            noise, prior = self.noise_variance * (not latent), raw.factor.square().sum(2) * (self.estimate == "bayes")
+            prior = raw.factor.square().sum(2) * (self.estimate == "bayes")
         means, variances = [], []
         for tile in inputs.split(TILE_ROWS):
             design = self._design(tile, live=differentiable)
             means.append(design @ weights.T + self._level)
-            variances.append((design @ factor).square().sum(2).T + self.features.unseen_variance(tile, prior) + noise)
-        mean = torch.cat(means)
-        variance = torch.cat(variances) + read_variance(y_variance, *mean.shape).to(mean)
-        return NormalPrediction(self._like_y(mean, device_of(x)), self._like_y(variance, device_of(x)))
+            variances.append((design @ factor).square().sum(2).T + self.features.unseen_variance(tile, prior))
+        f = self._normal(Moments(torch.cat(means), torch.cat(variances)), device_of(x))
+        return f if latent else self.likelihood.predict(f, self._known(y_variance, f), differentiable=differentiable)
 
-    @with_memory_advice
     def posterior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of the function at the rows of x. Without data, that is the prior."""
         if self.columns is None:
@@ -214,7 +189,6 @@ class BayesLinear(Summarising):
             weights = priors.Affine(working.at(solution.mean), working.factor @ self._uncertainty(solution))
         return self._function(weights, x, live=differentiable)
 
-    @with_memory_advice
     def prior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of the function before seeing any targets."""
         if self.estimate == "ml" or self.weight_prior == "laplace":
@@ -228,23 +202,22 @@ class BayesLinear(Summarising):
         return self._function(weights, x, live=differentiable)
 
     @torch.no_grad()
-    @with_memory_advice
     def loo(self) -> Prediction:
         """The prediction of each training row from all the others, holding the prior and the noise.
 
         Under a Laplace prior it also holds which weights are zero, so it is then an approximation.
         """
-        self._require_rows()
-        (solution, working, _), design = self._solve(), self._design(self._x, live=False)
-        noise = self.noise_variance + self._y_variance
+        training_rows(self)
+        (solution, working, _), design = self._solve(), self._design(self.rows.x, live=False)
+        noise = self.noise_variance + self.rows.y_variance
         spread = (design @ working.factor @ solution.root).square().sum(2).T
         rest = 1 - spread * self._row_weights[:, None] / noise  # one minus the leverage
         if self.estimate == "ml" and (rest < 1e-10).any():
             raise InputError(f"Row {int(rest.amin(1).argmin())} alone determines a weight, so it cannot be left out.")
         rest = rest.clamp_min(torch.finfo(rest.dtype).eps)
-        mean = self._y - (self._y - self._level - design @ working.at(solution.mean).T) / rest
+        mean = self.rows.y - (self.rows.y - self._level - design @ working.at(solution.mean).T) / rest
         variance = noise + spread / rest * (self.estimate == "bayes")
-        return NormalPrediction(self._like_y(mean, self._output_device), self._like_y(variance, self._output_device))
+        return self._normal(Moments(mean, variance), self._output_device)
 
     def log_marginal_likelihood(self) -> Tensor:
         """For `estimate="ml"`, which has no prior to integrate over, this is the likelihood at its maximum."""
@@ -265,7 +238,9 @@ class BayesLinear(Summarising):
     @torch.no_grad()
     def _fisher(self, solution: solvers.Solution, parameters: Sequence[Tensor]) -> Tensor:
         noise, slopes = self.noise_variance.reshape(-1), self.features.slopes
-        share = (noise / (noise + self._y_variance)).mean(0) if self._y_variance.any() else torch.ones_like(noise)
+        share = (
+            (noise / (noise + self.rows.y_variance)).mean(0) if self.rows.y_variance.any() else torch.ones_like(noise)
+        )
         pool = torch.eye(slopes).to(noise) if self.weight_prior == "ard" else noise.new_ones(slopes, 1)
         covariance = solution.root @ solution.root.mT * (self.estimate != "ml")
         is_noise = [parameter is self.log_noise_variance for parameter in parameters]
@@ -273,7 +248,7 @@ class BayesLinear(Summarising):
 
     @property
     def _learns_prior(self) -> bool:
-        return not self._prior_variance.numel() and self.estimate != "ml"
+        return not self._has_prior and self.estimate != "ml"
 
     def _penalties(self) -> Iterator[Penalty]:
         stiffness, weak_prior = self._limit_stiffness(), self.estimate != "ml"
@@ -284,13 +259,13 @@ class BayesLinear(Summarising):
 
     def _prior(self) -> tuple[priors.Affine, priors.Affine]:
         """The prior on the working weights and on the raw ones. For least squares it only sets the coordinates."""
-        self._require_data()
+        columns_of(self)
         if not self.features.trainable:
             self._summary()
         features, outputs = self.features, len(self.targets)
         level = nn.functional.pad(self._level[:, None], (features.count - 1, 0))
         to_working = features.change(to_working=True)
-        if self._prior_variance.numel():
+        if self._has_prior:
             raw = priors.textbook(self._prior_mean, self._prior_variance, features, outputs)
             return raw.through(to_working, -level), raw
         measured = self._measure() if self.estimate == "ml" else self._measured
@@ -321,10 +296,10 @@ class BayesLinear(Summarising):
         return ColumnGaussian(self._like_y(mean.T, device), factors=factors.to(device))
 
     def _set_data(
-        self, data: Observations, home: torch.device, *, reset: bool, forgetting: float = 1.0, ranks: Ranks = ALONE
+        self, data: Observations, *, reset: bool = False, forgetting: float = 1.0, ranks: Ranks = ALONE
     ) -> None:
         """Summarise the rows, and start whatever has no value yet."""
-        self._start(reset=reset, remeasure=self._summarise(data, home, reset, forgetting, ranks))
+        self._start(reset=reset, remeasure=self._summarise(data, reset, forgetting, ranks))
 
     @torch.no_grad()
     def _start(self, *, reset: bool, remeasure: bool = False) -> None:
@@ -342,10 +317,7 @@ class BayesLinear(Summarising):
             design, targets = self.summarised.triangle.tensor_split([count], dim=1)
             left = solvers.residual_variance(design, targets, self.summarised.count, unbiased=self.estimate != "ml")
             noise = total / 2 if left is None else left.maximum(1e-16 * total)
-            slot_of(self, "noise_variance").start(noise.squeeze(), reset=reset)
-
-    def _shows(self, path: str) -> bool:
-        return path != "weight_variance" or self._learns_prior
+            slot_of(self.likelihood, "noise_variance").start(noise.squeeze(), reset=reset)
 
     def _entry_names(self, name: str) -> list[str]:
         if name == "noise_variance" or self.weight_prior != "ard" or self.columns is None:
@@ -353,21 +325,49 @@ class BayesLinear(Summarising):
         slopes = self.weight_names[: self.features.slopes]
         return [f"{target}: " * (len(self.targets) > 1) + slope for target in self.targets for slope in slopes]
 
-    def _train(self, trainer: Trainer, *, warm_start: bool) -> FitResult:
+    def _train(self, data: Observations, trainer: Trainer, earlier: FitResult | None) -> FitResult:
+        self._set_data(data, reset=earlier is None, ranks=ranks_of(trainer))
         self._provisional = False
-        return super()._train(trainer, warm_start=warm_start)
+        return trainer.fit(self) if earlier else stopping.fit(self, trainer, self._set_data)
+
+    def _suggest_afresh(self) -> None:
+        self._start(reset=True)
+
+    def _hyperprior(self, slot: Slot) -> Hyperprior:
+        """The noise starts at the residual variance, which has seen the fit, so its prior is centred elsewhere."""
+        usual, total = super()._hyperprior(slot), self._measured[1, self.features.count :].square().squeeze()
+        return Hyperprior((NOISE_SHARE * total).log(), usual.deviation) if slot.name == "noise_variance" else usual
+
+    def _checked_variance(self, value: Any) -> Tensor:
+        return priors.checked_variance(value, diagonal_only=self.weight_prior == "laplace")
+
+    def _noise(self) -> float | None:
+        return self.noise_variance.reshape(-1)[0].item() if self.estimate == "bayes" else None
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
-        return summary.notes(self, fitted=fitted)
+        if self.weight_prior == "laplace":
+            yield summary.LAPLACE
+        if self.estimate == "ml":
+            with torch.no_grad():
+                undetermined = self._solve()[0].undetermined
+            yield from summary.least_squares_notes(self, undetermined)
+        if fitted:
+            constant = self._measured[2, self.features.count :] == 0
+            yield from summary.notes_on_fit(self, constant, self._gain_over_the_mean if self._learns_prior else None)
 
-    def _noise(self) -> tuple[float, Tensor] | None:
-        return (self.noise_variance.reshape(-1)[0].item(), self._y_variance[:, 0]) if self.estimate == "bayes" else None
-
-    def _results(self) -> dict[str, Any]:
-        return {"weights": summary.weights_as_rows(self.weight_names, self.weights)}
+    @torch.no_grad()
+    def _gain_over_the_mean(self) -> float:
+        """The log marginal likelihood less that of the same model without slopes, whose noise is the whole variance."""
+        prior, features = self._prior()[0], self.features
+        level_only = replace(
+            prior, factor=prior.factor * (torch.arange(features.count) >= features.slopes).to(prior.mean)
+        )
+        noise = {"log_noise_variance": 2 * self._measured[1, features.count :].log()}
+        a, t, normaliser = call_with(self, noise, lambda: self._whitened(level_only))
+        return self._likelihood() + float(solvers.gaussian(a, t).misfit.sum() + normaliser)
 
     def _headline(self) -> list[str]:
-        return summary.headline(self)
+        return summary.headline(self, self._likelihood)
 
     def _arguments(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in ("weight_prior", "estimate", "keep_data")}

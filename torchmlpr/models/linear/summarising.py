@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from torchmlpr.core.checks import LARGEST, is_within
 from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import InputError
+from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.linear import priors
 from torchmlpr.models.linear.bases import Basis
 from torchmlpr.models.linear.features import Features
-from torchmlpr.models.linear.triangle import TILE_ROWS, Summarised, fading
+from torchmlpr.models.linear.triangle import Summarised, fading
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.models.shares import gathered
@@ -35,52 +37,52 @@ class Summarising(Regressor):
     _ranks = ALONE
 
     @torch.no_grad()
-    def _summarise(self, own: Observations, home: torch.device, reset: bool, forgetting: float, ranks: Ranks) -> bool:
+    def _summarise(self, own: Observations, reset: bool, forgetting: float, ranks: Ranks) -> bool:
         """Take these rows, and those of the other ranks. Returns whether the features were laid out afresh."""
         ranks.each(lambda: self._require_usable(own))
         needs_all = self.keep_data or ranks.size == 1 or getattr(self.features.basis, "_laid_out_by_data", False)
         data = gathered(own if needs_all else own.take(slice(None, None, math.ceil(len(own.x) / _LAYOUT_ROWS))), ranks)
-        self._require_room(data, self._x.dtype)
-        x, y, known = data.x.to(self._x), data.y.to(self._x), self.features.columns
+        self._require_room(data, self.rows.x.dtype)
+        x, y, known = data.x.to(self.rows.x), data.y.to(self.rows.x), self.features.columns
         fresh = reset or known is None or known.levels != data.columns.levels or len(self._level) != y.shape[1]
         if fresh:
             self.features.start(x, data.columns)
             self._level = y.mean(0) * self.features.intercept
         weights, digest = fading(len(own.x), forgetting).to(x), self.features.digest()
-        tiles = self._rows(x, y, weights) if ranks.size == 1 else self._rows(own.x.to(x), own.y.to(x), weights)
+        tiles = self._tiles(x, y, weights) if ranks.size == 1 else self._tiles(own.x.to(x), own.y.to(x), weights)
         ranks.each(lambda: self.summarised.restart(tiles, weights, digest))
         if ranks.size > 1:
             self.summarised.restart([ranks.gather(self.summarised.triangle)], ranks.gather(weights.sum()[None]), digest)
         self._row_weights = ranks.gather(weights) if self.keep_data else weights.new_zeros(0)
-        self._store(data if self.keep_data else data.take(torch.arange(0)), home)
+        self.rows.keep(data if self.keep_data else data.take(torch.arange(0)))
         return fresh
 
     def _add(self, more: Observations, forgetting: float) -> None:
         self._require_usable(more)
-        if self._x.dtype != torch.float64:
-            self._require_room(self._outline().followed_by(more), self._x.dtype)
-        weights, decay = fading(len(more.x), forgetting).to(self._x), forgetting ** len(more.x)
-        self._summary().add(self._rows(more.x, more.y, weights), weights, decay=decay)
+        if self.rows.x.dtype != torch.float64:
+            self._require_room(self._outline().followed_by(more), self.rows.x.dtype)
+        weights, decay = fading(len(more.x), forgetting).to(self.rows.x), forgetting ** len(more.x)
+        self._summary().add(self._tiles(more.x, more.y, weights), weights, decay=decay)
         if self.keep_data:
-            self._store(self._data.followed_by(more), self._output_device)
+            self.rows.keep(self.rows.data.followed_by(more))
             self._row_weights = torch.cat([self._row_weights * decay, weights])
 
     def _outline(self) -> Observations:
         if self.keep_data or not isinstance(basis := self.features.basis, Basis):
-            return self._data
+            return self.rows.data
         features, (means, spreads, varies) = self.features, self._measure().double()
         numbers, spreads = features._positions()[0], spreads * varies
         middle, reach = basis._extent(features._shift + means[: features.slopes], spreads, len(numbers))
-        steps, x = means.new_tensor([[-1.2], [0], [1.2]]), means.new_zeros(3, len(self._require_data()))
+        steps, x = means.new_tensor([[-1.2], [0], [1.2]]), means.new_zeros(3, len(columns_of(self)))
         x[:, numbers] = middle + steps * reach
         y = self._level + means[features.count :] + steps * spreads[features.count :]
-        return replace(self._data, x=x, y=y, y_variance=x.new_zeros(3, 1))
+        return replace(self.rows.data, x=x, y=y, y_variance=x.new_zeros(3, 1))
 
     def _whitened(self, prior: priors.Affine, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Tensor]:
         """A and t such that the data say t = Au + standard normal noise, and the noise's normalising constant."""
         if self._reads_rows:
-            design, targets = self.features(self._x[rows]), self._y[rows] - self._level
-            noise, weights = self.noise_variance + self._y_variance[rows], self._row_weights[rows, None]
+            design, targets = self.features(self.rows.x[rows]), self.rows.y[rows] - self._level
+            noise, weights = self.noise_variance + self.rows.y_variance[rows], self._row_weights[rows, None]
             scale, normaliser = (weights.sqrt() / noise.sqrt()).T, (weights * (2 * math.pi * noise).log()).sum()
         else:
             design, targets = self._summary().triangle.tensor_split([self.features.count], dim=1)
@@ -99,7 +101,7 @@ class Summarising(Regressor):
         width = self.features.count + 1
 
         def own() -> Tensor:
-            a, t, normaliser = self._whitened(prior(), ranks.share(len(self._x)))
+            a, t, normaliser = self._whitened(prior(), ranks.share(len(self.rows.x)))
             both = torch.cat([a, t[..., None]], dim=2)
             condensed = torch.linalg.qr(both.detach()).Q.mT @ both
             above = ranks.rank * width
@@ -112,17 +114,17 @@ class Summarising(Regressor):
 
     @property
     def _reads_rows(self) -> bool:
-        return self.keep_data and (self.features.trainable or bool(self._y_variance.any()))
+        return self.keep_data and (self.features.trainable or bool(self.rows.y_variance.any()))
 
     def _design(self, x: Tensor, *, live: bool) -> Tensor:
         frozen = {} if live else {name: value.detach() for name, value in self.features.named_parameters()}
         return call_with(self.features, frozen, lambda: self.features(x)) if frozen else self.features(x)
 
-    def _rows(self, x: Tensor, y: Tensor, weights: Tensor) -> Iterator[Tensor]:
+    def _tiles(self, x: Tensor, y: Tensor, weights: Tensor) -> Iterator[Tensor]:
         """Weighted tiles of [design, y − level]."""
         for inputs, targets, weight in zip(*(part.split(TILE_ROWS) for part in (x, y, weights)), strict=True):
             tile = torch.cat([self._design(inputs, live=False), targets - self._level], dim=1)
-            if not is_within(tile, 2 * LARGEST[self._x.dtype]):
+            if not is_within(tile, 2 * LARGEST[self.rows.x.dtype]):
                 raise InputError(
                     "The basis gave features that are too large or not finite. Rescale x, or use a lower degree."
                 )
@@ -134,7 +136,9 @@ class Summarising(Regressor):
             if not self.keep_data:
                 raise InputError("The basis has changed, and with keep_data=False the rows are gone. Fit again.")
             with torch.inference_mode(False):
-                self.summarised.restart(self._rows(self._x, self._y, self._row_weights), self._row_weights, digest)
+                self.summarised.restart(
+                    self._tiles(self.rows.x, self.rows.y, self._row_weights), self._row_weights, digest
+                )
         return self.summarised
 
     def _measure(self) -> Tensor:

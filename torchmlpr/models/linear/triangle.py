@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.stored import stored
 
-TILE_ROWS = 8192
 _WELL_CONDITIONED = 1e4  # for a Gram matrix scaled to a unit diagonal: its Cholesky factor keeps 12 digits
 
 

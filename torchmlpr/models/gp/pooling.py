@@ -13,6 +13,7 @@ from torch import nn
 
 from torchmlpr.core.errors import Note
 from torchmlpr.core.objective import Penalty
+from torchmlpr.core.parameters import slot_of
 from torchmlpr.core.scale import spread, without_outliers
 from torchmlpr.inference.problem import Problem
 from torchmlpr.kernels import Stationary
@@ -37,7 +38,7 @@ def pooled(kernel: nn.Module, cells: int, *, held: bool = False) -> list[Station
 
 def penalty(leaf: Stationary) -> Penalty:
     """Its curvature is that of the parabola that touches it here."""
-    u = leaf.log_lengthscale - leaf.get_buffer("_typical_lengthscale").log()
+    u = leaf.log_lengthscale - slot_of(leaf, "lengthscale").typical.log()
     centre = u.detach().mean()
     for _ in range(_CENTRING_STEPS):
         weights = ((u.detach() - centre).square() + _WIDTH**2).rsqrt() / _WIDTH
@@ -56,8 +57,9 @@ def favour_one_column(leaves: Sequence[Stationary], problem: Problem) -> None:
     Among many equal columns, one that matters hardly shows in the distances, so no gradient may lead to it. The
     columns are ranked by a cubic least-squares fit.
     """
-    for leaf in (leaf for leaf in leaves if leaf._columns == problem.columns):  # not those behind a network
-        x = leaf._select(problem.x, problem.columns)[0]
+    for leaf in leaves:
+        if (x := leaf._own(problem.x, problem.columns)) is None:
+            continue
         z = (without_outliers(x) - x.mean(0)) / spread(x)
         powers = z.T[..., None] ** torch.arange(4).to(z)
         fitted = powers @ (torch.linalg.pinv(powers, rtol=1e-4) @ (problem.residual / problem.scale))

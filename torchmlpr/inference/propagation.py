@@ -1,48 +1,25 @@
-"""Expectation propagation for logits = offset + design · u, with u standard normal.
+"""Expectation propagation for f = offset + design · u, with u standard normal.
 
-Each row's likelihood is replaced by a Gaussian site exp(−τf²/2 + νf) in its logit f, chosen so that the
+Each row's likelihood is replaced by a Gaussian site exp(−τf²/2 + νf) in its f, chosen so that the
 posterior's mean and variance are those that the true factor would give (Minka, 2001). Unlike Laplace's
 approximation, this stays accurate when the classes can be separated and the prior is wide.
 """
 
-import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from torchmlpr.models.linear.triangle import TILE_ROWS
+from torchmlpr.core.memory import TILE_ROWS
 
 _MOST_SWEEPS = 300
 _LEAST_STEP = 0.05
 
 
-@functools.cache
-def _probits() -> tuple[list[float], list[float]]:
-    """Variances s² and log weights with σ(f) = Σ w Φ(f/s), to about 1e-8.
-
-    The logistic distribution is a normal one whose deviation is twice a Kolmogorov variable k. This is the
-    trapezoid rule over log k.
-    """
-    k = torch.linspace(math.log(0.25), math.log(3.6), 20, dtype=torch.float64).exp()
-    j = torch.arange(1, 41, dtype=torch.float64)[:, None]
-    weights = ((-1) ** (j - 1) * (j * k).square() * (-2 * (j * k).square()).exp()).sum(0)
-    return (2 * k).square().tolist(), (weights / weights.sum()).log().tolist()
-
-
-def expected_sigmoid(mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """log E σ(f) for f ~ N(mean, variance), its slope in the mean, and minus its second derivative."""
-    # σ(f) = eᶠ σ(−f) turns the far tail, where a mixture of probits falls too fast, into the near one.
-    mirrored = mean < -variance / 2
-    squares, log_weights = map(mean.new_tensor, _probits())
-    width = (variance[:, None] + squares).sqrt()
-    z = torch.where(mirrored, -mean - variance, mean)[:, None] / width
-    value = (log_weights + torch.special.log_ndtr(z)).logsumexp(1)
-    densities = (log_weights - 0.5 * (z.square() + math.log(2 * math.pi)) - value[:, None]).exp() / width
-    slope = densities.sum(1)
-    bend = (slope.square() + (densities * z / width).sum(1)).clamp_min(0)
-    return value + mirrored * (mean + variance / 2), torch.where(mirrored, 1 - slope, slope), bend
+# From y and the mean and variance of f: log E p(y | f), its slope in the mean, and minus its second derivative.
+LogExpected = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -68,29 +45,34 @@ def _given_sites(design: Tensor, offset: Tensor, sites: Tensor) -> tuple[Tensor,
     return root @ pull, root, at_offset + pull.square().sum() / 2 - upper.diagonal().abs().log().sum()
 
 
-def _matched(mean: Tensor, variance: Tensor, sites: Tensor, signs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From the logits' marginals: new sites, the present ones' log scale, and how far the marginals would move."""
+def _matched(
+    log_expected: LogExpected, mean: Tensor, variance: Tensor, sites: Tensor, y: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """From the marginals of f: new sites, the present ones' log scale, and how far the marginals would move."""
     precision, shift = sites.T
     rest = (1 - precision * variance).clamp_min(torch.finfo(mean.dtype).eps)
     cavity_mean, cavity_variance = (mean - shift * variance) / rest, variance / rest
-    log_mass, slope, bend = expected_sigmoid(signs * cavity_mean, cavity_variance)
-    left = (1 - bend * cavity_variance).clamp_min(torch.finfo(mean.dtype).eps)
-    fresh = torch.stack([bend, signs * slope + bend * cavity_mean], dim=1) / left[:, None]
+    log_mass, slope, curvature = log_expected(y, cavity_mean, cavity_variance)
+    left = (1 - curvature * cavity_variance).clamp_min(torch.finfo(mean.dtype).eps)
+    fresh = torch.stack([curvature, slope + curvature * cavity_mean], dim=1) / left[:, None]
     exponent = shift.square() * cavity_variance + cavity_mean * (2 * shift - precision * cavity_mean)
     more_precision, more_shift = (fresh - sites).T
     moved = more_precision.abs() * variance + (more_shift - more_precision * mean).abs() * variance.detach().sqrt()
     return fresh, (log_mass - 0.5 * (rest.log() + exponent * rest)).sum(), moved.max()
 
 
-def propagate(design: Tensor, offset: Tensor, signs: Tensor, sites: Tensor) -> Propagated:
+def propagate(log_expected: LogExpected, design: Tensor, offset: Tensor, y: Tensor, sites: Tensor) -> Propagated:
     """Update all sites at once until they settle. Sites that have settled already come back unchanged."""
     step, before, tolerance = 1.0, math.inf, 0.1 * math.sqrt(torch.finfo(design.dtype).eps)
     last = torch.zeros_like(sites)
     for sweep in range(_MOST_SWEEPS + 1):
         mean, root, log_integral = _given_sites(design, offset, sites)
-        tiles = zip(*(part.split(TILE_ROWS) for part in (design, offset, sites, signs)), strict=True)
+        tiles = zip(*(part.split(TILE_ROWS) for part in (design, offset, sites, y)), strict=True)
         fresh, scales, moves = zip(
-            *(_matched(at + rows @ mean, (rows @ root).square().sum(1), old, s) for rows, at, old, s in tiles),
+            *(
+                _matched(log_expected, at + rows @ mean, (rows @ root).square().sum(1), old, s)
+                for rows, at, old, s in tiles
+            ),
             strict=True,
         )
         moved = torch.stack(moves).max().item()

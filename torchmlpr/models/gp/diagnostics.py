@@ -1,79 +1,53 @@
-"""Checks on a fitted model: limits reached, no signal found, structure missed."""
+"""Checks on a fitted Gaussian process: no signal found, structure missed."""
 
 import math
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.parameters import named_entries, slots
+from torchmlpr.core.parameters import slots
 from torchmlpr.core.scale import is_constant, spread
-from torchmlpr.core.slots import Slot
-from torchmlpr.core.text import listing
-from torchmlpr.inference.problem import ALL, Posterior
+from torchmlpr.inference.problem import ALL, FunctionPosterior
 from torchmlpr.kernels.distance import squared_distances
-from torchmlpr.models import pooling
+from torchmlpr.models.diagnostics import crowding_notes, target_notes
+from torchmlpr.models.gp import pooling
+from torchmlpr.models.gp.posterior import Posterior
+from torchmlpr.models.gp.process import Process
 
 _SURPRISING = 4.0  # standard errors, so that chance alone rarely triggers a second attempt
-_MANY, _VALUES_PER_HYPERPARAMETER = 10, 3
 _FEWEST_VALUES = 20
 _NEGLIGIBLE = 1e-3  # as a share of the target's variation: residuals this small are an interpolation's
 _MOST_NEIGHBOUR_QUERIES = 1024
 _SPACINGS = 4.0  # a second attempt starts with lengthscales of this many gaps between neighbours
 
 
-def limit_notes(model: nn.Module) -> Iterator[Note]:
-    for slot, names in named_entries(model):
-        for name, excess in zip(names, slot.excess().reshape(-1).tolist(), strict=True):
-            if excess:
-                meaning, worrying = _meaning_of_limit(slot, high=excess > 0)
-                yield Note(
-                    "at_limit", f"{name} is at its {'upper' if excess > 0 else 'lower'} limit: {meaning}", worrying
-                )
+def notes_on_fit(process: Process, posterior: Posterior) -> Iterator[Note]:
+    yield from _signal_notes(posterior)
+    crowded = crowding_notes(process, process.rows.y.numel(), "a kernel with ard=False")
+    yield from (pooling.NOTE,) if process.pooled else crowded
+    yield from _missed_structure_notes(posterior.f)
 
 
-def _meaning_of_limit(slot: Slot, *, high: bool) -> tuple[str, bool]:
-    return {
-        ("noise_variance", False): ("the model passes through every training row, as suits data without noise.", False),
-        ("lengthscale", True): ("the target does not change along that column.", False),
-        ("lengthscale", False): ("the kernel acts as noise there. Check the column, or try restarts.", True),
-        ("variance", False): ("that part of the kernel has no effect.", False),
-        ("variance", True): ('the data may follow a trend. Try mean="linear" or a polynomial term.', True),
-        ("alpha", True): ("the kernel has become an RBF.", False),
-        ("offset", False): ("the polynomial has only its highest power.", False),
-    }.get((slot.name, high), ("give it a starting value, or hold it with fix().", True))
+def fits_poorly(posterior: Posterior) -> bool:
+    return found_no_signal(posterior) or missed_scales(posterior.f) is not None
 
 
-def target_notes(rows: float, constant: Tensor, targets: tuple[str, ...]) -> list[Note]:
-    """Whether there is anything to learn at all."""
-    if rows < 3:
-        return [Note("few_rows", "With fewer than 3 rows the size of the errors cannot be learned. Add rows.", True)]
-    names = [name for name, flat in zip(targets, constant.tolist(), strict=True) if flat]
-    message = f"The target {listing(names)} never varies. Check that it is the right column."
-    return [Note("constant_target", message, worrying=True)] if names else []
+def found_no_signal(posterior: Posterior) -> bool:
+    return any(note.kind == "no_signal" for note in _signal_notes(posterior))
 
 
-def crowding_notes(model: nn.Module, cells: float, remedy: str) -> list[Note]:
-    """Many hyperparameters overfit as weights would, and the error bars know nothing of it."""
-    free = sum(slot.parameter.numel() for slot in slots(model) if slot.is_free)
-    message = (
-        f"{free:,} hyperparameters were fitted to only {cells:,.0f} values, so the error bars are probably too "
-        f"narrow. Use fewer columns, or {remedy}."
-    )
-    return (
-        [Note("crowded", message, worrying=True)] if free >= _MANY and cells < _VALUES_PER_HYPERPARAMETER * free else []
-    )
-
-
-def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[str, ...], mean: str) -> Iterator[Note]:
+def _signal_notes(posterior: Posterior) -> Iterator[Note]:
     """Whether the kernel beats noise alone by more than its free hyperparameters would by chance."""
-    problem = posterior.problem
-    if trouble := target_notes(len(y), is_constant(y), targets):
+    process, problem = posterior.process, posterior.f.problem
+    y, mean = process.targets, process.mean.kind
+    known = process.likelihood.transform.variance(process.rows.y, process.rows.y_variance)
+    if trouble := target_notes(len(y), is_constant(y), process.rows.targets):
         yield from trouble
     else:
         # A likelihood that is estimated from some rows is compared on those same rows.
-        rows, weights = posterior.scored or (ALL, y.new_ones(len(y)))
+        rows, weights = posterior.f.scored or (ALL, y.new_ones(len(y)))
         squares, known = problem.residual[rows].square(), known[rows]
         levels = (share * (weights @ squares) / weights.sum() + known for share in torch.logspace(-6, 0, 25).tolist())
         misfits = [weights @ (squares / level + (2 * math.pi * level).log()) for level in levels]
@@ -81,7 +55,7 @@ def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[
         free = sum(slot.parameter.numel() for slot in slots(problem.kernel) if slot.declared.learned)
         for leaf in pooling.pooled(problem.kernel, y.numel(), held=True):  # these are nearly one, but for what it cost
             free += round(pooling.penalty(leaf).nats.item()) + 1 - leaf.log_lengthscale.numel()
-        if not posterior.log_density - noise_alone > (free + 1) * weights.max():
+        if not posterior.f.log_density - noise_alone > (free + 1) * weights.max():
             message = (
                 f"The model found no signal beyond its {mean} mean: noise alone explains the data about as well. "
                 "Try more rows, other columns, or a kernel that suits them, such as periodic."
@@ -89,7 +63,7 @@ def signal_notes(posterior: Posterior, y: Tensor, known: Tensor, targets: tuple[
             yield Note("no_signal", message, worrying=mean != "linear")
 
 
-def missed_scales(posterior: Posterior) -> Tensor | None:
+def missed_scales(posterior: FunctionPosterior) -> Tensor | None:
     """Factors that shrink each column's lengthscale to where the residuals still hold structure, if they do.
 
     A good fit leaves neighbouring residuals unrelated or opposed. If they agree, along one column or in all
@@ -123,7 +97,7 @@ def _agreement(a: Tensor, b: Tensor) -> float:
     return float(products.sum() / products.norm().clamp_min(torch.finfo(a.dtype).tiny))
 
 
-def missed_structure_notes(posterior: Posterior) -> list[Note]:
+def _missed_structure_notes(posterior: FunctionPosterior) -> list[Note]:
     message = (
         "Neighbouring rows have similar residuals, so the data hold a pattern that the kernel has taken for noise. "
         'Try a sum of two scales, such as "matern + matern", or a periodic term.'

@@ -6,7 +6,6 @@ ahead is often too narrow. With the rows in order of time, one factorisation giv
 
 import copy
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +15,8 @@ from torchmlpr.core.errors import Note
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.inference.exact.solver import ExactPosterior
-from torchmlpr.models.process import Process
+from torchmlpr.models.gp.fitting import from_near_optimum
+from torchmlpr.models.gp.process import Process
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
 from torchmlpr.training.trainer import changed
@@ -41,20 +41,20 @@ class Backtest:
         return torch.from_numpy(np.stack(columns, axis=1)).to(ahead)
 
 
-def backtest(model: Process) -> Backtest:
-    """Of a model with one input. Its hyperparameters are first fitted again without the rows to be forecast."""
-    times, order = model._x[:, 0].sort(stable=True)
+def backtest(process: Process, *, refit: bool) -> Backtest:
+    """For one input. With `refit`, the hyperparameters are first fitted again without the rows to be forecast."""
+    times, order = process.rows.x[:, 0].sort(stable=True)
     distinct, rank = times.unique_consecutive(return_inverse=True)
     cut = len(distinct) - max(round(_SHARE * len(distinct)), _FEWEST_ORIGINS)
     cut = max(cut, int(rank[-_MOST_FORECAST:][0]))
     if cut < _FEWEST_ORIGINS or len(distinct) - cut < _FEWEST_ORIGINS:
         message = "There are too few times for a backtest, so the band allows only for what the kernel describes."
-        return Backtest(times[:0], model._y[:0], Note("backtest", message, worrying=True))
+        return Backtest(times[:0], process.rows.y[:0], Note("backtest", message, worrying=True))
     later = int((rank >= cut).sum())
     with working("Backtesting"):
-        twin = _without_hindsight(model, order[:-later])
+        twin = _without_hindsight(process, order[:-later]) if refit else process
         with torch.no_grad():
-            squares = ExactPosterior.of(twin._live_problem().take(order[-_MOST_ROWS:])).forecast_errors(later)
+            squares = ExactPosterior.of(twin.problem().take(order[-_MOST_ROWS:])).forecast_errors(later)
     own, before = slice(-later, None), slice(-later - 1, -1)
     steps, gaps = rank[own, None] - rank[before], times[own, None] - times[before]
     reach = (len(distinct) - cut + 1) // 2  # further ahead, too few origins are left
@@ -70,14 +70,12 @@ def backtest(model: Process) -> Backtest:
     return Backtest(means[:, 0], factors, Note("backtest", f"{tried} {outcome}."))
 
 
-def _without_hindsight(model: Process, earlier: Tensor) -> Process:
+@torch.inference_mode(False)
+def _without_hindsight(process: Process, earlier: Tensor) -> Process:
     """A copy with all the rows, and the hyperparameters that the earlier ones alone lead to."""
-    if model.fit_result is None or not model.fit_result.steps:
-        return model
-    with torch.inference_mode(False):
-        twin = copy.deepcopy(model)
-        twin._set_data(model._data.take(earlier), model._output_device, reset=False)
-        quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=model._x.device)
-        unless_interrupted(changed(quick, schedule=partial(twin._schedule, near_optimum=True)).fit(twin))
-        twin._store(model._data, model._output_device)
+    twin = copy.deepcopy(process)
+    twin.take(process.rows.data.take(earlier))
+    quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=process.rows.x.device)
+    unless_interrupted(changed(quick, schedule=from_near_optimum).fit(twin))
+    twin.rows.keep(process.rows.data)
     return twin

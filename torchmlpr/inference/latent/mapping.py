@@ -16,6 +16,12 @@ from torchmlpr.kernels.base import Embedded, leaves_of
 _CELLS_PER_BATCH = 2**19
 
 
+def observed(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows with 0 in their gaps, and a mask that is 1 elsewhere."""
+    present = rows.isfinite()
+    return torch.where(present, rows, 0.0), present.to(rows.dtype)
+
+
 def embed(kernel: Kernel, z: Tensor) -> Embedded:
     return Embedded.of(kernel, z, Columns.latent(z.shape[1]))
 

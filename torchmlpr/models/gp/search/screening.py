@@ -9,7 +9,7 @@ from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.inference.exact.solver import ExactPosterior
 from torchmlpr.kernels import Kernel
 from torchmlpr.kernels.periodogram import strongest_period
-from torchmlpr.models.process import Process
+from torchmlpr.models.gp.process import Process
 
 _BUMPS = 10
 _MOST_ADDITIVE = 12  # columns
@@ -26,8 +26,8 @@ class Screen:
     """
 
     @torch.no_grad()
-    def __init__(self, model: Process) -> None:
-        self._problem = problem = model._live_problem()
+    def __init__(self, process: Process) -> None:
+        self._problem = problem = process.problem()
         self._posterior, self._x, self._levels = ExactPosterior.of(problem), problem.x, problem.columns.levels
         self._whitened, self._weights = self._posterior.whitened(problem.targets[:, :1]), self._posterior.weights[:, 0]
 

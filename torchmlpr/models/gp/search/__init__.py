@@ -1,5 +1,5 @@
 """The search behind `GPRegressor(kernel="auto")`."""
 
-from torchmlpr.models.kernel_search.search import KernelSearch
+from torchmlpr.models.gp.search.search import KernelSearch
 
 __all__ = ["KernelSearch"]

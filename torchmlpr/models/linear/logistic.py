@@ -1,6 +1,6 @@
 """Bayesian logistic regression on two labels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,36 +10,35 @@ from torch import Tensor
 from torchmlpr.core import precision
 from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.derivatives import with_gradients
-from torchmlpr.core.errors import InputError, Note, NumericalError, warn_of
+from torchmlpr.core.errors import InputError, Note, NumericalError
 from torchmlpr.core.gaussian import Gaussian
-from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, signs_of
+from torchmlpr.core.labels import classes_of, signs_of
 from torchmlpr.core.linalg import regular_cholesky
-from torchmlpr.core.memory import with_memory_advice
+from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Positive, slot_of
+from torchmlpr.core.parameters import Forwarded, slot_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns, expand_categories
+from torchmlpr.inference.propagation import Propagated, propagate
 from torchmlpr.kernels.base import Dims, as_dims
-from torchmlpr.models.base import Model
+from torchmlpr.likelihoods.bernoulli import Bernoulli
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.cache import Cache
-from torchmlpr.models.hyperpriors import VARIANCE_DEVIATION
+from torchmlpr.models.linear.base import MOST_WEIGHTS_SHOWN, LinearModel
 from torchmlpr.models.linear.features import require_few_weights
-from torchmlpr.models.linear.priors import checked_mean, checked_variance
-from torchmlpr.models.linear.summary import weights_as_rows
-from torchmlpr.models.linear.triangle import TILE_ROWS
-from torchmlpr.models.logistic.propagation import Propagated, expected_sigmoid, propagate
+from torchmlpr.models.linear.priors import checked_variance
 from torchmlpr.models.observations import Observations, require_same_order
 from torchmlpr.models.registry import register
+from torchmlpr.models.rows import Labels
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer
 
 _LOGIT_VARIANCE = 4.0  # that the columns together are first taken to explain
 _LEVEL_DEVIATION = 5.0  # of the logit in the middle of the data: base rates down to 1 in 20,000 are within two
 _NO_SECOND_DERIVATIVE = "BayesLogistic's likelihood has no second derivative. Leave create_graph out."
-_MOST_WEIGHTS_SHOWN = 40
 _SWEEPS = 10  # of expectation propagation in a step, roughly
 
 
@@ -51,8 +50,19 @@ class Logits:
     design: Tensor
 
 
+@dataclass(frozen=True)
+class WeightSpace:
+    """A logistic model as the evidence integrates it."""
+
+    logits: Logits  # of the training rows
+    prior: tuple[Tensor, Tensor]  # the weights are mean + root · u
+    is_slope: Tensor  # (k,)
+    variance_score: Tensor | None  # the deviations by which a free `weight_variance` lies above its prior's centre
+    sites: Callable[[], Tensor]  # of expectation propagation
+
+
 @register("logistic")
-class BayesLogistic(Model):
+class BayesLogistic(LinearModel):
     """P(second class | x) = σ(x · w + intercept), with a Gaussian prior on the weights.
 
     Args:
@@ -67,56 +77,22 @@ class BayesLogistic(Model):
     """
 
     task = "classification"
-    weight_variance = Positive(limits=(1e-10, 1e10))
-    _stored = stored(
-        Stored("columns", read=Columns.from_json),
-        Stored("classes", read=tuple),
-        Stored("targets", read=tuple),
-        Stored("dims", read=as_dims),
-        "intercept",
-    )
-    log_weight_variance: Tensor
-    _x: Tensor
-    _signs: Tensor  # (n,): −1 for the first class, +1 for the second
+    classes = Forwarded("likelihood")
+    rows: Labels
+    _stored = stored(Stored("dims", read=as_dims), "intercept")
     _sites: Tensor  # (n, 2): where expectation propagation last settled
     _centre: Tensor
     _spread: Tensor
-    _prior_mean: Tensor
-    _prior_variance: Tensor  # empty where none was given
 
     def __init__(
         self, dims: Dims = None, *, intercept: bool = True, prior_mean: Any = 0.0, prior_variance: Any = None
     ) -> None:
         super().__init__()
         self.dims, self.intercept = as_dims(dims), one_of(intercept, "value of intercept", (True, False))
-        self.columns: Columns | None = None
-        self.classes: Classes | None = None
-        self.targets: tuple[str, ...] = ("y",)
-        self._cache = Cache[Propagated]()
-        for name in ("_x", "_signs", "_sites", "_centre", "_spread", "_prior_mean", "_prior_variance"):
+        self.rows, self.likelihood, self._cache = Labels(), Bernoulli(), Cache[Propagated]()
+        for name in ("_sites", "_centre", "_spread"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance = prior_mean, prior_variance
-
-    @property
-    def prior_mean(self) -> Tensor:
-        return self._prior_mean.to(self._output_device)
-
-    @prior_mean.setter
-    def prior_mean(self, value: Any) -> None:
-        mean = checked_mean(value)
-        if mean.ndim > 1:
-            raise InputError("prior_mean must be one number, or one for each weight.")
-        self._prior_mean = mean.to(self._x)
-
-    @property
-    def prior_variance(self) -> Tensor | None:
-        """As it was given; see `weight_variance` for the one that is learned otherwise."""
-        return self._prior_variance.to(self._output_device) if self._prior_variance.numel() else None
-
-    @prior_variance.setter
-    def prior_variance(self, value: Any) -> None:
-        self._prior_variance = (self._x.new_zeros(0) if value is None else checked_covariance(value)).to(self._x)
-        slot_of(self, "weight_variance").hold_by_default(not self._learns_prior)
 
     @property
     def weights(self) -> Gaussian:
@@ -132,11 +108,10 @@ class BayesLogistic(Model):
 
     @property
     def weight_names(self) -> list[str]:
-        columns = self._require_data()
+        columns = columns_of(self)
         names = [name for position in columns.positions(self.dims) for name in columns[position].feature_names]
         return names + ["intercept"] * self.intercept
 
-    @with_memory_advice
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn `weight_variance`, unless a prior was given, and condition on the data."""
         trainer = checked_trainer(trainer)
@@ -147,38 +122,29 @@ class BayesLogistic(Model):
 
         return self._fit(trainer, x, (0, 0), train)  # the Trainer places it again, by the rows' size
 
-    @with_memory_advice
     def condition(self, x: Any, y: Any) -> Self:
         """Take these data, without optimising."""
-        with self._all_or_nothing(), torch.no_grad():
-            self._set_data(x, y, reset=False)
-            self.fit_result = FitResult(self.loss().item(), device=str(self._x.device), notes=self._notes(fitted=False))
-        warn_of(self.fit_result.notes)
-        return self
 
-    @with_memory_advice
+        def take() -> tuple[Note, ...]:
+            self._set_data(x, y, reset=False)
+            return self._notes(fitted=False)
+
+        return self._condition(x, take)
+
     def predict(self, x: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
         """The `classes` with each row's `probs`, averaged over the weights. `latent=True` gives the logit instead.
 
         Gradients reach x alone, unless `differentiable=True` lets them reach `weight_variance` too.
         """
-        inputs = self._require_data().encode(x).to(self._x)
+        inputs, parts = self._encode(x), []
         with torch.set_grad_enabled(differentiable):
             prior, solved = self._prior(), self._solved(differentiable=differentiable)
-        parts = []
         for tile in inputs.split(TILE_ROWS):
             logits = self._logits(tile, prior)
-            mean = logits.offset + logits.design @ solved.mean
             variance = (logits.design @ solved.root).square().sum(1) + self._unseen_variance(tile, prior[1])
-            pair = (mean, variance) if latent else [expected_sigmoid(sign * mean, variance)[0] for sign in (-1, 1)]
-            parts.append(torch.stack(list(pair), dim=1))
-        both = precision.without_overflow(torch.cat(parts).to(device_of(x)))
-        assert self.classes is not None
-        return NormalPrediction(*both.T) if latent else ClassPrediction(self.classes, both.log_softmax(1))
-
-    def forward(self, x: Any, **options: Any) -> Prediction:
-        """`predict`."""
-        return self.predict(x, **options)
+            parts.append(torch.stack([logits.offset + logits.design @ solved.mean, variance], dim=1))
+        f = NormalPrediction(*precision.without_overflow(torch.cat(parts).to(device_of(x))).T)
+        return f if latent else self.likelihood.predict(f)
 
     def log_marginal_likelihood(self) -> Tensor:
         solved = self._solved()
@@ -189,7 +155,7 @@ class BayesLogistic(Model):
         return total.to(self._output_device)
 
     def _objective(self) -> Objective:
-        loss, slopes = -self.log_marginal_likelihood().to(self._x), len(self._centre)
+        loss, slopes = -self.log_marginal_likelihood().to(self.rows.x), len(self._centre)
         if not self.log_weight_variance.requires_grad:
             return Objective(loss)
         root = self._solved().root[:slopes]
@@ -198,14 +164,17 @@ class BayesLogistic(Model):
 
     def _penalties(self) -> Iterator[Penalty]:
         """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
-        if self.log_weight_variance.requires_grad:
-            typical = self.get_buffer("_typical_weight_variance")
-            yield Penalty.normal(self.log_weight_variance, typical.log(), VARIANCE_DEVIATION)
+        if (slot := slot_of(self, "weight_variance")).is_free:
+            yield Penalty.normal(slot.parameter, *self._hyperprior(slot))
         yield from super()._penalties()
 
-    def _variance_score(self) -> Tensor:
-        """How many of its prior's deviations `weight_variance` lies above what is typical."""
-        return (self.log_weight_variance - self.get_buffer("_typical_weight_variance").log()) / VARIANCE_DEVIATION
+    @torch.no_grad()
+    def _weight_space(self) -> WeightSpace:
+        centre, deviation = self._hyperprior(slot := slot_of(self, "weight_variance"))
+        score = (slot.parameter - centre) / deviation if slot.is_free else None
+        prior = self._prior()
+        is_slope = torch.arange(len(prior[0])) < len(self._centre)
+        return WeightSpace(self._logits(self.rows.x, prior), prior, is_slope, score, lambda: self._solved().sites)
 
     def _likelihood_kind(self) -> str:
         return "approximate"
@@ -214,27 +183,22 @@ class BayesLogistic(Model):
         return _SWEEPS * 2.0 * rows * len(self._centre) ** 2
 
     @property
-    def _has_prior(self) -> bool:
-        return self._prior_variance.numel() > 0
-
-    @property
     def _learns_prior(self) -> bool:
         return not self._has_prior and (self.columns is None or len(self._centre) > 0)
 
     def _set_data(self, x: Any, y: Any, *, reset: bool) -> None:
-        known = None if reset else self.columns
-        columns = known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
+        known, columns = None if reset else self.columns, self.rows.columns_for(x, keep=not reset)
         require_same_order(x, y)
         classes = classes_of(y, None if reset else self.classes)
         data = Observations.read(columns, x, signs_of(y, classes), None, positive=False)
-        self._require_room(data.x, columns, self._x.dtype)
+        self._require_room(data.x, columns, self.rows.x.dtype)
         name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
-        self.columns, self.classes, self._output_device = columns, classes, device_of(x)
+        self.columns, self.classes = columns, classes
         self.targets = ("y" if name is None else str(name),)
-        self._x, self._signs = data.x.to(self._x), data.y[:, 0].to(self._x)
-        self._sites = self._x.new_zeros(len(self._x), 2)
-        require_few_weights(self._expanded(self._x[:1])[0].shape[1])
-        features, is_level = self._expanded(self._x)
+        self.rows.x, self.rows.signs = data.x.to(self.rows.x), data.y[:, 0].to(self.rows.x)
+        self._sites = self.rows.x.new_zeros(len(self.rows.x), 2)
+        require_few_weights(self._expanded(self.rows.x[:1])[0].shape[1])
+        features, is_level = self._expanded(self.rows.x)
         if known is None or known.names != columns.names or features.shape[1] != len(self._centre):
             self._centre = features.mean(0)
             about_zero = features.square().mean(0).sqrt() * ~is_constant(features)
@@ -249,11 +213,11 @@ class BayesLogistic(Model):
 
     def _require_precision(self, dtype: torch.dtype) -> None:
         if self.columns is not None:
-            self._require_room(self._x, self.columns, dtype)
+            self._require_room(self.rows.x, self.columns, dtype)
 
     def _expanded(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The chosen columns with categories one-hot, and which of those are levels."""
-        columns = self._require_data()
+        columns = columns_of(self)
         positions = columns.positions(self.dims)
         levels = [columns.levels[position] for position in positions]
         features, owners = expand_categories(x[:, positions], levels, spare=False)
@@ -282,7 +246,7 @@ class BayesLogistic(Model):
 
     def _unseen_variance(self, x: Tensor, factor: Tensor) -> Tensor:
         """A level without a weight is as uncertain as its fellows were before the data."""
-        columns, total, start = self._require_data(), x.new_zeros(len(x)), 0
+        columns, total, start = columns_of(self), x.new_zeros(len(x)), 0
         for position in columns.positions(self.dims):
             if count := columns.levels[position]:
                 total = total + (x[:, position] >= count) * factor[start : start + count].square().sum(1).mean()
@@ -290,13 +254,13 @@ class BayesLogistic(Model):
         return total
 
     def _solved(self, *, differentiable: bool = False) -> Propagated:
-        self._require_data()
+        columns_of(self)
         if not differentiable and (cached := self._cache.get(self)):
             return cached
         with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
-            logits = self._logits(self._x, self._prior())
+            logits = self._logits(self.rows.x, self._prior())
             # A graph has to run through all the sweeps, so it cannot start from settled sites.
-            solved = propagate(logits.design, logits.offset, self._signs, self._sites * (not differentiable))
+            solved = self._propagate(logits, self._sites * (not differentiable))
             if not solved.log_evidence.isfinite():
                 raise NumericalError("The posterior is not finite. Rescale x, or leave prior_variance None.")
             if not differentiable:
@@ -304,8 +268,28 @@ class BayesLogistic(Model):
                 self._cache.put(self, solved)
         return solved
 
+    def _propagate(self, logits: Logits, sites: Tensor) -> Propagated:
+        return propagate(self.likelihood.log_expected, logits.design, logits.offset, self.rows.signs, sites)
+
+    def _checked_mean(self, value: Any) -> Tensor:
+        if (mean := super()._checked_mean(value)).ndim > 1:
+            raise InputError("prior_mean must be one number, or one for each weight.")
+        return mean
+
+    def _checked_variance(self, value: Any) -> Tensor:
+        """A number, a diagonal, or a positive definite matrix."""
+        try:
+            variance = checked_variance(value, diagonal_only=False)
+        except InputError as error:
+            raise InputError(str(error).replace("semi-definite", "definite")) from None
+        if variance.ndim == 2 and regular_cholesky(variance) is None:
+            raise InputError(
+                "prior_variance is not positive definite: some combination of the weights has no variance."
+            )
+        return variance
+
     def _notes(self, *, fitted: bool) -> tuple[Note, ...]:
-        solved, rows, second = self._solved(), len(self._signs), int((self._signs > 0).sum())
+        solved, rows, second = self._solved(), len(self.rows.signs), int((self.rows.signs > 0).sum())
         notes = [Note("approximate", "The posterior is a Gaussian approximation, by expectation propagation.")]
         if not solved.converged:
             message = "The approximation did not settle. Leave prior_variance None, or rescale x to suit it."
@@ -314,18 +298,12 @@ class BayesLogistic(Model):
             message = f'The target "{self.targets[0]}" has only one label. Check that it is the right column.'
             notes.append(Note("constant_target", message, worrying=True))
         elif fitted and self._learns_prior:
-            level = self._x.new_full((rows, int(self.intercept)), _LEVEL_DEVIATION)
-            alone = propagate(level, self._x.new_zeros(rows), self._signs, torch.zeros_like(self._sites))
+            level = self.rows.x.new_full((rows, int(self.intercept)), _LEVEL_DEVIATION)
+            alone = self._propagate(Logits(self.rows.x.new_zeros(rows), level), torch.zeros_like(self._sites))
             if not solved.log_evidence > alone.log_evidence + 1:
                 message = "The model found no signal: the base rate explains the labels about as well. Try more rows."
                 notes.append(Note("no_signal", message, worrying=True))
         return tuple(notes)
-
-    def _shows(self, path: str) -> bool:
-        return self._learns_prior
-
-    def _results(self) -> dict[str, Any]:
-        return {"weights": weights_as_rows(self.weight_names, self.weights)}
 
     def _headline(self) -> list[str]:
         lines = [f"BayesLogistic: {'unit-free' if self.prior_variance is None else 'given'} Gaussian prior"]
@@ -333,9 +311,9 @@ class BayesLogistic(Model):
             return lines
         names, read = self.weight_names, counted(len(self.columns.positions(self.dims)), "column")
         odds = f'{self.targets[0]} "{self.classes[1]}" against "{self.classes[0]}"'
-        lines += [f"{odds} from {read}, {counted(len(self._x), 'row')}"]
+        lines += [f"{odds} from {read}, {counted(len(self.rows.x), 'row')}"]
         lines += [f"Log marginal likelihood about {self._likelihood():.3f}"]
-        if 0 < len(names) <= _MOST_WEIGHTS_SHOWN:
+        if 0 < len(names) <= MOST_WEIGHTS_SHOWN:
             width, weights = max(map(len, names)), self.weights
             rows = zip(names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
             lines += [f"  {name:<{width}}  {mean:.4g} ± {deviation:.2g}" for name, mean, deviation in rows]
@@ -343,14 +321,3 @@ class BayesLogistic(Model):
 
     def _arguments(self) -> dict[str, Any]:
         return {"dims": None if self.dims is None else list(self.dims), "intercept": self.intercept}
-
-
-def checked_covariance(value: Any) -> Tensor:
-    """A prior variance as given: a number, a diagonal, or a positive definite matrix."""
-    try:
-        variance = checked_variance(value, diagonal_only=False)
-    except InputError as error:
-        raise InputError(str(error).replace("semi-definite", "definite")) from None
-    if variance.ndim == 2 and regular_cholesky(variance) is None:
-        raise InputError("prior_variance is not positive definite: some combination of the weights has no variance.")
-    return variance

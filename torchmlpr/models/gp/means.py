@@ -21,7 +21,7 @@ class ZeroMean(Parametrized):
     def forward(self, x: Tensor) -> Tensor:
         return x.new_zeros(len(x), 1)
 
-    def _start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
+    def start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
         pass
 
 
@@ -34,7 +34,7 @@ class ConstantMean(ZeroMean):
     def forward(self, x: Tensor) -> Tensor:
         return self.constant.reshape(1, -1).expand(len(x), -1)
 
-    def _start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
+    def start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
         slot_of(self, "constant").start_in_units(y.mean(0).squeeze(), spread(y).squeeze(), reset=reset)
 
 
@@ -59,8 +59,8 @@ class LinearMean(ConstantMean):
         slope = self.slope.expand(design.shape[1]) if self.slope.ndim == 0 else self.slope
         return super().forward(x) + design @ slope.reshape(design.shape[1], -1)
 
-    def _start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
-        super()._start(x, columns, y, reset=reset)
+    def start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
+        super().start(x, columns, y, reset=reset)
         if reset or self._columns is None or len(columns) != len(self._columns):
             self._columns = columns
             self._centre = self._design(x).mean(0)

@@ -10,10 +10,9 @@ import math
 import torch
 from torch import Tensor
 
+from torchmlpr.inference.latent import expectations
+from torchmlpr.inference.latent.mapping import Mapping, embed, observed
 from torchmlpr.kernels import Kernel
-from torchmlpr.models.latent import expectations
-from torchmlpr.models.latent.mapping import Mapping, embed
-from torchmlpr.models.latent.table import observed
 
 # K⁻¹ magnifies the rounding in Ψ₂. This much noise on the inducing values tames it, and the bound still holds.
 _INDUCING_NOISE = {torch.float64: 1e-6, torch.float32: 1e-3}

@@ -20,13 +20,16 @@ from torchmlpr.core.parameters import Parametrized, slots
 from torchmlpr.core.progress import Work, working
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
-from torchmlpr.kernels import Kernel
+from torchmlpr.kernels import Kernel, Matern
 from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
+from torchmlpr.likelihoods.normal import Normal
+from torchmlpr.models.base import Model, columns_of
+from torchmlpr.models.gp.fitting import further_starts
+from torchmlpr.models.gp.process import Process, ProcessRows, Scaling
+from torchmlpr.models.gp.search.moves import Moves, structure
+from torchmlpr.models.gp.search.sentences import sentences
 from torchmlpr.models.hyperpriors import HyperPosterior
-from torchmlpr.models.kernel_search.moves import Moves, structure
-from torchmlpr.models.kernel_search.sentences import sentences
-from torchmlpr.models.process import Process
 from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.schedule import Schedule
@@ -48,7 +51,7 @@ _FIELDS = ("kernel", "log_evidence", "best_fit", "hyperparameters")
 
 @dataclass(frozen=True)
 class _Fitted:
-    model: Process
+    process: Process
     log_evidence: float
     best_fit: float
     hyperparameters: int
@@ -101,11 +104,11 @@ class KernelSearch(Parametrized):
             rows.append([name, f"{evidence:,.1f}", f"{self._ranking[0][1] - evidence:,.1f}", f"{fit:,.1f}", str(count)])
         return rows
 
-    def _run(self, model: Process, trainer: Trainer) -> FitResult:
+    def _run(self, model: Model, trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
-        began, columns = time.perf_counter(), model._input_columns
-        alone, trials = len(columns) == 1, _Trials(self._on_sample(model, trainer.seed), trainer.seed)
-        moves, tried = Moves(model._inputs, model._modelled()[0][:, 0], columns), list[_Fitted]()
+        began, columns = time.perf_counter(), columns_of(process := Process.of(model))
+        alone, trials = len(columns) == 1, _Trials(self._on_sample(process, trainer.seed), trainer.seed)
+        moves, tried = Moves(process.inputs, process.targets[:, 0], columns), list[_Fitted]()
         budget = self.max_fits or _FITS[alone]
         try:
             with (
@@ -125,36 +128,48 @@ class KernelSearch(Parametrized):
         if not tried:
             raise NumericalError(f"Every kernel that the search tried failed. {trials.failure}")
         tried.sort(key=_evidence, reverse=True)
-        _hand_over(tried[0].model, model)
-        result = _stopped(model) if interrupted else trainer.fit(model)
+        model.register_module(
+            "kernel", tried[0].process.kernel
+        )  # assigning it would end the search's say in later fits
+        _copy_values(tried[0].process, process := Process.of(model))
+        process.take(process.rows.data)
+        result = _stopped(process) if interrupted else trainer.fit(model)
 
-        ranking = {structure(each.model.kernel): each for each in reversed(tried)}  # two may have converged on one
+        ranking = {structure(each.process.kernel): each for each in reversed(tried)}  # two may have converged on one
         self._ranking = [[name, f.log_evidence, f.best_fit, f.hyperparameters] for name, f in ranking.items()]
         self._ranking.sort(key=lambda row: -row[1])
         return replace(
             result,
             evaluations=result.evaluations + sum(each.result.evaluations for each in tried),
             seconds=time.perf_counter() - began,
-            notes=(*result.notes, *self._describe(model, trainer.seed)),
+            notes=(*result.notes, *self._describe(process, trainer.seed)),
         )
 
-    def _on_sample(self, model: Process, seed: int) -> Process:
-        """An exact model of the rows that the search sees, with the default kernel, and otherwise like this one."""
-        count = min(self.max_rows or _ROWS[len(model._input_columns) == 1], len(model._x))
-        if self.max_rows and _MATRICES * count**2 * model._x.element_size() > total_memory(model._x.device):
+    def _on_sample(self, process: Process, seed: int) -> Process:
+        """An exact process of the rows that the search sees, with the default kernel, and otherwise like this one."""
+        data = replace(process.rows.data, x=process.inputs, columns=columns_of(process))
+        count = min(self.max_rows or _ROWS[len(data.columns) == 1], len(data.x))
+        if self.max_rows and _MATRICES * count**2 * data.x.element_size() > total_memory(data.x.device):
             raise InputError(f"A kernel search on {count:,} rows does not fit into the memory. Try max_rows=1000.")
-        rows = torch.randperm(len(model._x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
-        _copy_values(model, twin := model._exact_twin(rows), records=True)
+        rows = torch.randperm(len(data.x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
+        mean = copy.deepcopy(process.mean)
+        twin = Process(
+            rows=ProcessRows(), likelihood=Normal(), scaling=Scaling(), kernel=Matern(), mean=mean, inference="exact"
+        ).to(data.x)
+        twin.likelihood.target_transform = process.likelihood.target_transform
+        twin.take(data.take(rows.to(data.x.device)), reset=True)
+        _copy_values(process, twin, records=True)
         return twin
 
-    def _describe(self, model: Process, seed: int) -> list[Note]:
+    def _describe(self, process: Process, seed: int) -> list[Note]:
         """Put the winner into `sentences`, as it now stands in the model, and return what its fit should say."""
         if not self._ranking:
             return []
-        twin = self._on_sample(model, seed)
-        twin.kernel = copy.deepcopy(model.kernel)
-        self.sentences = list(zip(map(structure, terms_of(model.kernel)), sentences(twin), strict=True))
-        sample = f" on a sample of {len(twin._x):,} rows" * (len(twin._x) < len(model._x))
+        twin = self._on_sample(process, seed)
+        twin.kernel = copy.deepcopy(process.kernel)
+        twin.start()
+        self.sentences = list(zip(map(structure, terms_of(process.kernel)), sentences(twin), strict=True))
+        sample = f" on a sample of {len(twin.rows.x):,} rows" * (len(twin.rows.x) < len(process.rows.x))
         lead = f", by {self._ranking[0][1] - self._ranking[1][1]:.1f} nats" if len(self._ranking) > 1 else ""
         message = f"Of {counted(len(self._ranking), 'kernel')} tried{sample}, this one has the most evidence{lead}."
         return [Note("kernel_search", message), *(Note("kernel_term", text) for _, text in self.sentences)]
@@ -167,32 +182,31 @@ def _evidence(fitted: _Fitted) -> float:
 class _Trials:
     """Fits kernels to a model's rows, each at the mode of its hyperparameters' posterior."""
 
-    def __init__(self, model: Process, seed: int) -> None:
+    def __init__(self, process: Process, seed: int) -> None:
         self._trainer = Trainer(
-            max_steps=_MOST_STEPS, tolerance=_TOLERANCE, seed=seed, device=model._x.device, progress=False
+            max_steps=_MOST_STEPS, tolerance=_TOLERANCE, seed=seed, device=process.rows.x.device, progress=False
         )
-        self._parent, self._to_beat, self.failure = model, -math.inf, ""
+        self._parent, self._to_beat, self.failure = process, -math.inf, ""
 
     def moves_by(self, moves: Moves) -> Callable[[_Fitted], Iterator[Move[Kernel]]]:
         def onward(best: _Fitted) -> Iterator[Move[Kernel]]:
-            self._parent = best.model  # whose noise and mean the next fits start from
+            self._parent = best.process  # whose noise and mean the next fits start from
             self._to_beat = best.best_fit + _LEAST_GAIN
-            return moves(best.model)
+            return moves(best.process)
 
         return onward
 
     def fit(self, work: Work, kernel: Kernel) -> _Fitted | None:
-        model = copy.deepcopy(self._parent)
-        schedule = Schedule(
-            further_starts=None if any(s.record.sized for s in slots(kernel)) else model._further_starts
-        )
-        model.kernel = kernel
+        process, is_new = copy.deepcopy(self._parent), not any(slot.record.sized for slot in slots(kernel))
+        schedule = Schedule(further_starts=partial(further_starts, process) if is_new else None)
+        process.kernel = kernel.to(process.rows.x)
+        process.start()
         for slot in slots(kernel):  # values that were handed on are not the user's
             if slot.is_free and slot.name != "period":
                 slot.record.given = None
         try:
-            posterior = HyperPosterior(model)
-            result = changed(self._trainer, schedule=lambda: schedule).fit(posterior)
+            posterior = HyperPosterior(process)
+            result = changed(self._trainer, schedule=lambda _: schedule).fit(posterior)
             log_evidence, best_fit = posterior.laplace()
         except (NumericalError, torch.linalg.LinAlgError) as error:
             self.failure = str(error)
@@ -202,7 +216,7 @@ class _Trials:
         # A term that adds nothing to the fit is its parent over again, and would win by the approximation's error.
         if len(leaves_of(kernel)) > len(leaves_of(self._parent.kernel)) and best_fit < self._to_beat:
             return None
-        return _Fitted(model, log_evidence, best_fit, len(posterior.centre), result)
+        return _Fitted(process, log_evidence, best_fit, len(posterior.centre), result)
 
 
 def _copy_values(source: Process, target: Process, *, records: bool = False) -> None:
@@ -216,13 +230,7 @@ def _copy_values(source: Process, target: Process, *, records: bool = False) -> 
                 slot.parameter.requires_grad_(known[slot.path].parameter.requires_grad)
 
 
-def _hand_over(winner: Process, model: Process) -> None:
-    model._modules["kernel"] = winner.kernel  # assigning the attribute would end the search's say in later fits
-    _copy_values(winner, model)
-    model._set_data(model._data, model._output_device, reset=False)
-
-
-def _stopped(model: Process) -> FitResult:
+def _stopped(process: Process) -> FitResult:
     note = Note("stopped_early", "The kernel search was interrupted. The best kernel so far is kept.", worrying=True)
     with torch.no_grad():
-        return FitResult(model.loss().item(), "interrupted", device=str(model._x.device), notes=(note,))
+        return FitResult(process.loss().item(), "interrupted", device=str(process.rows.x.device), notes=(note,))

@@ -14,8 +14,8 @@ from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.periodogram import CALENDAR, strongest_period
-from torchmlpr.models.kernel_search.screening import Screen, vanishing_point
-from torchmlpr.models.process import Process
+from torchmlpr.models.gp.process import Process
+from torchmlpr.models.gp.search.screening import Screen, vanishing_point
 from torchmlpr.training.search import Move
 
 _MOST_TERMS, _MOST_SCALES, _MOST_COLUMNS_OFFERED = 5, 3, 2
@@ -69,9 +69,9 @@ class Moves:
         if self._alone:
             yield _move("line", [Linear()])
 
-    def __call__(self, model: Process) -> Iterator[Move[Kernel]]:
+    def __call__(self, process: Process) -> Iterator[Move[Kernel]]:
         """The changes to a fitted model's kernel, the most promising first."""
-        terms, screen = terms_of(model.kernel), Screen(model)
+        terms, screen = terms_of(process.kernel), Screen(process)
         offers = [*self._reshaped_cycles(terms), *_reshaped_scales(terms)]
         for index, term in enumerate(terms) if len(terms) > 1 else ():
             rest = _move(("drop", write(term, None), len(terms)), _with(terms, index))
@@ -136,7 +136,7 @@ class Moves:
         return None if self._alone else [self._columns[column].name if self._columns.named else column]
 
     def _column_of(self, leaf: Kernel) -> int:
-        return leaf._positions(self._columns)[0]
+        return self._columns.positions(leaf.dims)[0]
 
 
 def _alike(period: float, other: float) -> bool:

@@ -11,7 +11,9 @@ from torchmlpr.data.columns import Column
 from torchmlpr.kernels import Kernel, Linear, Periodic, Stationary
 from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
-from torchmlpr.models.process import Process
+from torchmlpr.models.base import columns_of
+from torchmlpr.models.gp.posterior import Posterior
+from torchmlpr.models.gp.process import Process
 
 _MOST_COLUMNS_NAMED = 3
 _FAINT = 0.1  # of the strongest column's effect
@@ -19,15 +21,14 @@ _TEXTURES = {0.5: "jaggedly", 1.5: "roughly", 2.5: "smoothly", None: "very smoot
 
 
 @torch.no_grad()
-def sentences(model: Process) -> list[str]:
+def sentences(process: Process) -> list[str]:
     """A sentence for each term. Its size is the standard deviation of its fitted part over the rows."""
-    columns, x = model._require_data(), model._x
-    posterior, target = model._solved(quiet=True).posterior, model.targets[0]
-    name, found = f"log {target}" if model.target_transform == "log" else target, []
-    for term in terms_of(model.kernel):
-        part = posterior.marginals(x, term).mean[:, 0] * posterior.problem.scale[0]
+    columns, x, target, posterior = columns_of(process), process.rows.x, process.rows.targets[0], Posterior.of(process)
+    name, found = f"log {target}" if process.likelihood.target_transform else target, []
+    for term in terms_of(process.kernel):
+        part = posterior.component(x, term).mean[:, 0]
         first, *others = leaves_of(term)
-        positions = first._positions(columns)
+        positions = columns.positions(first.dims)
         clauses = [_shape(first, x[:, positions], [columns[i] for i in positions], part)]
         clauses += [_modulation(leaf, x[:, positions[0]], columns[positions[0]]) for leaf in others]
         found.append(f"A part of {name} of about ±{_number(part.std(correction=0), 2)} {', '.join(clauses)}.")

@@ -15,11 +15,10 @@ from torchmlpr.core.errors import Note
 from torchmlpr.core.linalg import invert_in_place, jitter_notes, solve
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact.solver import objective
+from torchmlpr.inference.latent.mapping import Mapping, embed, observed
 from torchmlpr.inference.problem import Problem
 from torchmlpr.inference.tiles import dense_factor, factorise
 from torchmlpr.kernels import Kernel
-from torchmlpr.models.latent.mapping import Mapping, embed
-from torchmlpr.models.latent.table import observed
 
 _WORTH_A_LEAP = 1.0  # nats
 

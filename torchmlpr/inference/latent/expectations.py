@@ -14,10 +14,10 @@ from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
 from torchmlpr.core.memory import tile_cells
+from torchmlpr.inference.latent.mapping import embed
 from torchmlpr.inference.tiles import copies_for
 from torchmlpr.kernels import RBF, Kernel
 from torchmlpr.kernels.base import leaves_of
-from torchmlpr.models.latent.mapping import embed
 
 _CELLS_PER_TILE = 2**17
 _COPIES = 4  # of a tile of exponentials, in the backward pass

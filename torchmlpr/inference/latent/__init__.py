@@ -1,0 +1,1 @@
+"""The Gaussian process algebra of a GPLVM, whose inputs are latent points."""

@@ -1,0 +1,1 @@
+"""How a target y is distributed, given the value f of the function that a model learns. One file is one family."""

@@ -1,0 +1,116 @@
+"""The phases of a Gaussian process's fit. `model` is a `GPRegressor` or a `Process`."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from torchmlpr.core.errors import NumericalError
+from torchmlpr.core.objective import Objective, penalised
+from torchmlpr.core.parameters import sharing, slots
+from torchmlpr.inference.exact.solver import EXACT
+from torchmlpr.inference.problem import ALL
+from torchmlpr.inference.solver import Stage, StageSolver
+from torchmlpr.models.base import Model
+from torchmlpr.models.gp import diagnostics, pooling
+from torchmlpr.models.gp.posterior import Posterior
+from torchmlpr.models.gp.process import Process
+from torchmlpr.models.observations import Observations
+from torchmlpr.models.repeats import NoiseWatch
+from torchmlpr.training import FitResult, Newton, Trainer
+from torchmlpr.training.schedule import Round, Schedule
+from torchmlpr.training.trainer import changed
+
+_ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
+_ROUGH_SLACK = 50
+_FREE_STEPS = 6
+_MOST_FREED = 2000  # hyperparameters; a Newton step takes their number cubed
+_CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
+
+
+def from_scratch(model: Model) -> Schedule:
+    """The solver's stages from each start, of which there are several if the first fits poorly."""
+    process = Process.of(model)
+    return Schedule(
+        rounds=partial(_rounds, model),
+        further_starts=partial(further_starts, process),
+        start_from_data=lambda _: process.start(reset=True),
+        fits_poorly=lambda: diagnostics.fits_poorly(Posterior.of(process)),
+    )
+
+
+def from_current_values(model: Model) -> Schedule:
+    return Schedule(partial(_rounds, model))
+
+
+def from_near_optimum(model: Model) -> Schedule:
+    """Only the solver's last stage."""
+    return Schedule(partial(_rounds, model, last_only=True))
+
+
+def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iterator[Round]:
+    process = Process.of(model)
+    with torch.no_grad():
+        stages = list((solver := process.solver)._stages(process.problem(), first_order=first_order))
+    points = solver._points_to_train
+    if last_only and stages:  # trained points stay where they are
+        stages = [replace(stages[-1], choose=solver._surrogate) if points else stages[-1]]
+
+    def begin(stage: Stage) -> Callable[[int | None], Objective]:
+        with torch.no_grad():
+            surrogate = stage.choose(process.problem(), process.ranks)
+
+        def objective(minibatch: int | None) -> Objective:
+            rows = ALL if minibatch is None else slice(minibatch, None, stage.minibatches)
+            return sharing(model, inference=StageSolver(solver, surrogate, rows)).objective()
+
+        return objective
+
+    for stage in stages:
+        slack = len(process.rows.x) / stage.rows * max(stage.rows / _ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
+        yield Round(partial(begin, stage), stage.rough, slack, stage.minibatches, points * stage.rough)
+
+
+def further_starts(process: Process) -> Iterator[None]:
+    """Put the process at other starting points, as where the first run has taken a quick variation for noise."""
+    shrink = diagnostics.missed_scales(Posterior.of(process).f)
+    if process.pooled and process.solver is EXACT:
+        _explore(process)
+        yield
+    if shrink is not None:
+        process.start(reset=True, shrink=shrink)
+        yield
+    elif process.pooled and diagnostics.found_no_signal(Posterior.of(process)):
+        process.start(reset=True)
+        pooling.favour_one_column(process.pooled, process.problem())
+        yield
+
+
+def _explore(process: Process) -> None:
+    """Take a few Newton steps without the lengthscale prior, so that interacting columns can be found."""
+    free = [slot.parameter for slot in slots(process) if slot.is_free]
+    if sum(parameter.numel() for parameter in free) > _MOST_FREED:
+        return
+    newton = Newton(free)
+    with suppress(NumericalError, torch.linalg.LinAlgError):
+        for _ in range(_FREE_STEPS):
+            newton.step(lambda: penalised(process.evaluate()[0], process.limits()))
+
+
+def with_copies(model: Model, data: Observations, trainer: Trainer, result: FitResult) -> FitResult | None:
+    """Go on fitting with the repeated rows put back. If the noise then collapses, undo that and return None."""
+    process, without = Process.of(model), copy.deepcopy(model.state_dict())
+    likelihood, scaling = process.likelihood, process.scaling
+    watch = NoiseWatch(lambda: (likelihood.noise_variance * scaling.output_scale.square()).log().mean().exp().item())
+    callbacks = [watch, *(each for each in trainer.callbacks if hasattr(each, "_store"))]
+    process.take(data)
+    further = changed(trainer, schedule=from_near_optimum, restarts=0, callbacks=callbacks).fit(model)
+    if watch.collapsed:
+        model.load_state_dict(without)
+        return None
+    totals = {name: getattr(result, name) + getattr(further, name) for name in _CUMULATIVE}
+    searched = (note for note in result.notes if note.kind.startswith("kernel_"))
+    return replace(further, **totals, notes=(*searched, *further.notes))

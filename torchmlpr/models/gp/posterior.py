@@ -1,0 +1,86 @@
+"""A Gaussian process given its rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import Note
+from torchmlpr.core.parameters import slot_at
+from torchmlpr.inference.exact.solver import EXACT, ExactPosterior
+from torchmlpr.inference.problem import FunctionPosterior, Moments
+from torchmlpr.kernels import Kernel
+from torchmlpr.models.gp.process import Process
+from torchmlpr.models.observations import Observations
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """It never changes, since its `process` is a copy. `f` is the solver's answer, without the mean and the scale.
+
+    Its methods take encoded rows, and give moments in the units of y after its transform.
+    """
+
+    process: Process
+    f: FunctionPosterior
+
+    @classmethod
+    def of(cls, process: Process, report: Callable[[Sequence[Note]], None] = lambda notes: None) -> "Posterior":
+        """At the current hyperparameters, and cached until they or the data change. `report` gets a new one's notes."""
+        if (posterior := process.cache.get(process)) is None:
+            process.cache.put(process, posterior := cls.at(process, {}))
+            report(posterior.f.notes)
+        return posterior
+
+    @classmethod
+    @torch.inference_mode(False)  # it must serve later calls, whichever mode they are made in
+    @torch.no_grad()
+    def at(cls, process: Process, values: Mapping[str, Any]) -> "Posterior":
+        """With other values for some hyperparameters, such as {"kernel.lengthscale": 2}."""
+        own = process.frozen()
+        for path, value in values.items():
+            slot_at(own, path).assign(value)
+        return cls(own, own.solver._posterior(own.problem()))
+
+    @classmethod
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def with_graph(cls, process: Process) -> "Posterior":
+        """One whose results have gradients for the process's own parameters. It serves until those change."""
+        return cls(process, process.solver._posterior(process.problem(), differentiable=True))
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def given(self, more: Observations) -> "Posterior":
+        """Conditioned on m further rows as well. Exact inference takes O(n²m) for it."""
+        own = self.process.frozen()
+        own.take(self.process.rows.data.followed_by(more))
+        if isinstance(self.f, ExactPosterior) and own.solver is EXACT:
+            return Posterior(own, self.f.extended(own.problem()))
+        return Posterior.at(own, {})
+
+    @property
+    def scale(self) -> Tensor:
+        return self.f.problem.scale
+
+    @property
+    def log_marginal_likelihood(self) -> Tensor:
+        return self.f.log_density + self.process.log_jacobian
+
+    def marginals(self, x: Tensor) -> Moments:
+        """The function, with its mean, at each row of x."""
+        inputs = self.process.projected(x)
+        return self._scaled(self.f.marginals(inputs), self.process.mean(inputs))
+
+    def component(self, x: Tensor, term: Kernel) -> Moments:
+        """The part of the function that one term of its own kernel accounts for."""
+        return self._scaled(self.f.marginals(self.process.projected(x), term), 0.0)
+
+    def leave_one_out(self, rows: Tensor | slice) -> Moments:
+        """Each of these training observations, with its noise, given all the others."""
+        return self._scaled(self.f.leave_one_out(rows), self.process.mean(self.f.problem.x[rows]))
+
+    def _scaled(self, moments: Moments, mean: Tensor | float) -> Moments:
+        return Moments(mean + self.scale * moments.mean, self.scale.square() * moments.variance)

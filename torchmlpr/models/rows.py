@@ -1,0 +1,75 @@
+"""The training rows that a model keeps."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.parameters import Part
+from torchmlpr.core.stored import Stored, stored
+from torchmlpr.data.columns import Columns
+from torchmlpr.models.base import columns_of
+from torchmlpr.models.observations import Observations
+
+
+class Inputs(Part):
+    """The encoded inputs `x` (n, d), the `columns` that describe them, and the names of the `targets`."""
+
+    _stored = stored(Stored("_x", "x"), Stored("columns", read=Columns.from_json), Stored("targets", read=tuple))
+    columns: Columns | None = None
+    targets: tuple[str, ...] = ("y",)
+    x: Tensor
+
+    def __init__(self, *others: str) -> None:
+        super().__init__()
+        for name in ("x", *others):
+            self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
+
+    def columns_for(self, x: Any, *, keep: bool) -> Columns:
+        """The columns of new rows. With `keep` they are the present ones, with any new levels, if x has those."""
+        known = self.columns if keep else None
+        return known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
+
+
+class Labels(Inputs):
+    """A classifier's rows. `signs` (n,) is −1 for the first class and +1 for the second."""
+
+    _stored = stored(Stored("_signs", "signs"))
+    signs: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("signs")
+
+
+class Rows(Inputs):
+    """A regressor's rows: the fields of `Observations`, in the model's dtype and on its device."""
+
+    _stored = stored(Stored("_y", "y"), Stored("_y_variance", "y_variance"), "flat")
+    flat = True
+    y: Tensor
+    y_variance: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("y", "y_variance")
+
+    @property
+    def data(self) -> Observations:
+        assert self.columns is not None
+        return Observations(self.columns, self.x, self.y, self.y_variance, self.targets, self.flat)
+
+    def keep(self, data: Observations) -> None:
+        self.columns, self.targets, self.flat = data.columns, data.targets, data.flat
+        self.x, self.y, self.y_variance = (part.to(self.x) for part in (data.x, data.y, data.y_variance))
+
+    def evenly_spaced(self, most: int) -> Tensor:
+        """The numbers of at most so many rows."""
+        return torch.linspace(0, len(self.x) - 1, min(most, len(self.x)), dtype=torch.float64).round().long()
+
+
+def training_rows(model: Any) -> Observations:
+    """A regressor's rows, or an error that says why it has none."""
+    columns_of(model)
+    if not len(model.rows.x):
+        raise InputError("This needs the training rows, which keep_data=False has let go.")
+    return model.rows.data
