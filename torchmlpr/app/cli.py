@@ -61,9 +61,8 @@ def _among_ranks(command: str, arguments: Sequence[str], is_sweep: bool) -> Abst
     if os.getenv("WORLD_SIZE", "1") == "1":
         return nullcontext()
     if command != "train" or is_sweep:
-        fail(
-            f"Only a single train can be split among ranks. Run {'a sweep' if is_sweep else command} without torchrun."
-        )
+        refused = "a sweep" if is_sweep else command
+        fail(f"Only a single train can be split among ranks. Run {refused} without torchrun.")
     from torchmlpr.app.sharing import as_a_rank
 
     devices = [each.partition("=")[2] for each in arguments if each.lstrip("+").startswith("device=")]

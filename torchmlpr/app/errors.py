@@ -46,9 +46,8 @@ def explain(error: Exception) -> str:
     cause: Any = error.__cause__ or error
     if missing := getattr(error, "missing_cfg_file", None):
         group, _, name = missing.rpartition("/")
-        advice = nearest(name, getattr(error, "options", None) or []) + " For a file, use data.path=." * (
-            group == "data"
-        )
+        advice = nearest(name, getattr(error, "options", None) or [])
+        advice += " For a file, use data.path=." * (group == "data")
         advice += ' The others come with: pip install "torchmlpr[sweeps]".' * (group == "hydra/launcher")
         return f'There is no {group or "config"} "{name}".{advice}'
     if "To sweep over it" in str(error):

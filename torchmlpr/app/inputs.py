@@ -25,8 +25,8 @@ from torchmlpr.data.conversion import convert, unread_numbers
 from torchmlpr.data.formats import read_stored
 from torchmlpr.data.gaps import count_gaps
 from torchmlpr.data.options import Options
-from torchmlpr.data.source import Source
 from torchmlpr.data.spelling import Spelling
+from torchmlpr.data.tables import Source
 
 Settings = Mapping[str, Any]
 
@@ -69,15 +69,7 @@ class Inputs:
         return replace(self, **parts, split_by=None if split_by is None else split_by[kept])  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
-class _Table:
-    source: Source
-    name: str
-    credit: str | None = None
-    targets: tuple[str, ...] = ()  # of a built-in set
-
-
-def _table(data: Settings, ranks: Ranks, *, numbers: bool = False) -> _Table:
+def _source(data: Settings, ranks: Ranks, *, numbers: bool = False) -> Source:
     """Of a folder, each rank reads its own files. All then have the whole table, and decide alike about it."""
     if data["path"] is not None:
         path = Path(str(data["path"])).expanduser()
@@ -87,34 +79,33 @@ def _table(data: Settings, ranks: Ranks, *, numbers: bool = False) -> _Table:
             return joined(lambda: read_stored(folder, options, ranks), ranks)
 
         numbers = numbers and not data["categories"]
-        return _Table(Source.read(path, Options.of(data), numbers=numbers, read_stored=shared), path.name)
+        return Source.read(path, Options.of(data), numbers=numbers, read_stored=shared)
     if data["name"] is None:
         raise InputError("Say which table to use: data.path=FILE.csv, or a built-in one such as experiment=co2.")
     dataset = load_dataset(data["name"])
-    return _Table(Source(dataset.table), data["name"], dataset.credit, dataset.targets)
+    return Source(dataset.table, data["name"], dataset.credit, dataset.targets)
 
 
 def read_inputs(
     data: Settings, split: Settings, *, target: Literal["number", "class", "either"] = "number", ranks: Ranks = ALONE
 ) -> Inputs:
     """For a model of a target. A "class" target is read as a category, and "either" as what it appears to be."""
-    source = (file := _table(data, ranks, numbers=split["name"] != "group" and target == "number")).source
+    source = _source(data, ranks, numbers=split["name"] != "group" and target == "number")
     raw, variance = source.raw, _named(source.raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
     time = _named(raw, data["time"])[:1]
     roles = {*reasons, *split_by, *chosen, *time}
     last = list(islice((name for name in raw.columns[::-1] if name not in roles and (raw[name] != "").any()), 1))
-    targets = _named(raw, data["target"]) or list(file.targets) or last
+    targets = _named(raw, data["target"]) or list(source.targets) or last
     if not targets:
         raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
     if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
         raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
     if set(time) & set(targets):
         raise InputError(f'Column "{time[0]}" is the target, so it cannot also be the time.')
-    features = [
-        name for name in dict.fromkeys((chosen and chosen + time) or raw.columns) if name not in {*targets, *reasons}
-    ]
+    candidates = dict.fromkeys(chosen + time if chosen else raw.columns)
+    features = [name for name in candidates if name not in {*targets, *reasons}]
     table = _converted(source, data, split, features + targets + variance, targets if target == "class" else [])
 
     for name in variance + (targets if target == "number" else []):
@@ -129,9 +120,9 @@ def read_inputs(
     used = table.dropna(subset=targets)
     if used.empty:
         raise InputError(f"No row has a value for the target {listing(targets)}.")
-    reasons |= {
-        name: why for name in features if (why := _useless(table, used[name], asked=bool(chosen) or name in time))
-    }
+    for name in features:
+        if why := _useless(table, used[name], asked=bool(chosen) or name in time):
+            reasons[name] = why
     features = [name for name in features if name not in reasons]
     if time and (time[0] not in features or kind_of(table[time[0]]) == "category"):
         raise InputError(f'data.time needs an input of dates or numbers, which column "{time[0]}" is not.')
@@ -145,12 +136,12 @@ def read_inputs(
 
     without_input = len(table) - without_target - len(used)
     account = [
-        f"Read {file.name}: {counted(len(used), 'row')} used"
+        f"Read {source.name}: {counted(len(used), 'row')} used"
         + f", {without_target:,} left out for lack of a target" * bool(without_target)
         + f", {without_input:,} for lack of any input" * bool(without_input)
         + ".",
         f"Target: {', '.join(targets)}"
-        + " (the last column; set data.target for another)" * (not data["target"] and not file.targets),
+        + " (the last column; set data.target for another)" * (not data["target"] and not source.targets),
         f"Inputs: {_described(used[features])}",
         *filter(None, [_left_out(reasons), describe_gaps(used[features]), *source.found.notes]),
     ]
@@ -158,7 +149,7 @@ def read_inputs(
     whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen]
     notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [], source.spelling)
     parts = used[features], used[targets], known, by, whole, source.spelling, account
-    return Inputs(file.name, file.credit, *parts, time=next(iter(time), None), notes=notes)
+    return Inputs(source.name, source.credit, *parts, time=next(iter(time), None), notes=notes)
 
 
 def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Inputs:
@@ -169,9 +160,9 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
                 f"A latent model describes all its columns alike, so it takes no data.{key}. To colour the plots by "
                 "a column, use data.label; to leave one out, data.ignore."
             )
-    source = (file := _table(data, ranks)).source
+    source = _source(data, ranks)
     raw, chosen, reasons = source.raw, _named(source.raw, data["features"]), _set_aside(source.raw, data, split)
-    label = _named(raw, data["label"])[:1] or [name for name in file.targets if name == "label"]
+    label = _named(raw, data["label"])[:1] or [name for name in source.targets if name == "label"]
     reasons |= dict.fromkeys(label, "it colours the plots")
     features = [name for name in chosen or raw.columns if name not in reasons]
     table = _converted(source, data, split, features, [])
@@ -186,10 +177,10 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
     split_by = _named(raw, split.get("column"))[:1]
     require_usable(table[[*dict.fromkeys([*y.columns, *split_by])]], complete=split_by)
     notes = _suspicions(y, y[[]], [] if chosen else list(y.columns), source.spelling)
-    account = [f"Read {file.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
+    account = [f"Read {source.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
     account += filter(None, [_left_out(reasons), *source.found.notes])
     by, colours = table[split_by[0]] if split_by else None, _labels(raw[label[0]], source.spelling) if label else None
-    return Inputs(file.name, file.credit, y, y[[]], None, by, raw, source.spelling, account, colours, notes=notes)
+    return Inputs(source.name, source.credit, y, y[[]], None, by, raw, source.spelling, account, colours, notes=notes)
 
 
 def _set_aside(raw: pd.DataFrame, data: Settings, split: Settings) -> dict[str, str]:
@@ -278,15 +269,15 @@ def _left_out(reasons: Mapping[str, str]) -> str:
 
 def _described(table: pd.DataFrame) -> str:
     """Each column's name, with its type unless it holds numbers."""
-
-    def detail(values: pd.Series) -> str:
+    numbers, others = list[str](), list[str]()
+    for name, values in table.items():
         if kind_of(values) == "category":
-            return f" ({counted(values.nunique(dropna=False), 'level')})"
-        ends = as_text(pd.Series([values.min(), values.max()])) if kind_of(values) == "date" else None
-        return "" if ends is None else f" (dates, {ends[0]} to {ends[1]})"
-
-    details = {name: detail(values) for name, values in table.items()}
-    numbers, others = ([f"{name}{text}" for name, text in details.items() if bool(text) == kind] for kind in (0, 1))
+            others.append(f"{name} ({counted(values.nunique(dropna=False), 'level')})")
+        elif kind_of(values) == "date":
+            first, last = as_text(pd.Series([values.min(), values.max()]))
+            others.append(f"{name} (dates, {first} to {last})")
+        else:
+            numbers.append(str(name))
     plain = f"{_some(numbers)} (number{'s' * (len(numbers) > 1)})" if numbers else ""
     return "; ".join(filter(None, [plain, _some(others)]))
 

@@ -38,10 +38,11 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
         settings.insert(0, "+hydra.callbacks.sweep._target_=torchmlpr.app.sweep.Started")
     stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{{}}_{secrets.token_hex(2)}"
     OmegaConf.register_new_resolver("new_run", stamp.format, replace=True)
-    failures: list[int] = []
+    succeeded = True
 
     @hydra.main(version_base="1.3", config_path=str(config_file.parent), config_name=command)
     def application(config: Any) -> None:
+        nonlocal succeeded
         from torchmlpr.app import jobs
 
         own, values = HydraConfig.get(), OmegaConf.to_container(config, resolve=True)
@@ -51,7 +52,7 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
         out, files = Path(own.runtime.output_dir), {name: OmegaConf.to_yaml(part) for name, part in parts.items()}
         run = jobs.run_in_sweep if is_sweep else jobs.run
         if not run(command, values, out, files, None if subfolder == "null" else subfolder):  # type: ignore[arg-type]
-            failures.append(1)  # the rest of a sweep still runs
+            succeeded = False  # the rest of a sweep still runs
             if out.name == stamp.format(command) or out.resolve() in new_outs:
                 with suppress(OSError):  # Hydra made it before the job began, and it stays unless it is empty
                     out.rmdir()
@@ -60,7 +61,7 @@ def launch(config_file: Path, arguments: Sequence[str], is_sweep: bool, scratch:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them at length
     if not is_sweep:
         _start(application)
-        return not failures
+        return succeeded
     from torchmlpr.app import sweep
 
     return sweep.run(lambda: _start(application), command)

@@ -13,7 +13,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.data import clocks, frames, tables
 from torchmlpr.data.columns import Columns, Kind
 from torchmlpr.data.options import Options
-from torchmlpr.data.source import Source
+from torchmlpr.data.tables import Source
 
 
 def read(
@@ -29,9 +29,8 @@ def read(
     try:
         found = [tables.find_column(text, name) for name in columns.names] if columns.named else list(text.columns)
     except InputError as error:
-        advice = " The file seems to have no header. Add one." * (
-            text.columns[0] == "column1" and bool(source.found.notes)
-        )
+        is_headerless = text.columns[0] == "column1" and source.found.notes
+        advice = " The file seems to have no header. Add one." if is_headerless else ""
         raise InputError(f"The file lacks one of the model's inputs. {error}{advice}") from None
     kinds: dict[str, Kind] = {name: column.kind for name, column in zip(found, columns, strict=True)}
     variance = [name for name in text.columns if name == trained.y_variance]

@@ -11,36 +11,14 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 _PATHS = {"out", "run", "ledger", "resume", "data.path"}
-_LISTS = {
-    "data.target",
-    "data.features",
-    "data.ignore",
-    "data.categories",
-    "data.missing",
-    "data.suffixes",
-    "data.lines",
-    "data.header_lines",
-    "models",
-    "model.models",
-    "split.columns",
-}
-_TEXTS = (
-    _PATHS
-    | _LISTS
-    | {
-        "data.label",
-        "data.time",
-        "data.y_variance",
-        "data.sep",
-        "data.decimal",
-        "data.encoding",
-        "data.sheet",
-        "data.date_format",
-        "data.timezone",
-        "split.column",
-    }
-)
-_TEXTS |= {"model.kernel", "model.noise_variance", "model.mean", "model.basis", "model.inference", "model.projection"}
+_COLUMNS = {"data.label", "data.time", "data.y_variance", "split.column"}
+_FILE_FORMAT = {"data.sep", "data.decimal", "data.encoding", "data.sheet", "data.date_format", "data.timezone"}
+_MODEL = {"model.kernel", "model.noise_variance", "model.mean", "model.basis", "model.inference", "model.projection"}
+_COLUMN_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "split.columns"}
+_FILE_FORMAT_LISTS = {"data.missing", "data.suffixes", "data.lines", "data.header_lines"}
+_MODEL_LISTS = {"models", "model.models"}
+_LISTS = _COLUMN_LISTS | _FILE_FORMAT_LISTS | _MODEL_LISTS
+_TEXTS = _PATHS | _COLUMNS | _FILE_FORMAT | _MODEL | _LISTS
 _OPTIONS_WITH_A_PATH = ("--config-dir", "-cd", "--config-path", "-cp")
 
 
@@ -71,7 +49,7 @@ def plain(name: str, value: str) -> str:
 
 
 def _value(name: str, value: str) -> str:
-    if value == "null" or (name.endswith("models") and value.startswith("{")):
+    if value == "null" or (name in _MODEL_LISTS and value.startswith("{")):
         return value
     if name in _LISTS and value.startswith("[") and value.endswith("]"):
         return f"[{','.join(quoted(plain(name, item.strip())) for item in _split(value[1:-1]) if item.strip())}]"

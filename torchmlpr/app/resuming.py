@@ -17,7 +17,8 @@ from torchmlpr.core.text import as_argument
 _FOLDER = "checkpoints"
 _FITS, _SETTINGS = f"{_FOLDER}/fit-*.safetensors", f"{_FOLDER}/settings.json"
 _INTERRUPTED = f"{_FOLDER}/interrupted.safetensors"
-_SPLIT = ("gp", "linear", "ppca")
+_GROUPS = ("data", "model", "split", "trainer")
+_SPLITTABLE = ("gp", "linear", "ppca")
 _MAY_CHANGE = ("device", "checkpoint_every")
 
 
@@ -42,9 +43,9 @@ def train_with_checkpoints(config: Settings, out: Output, *, resuming: bool = Fa
         raise InputError(f"checkpoint_every must be a number of seconds, or null for no checkpoints, not {every!r}.")
     if config["resume"] is not None:
         raise InputError("Give resume=RUN on the command line, without other settings.")
-    if Ranks.world().size > 1 and (name := config["model"]["name"]) not in _SPLIT:
+    if Ranks.world().size > 1 and (name := config["model"]["name"]) not in _SPLITTABLE:
         raise InputError(
-            f"model={name} cannot be split among ranks, as {', '.join(_SPLIT)} can. Run it without torchrun."
+            f"model={name} cannot be split among ranks, as {', '.join(_SPLITTABLE)} can. Run it without torchrun."
         )
     settings, earlier = _anchored(config), resuming or is_unfinished(out)
     if earlier:  # also when a cluster's scheduler starts a job again
@@ -96,10 +97,10 @@ def settings_to_resume(run: Path, changes: dict[str, str]) -> Settings:
         )
     ranks = Ranks.world()
     settings = ranks.each(lambda: _stored(run) if ranks.rank == 0 else None)[0] | changes
-    if (every := changes.get("checkpoint_every")) is not None:
-        settings["checkpoint_every"] = (
-            None if every == "null" else float(every) if every.replace(".", "", 1).isdecimal() else every
-        )
+    if (every := changes.get("checkpoint_every", "")) == "null":
+        settings["checkpoint_every"] = None
+    elif every.replace(".", "", 1).isdecimal():
+        settings["checkpoint_every"] = float(every)
     return settings
 
 
@@ -111,7 +112,7 @@ def _stored(run: Path) -> dict[str, Any]:
         raise InputError(f'"{run}" has no checkpoints to resume from.' if run.is_dir() else f'There is no run "{run}".')
 
     def parse(stored: dict[str, Any]) -> dict[str, Any]:
-        groups = {name: dict(stored["settings"][name]) for name in ("data", "model", "split", "trainer")}
+        groups = {name: dict(stored["settings"][name]) for name in _GROUPS}
         return {name: stored["settings"][name] for name in ("out", "ledger", "seed", "resume", *_MAY_CHANGE)} | groups
 
     return checksums.read_json(run / _SETTINGS, parse, run_folder.RESTORE)
@@ -129,5 +130,5 @@ def _anchored(config: Settings) -> Settings:
 
 def _essential(config: Settings) -> list[Any]:
     """Keys that are not set are left out, since an earlier release may not have had them."""
-    groups = (config[name].items() for name in ("data", "model", "split", "trainer"))
+    groups = (config[name].items() for name in _GROUPS)
     return [config["seed"], *({key: value for key, value in group if value not in (None, [])} for group in groups)]

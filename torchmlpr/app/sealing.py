@@ -47,19 +47,14 @@ def set_aside(inputs: Inputs, sample: Sample, settings: Settings) -> tuple[Sampl
         held = latest_share(sample.times, settings["test"], "time")
     else:
         keys = pd.Series(prints) if inputs.split_by is None else cells.as_text(inputs.split_by).reset_index(drop=True)
-        salted = (
-            keys
-            + f" {whole_number(settings['test_seed'], 'split.test_seed')} "
-            + keys.groupby(keys).cumcount().astype(str)
-        )
-        lots = salted.map(lambda key: hashlib.sha256(key.encode()).hexdigest())
+        seed = whole_number(settings["test_seed"], "split.test_seed")
+        salted = keys + f" {seed} " + keys.groupby(keys).cumcount().astype(str)
+        hashes = salted.map(lambda key: hashlib.sha256(key.encode()).hexdigest())
         together = sample.copies() if sample.groups is None else sample.groups
-        # A group draws the lot of its first row, so that its size does not change its chances.
-        order = lots.groupby(together).transform("min" if sample.groups is None else "first").to_numpy(str)
-        unit, classes = (
-            "distinct row" if sample.groups is None else "group",
-            None if sample.classes is None else sample.class_codes,
-        )
+        # A group takes the hash of its first row, so that its size does not change its chance of being sealed.
+        order = hashes.groupby(together).transform("min" if sample.groups is None else "first").to_numpy(str)
+        unit = "distinct row" if sample.groups is None else "group"
+        classes = None if sample.classes is None else sample.class_codes
         held = latest_share(order, settings["test"], unit, classes=classes)
     if held.sum() < 2 or (~held).sum() < FEWEST_TRAINING_ROWS:
         raise InputError(
@@ -120,10 +115,10 @@ def read(run: Path, columns: Columns, classes: Classes | None = None) -> tuple[S
             name: NormalPrediction(as_matrix(each["mean"], "mean"), as_matrix(each["variance"], "variance"))
             for name, each in stored["baselines"].items()
         }
-        for name, each in stored["baselines"].items() if classes else ():
-            assert classes is not None
-            chance = as_matrix(each["mean"], "mean")
-            baselines[name] = ClassPrediction(classes, torch.cat([1 - chance, chance], dim=1).log())
+        if classes:  # the stored mean is the probability of the second class
+            for name, each in stored["baselines"].items():
+                chance = as_matrix(each["mean"], "mean")
+                baselines[name] = ClassPrediction(classes, torch.cat([1 - chance, chance], dim=1).log())
         sealed = Sealed(replace(Sample(x, np.array(stored["y"]), *optional), classes=classes), stored["fingerprints"])
         parts = x, stored["y"], stored["fingerprints"], *(each.mean for each in baselines.values()), *optional
         if len({len(part) for part in parts if part is not None}) > 1:

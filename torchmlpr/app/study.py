@@ -1,8 +1,8 @@
 """The `study` command: run one worked study or all of them, and write figures, results and a report."""
 
-from collections.abc import Mapping
+import json
 from contextlib import ExitStack
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict
 from typing import Any
 
 from torchmlpr.app.output import Output
@@ -54,24 +54,18 @@ def _arguments(name: str, settings: Any, config: dict[str, Any]) -> dict[str, An
     return STUDIES[name].arguments(settings, seed=config["seed"], device=config["device"])
 
 
-def _run(name: str, arguments: dict[str, Any], out: Output) -> tuple[str, tuple[str, ...]]:
+def _run(name: str, arguments: dict[str, Any], out: Output) -> tuple[str, list[str]]:
     entry = STUDIES[name]
     print(entry.title, flush=True)
     with working(f"Study {name}"):
         found = entry.run(**arguments)
     print(*(f"  {text}" for text in (found.setup, *found.sentences)), "", sep="\n", flush=True)
     content = {"study": name, "settings": arguments, "sentences": found.sentences, "results": found.results}
-    write_results(out, _RESULTS, _plain(content))
+    write_results(out, _RESULTS, json.loads(json.dumps(content, default=_plain)))
     write_page(out, "study.html", found.figures, title=entry.title, setup=found.setup, **content)
     return found.setup, found.sentences
 
 
 def _plain(value: Any) -> Any:
-    """Arrays and dataclasses as the lists and dicts of JSON."""
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+    """A dataclass as a dict, or a NumPy value as lists and numbers, so that JSON can hold it."""
+    return value.tolist() if hasattr(value, "tolist") else asdict(value)

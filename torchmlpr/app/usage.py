@@ -54,14 +54,9 @@ def config_folder() -> Path:
 
 
 def overview() -> str:
-    return "\n\n".join(
-        [
-            "usage: torchmlpr COMMAND [key=value ...]",
-            _section("commands", [(name, command.purpose) for name, command in COMMANDS.items()]),
-            _examples(*COMMANDS),
-            "`torchmlpr COMMAND --help` lists a command's settings, and `torchmlpr --version` prints the version.",
-        ]
-    )
+    commands = _section("commands", [(name, command.purpose) for name, command in COMMANDS.items()])
+    more = "`torchmlpr COMMAND --help` lists a command's settings, and `torchmlpr --version` prints the version."
+    return "\n\n".join(["usage: torchmlpr COMMAND [key=value ...]", commands, _examples(*COMMANDS), more])
 
 
 def of_command(config_file: Path, arguments: Sequence[str]) -> str | None:
@@ -76,13 +71,10 @@ def of_command(config_file: Path, arguments: Sequence[str]) -> str | None:
     parts = [f"usage: torchmlpr {command} [key=value ...]", f"{COMMANDS[command].purpose.capitalize()}."]
     parts += [_examples(command), _section("settings, with their defaults", _rows(config_file))]
     for group, choice in chosen.items():
-        heading = _wrapped(f"{group}=NAME, one of {', '.join(choices[group])}", "")
-        if choice == "null":
-            parts.append(heading)
-        else:
-            parts.append(
-                f"{heading}\n{_section(f'with {group}={choice}', _rows(folder / group / f'{choice}.yaml', group))}"
-            )
+        text = _wrapped(f"{group}=NAME, one of {', '.join(choices[group])}", "")
+        if choice != "null":
+            text += "\n" + _section(f"with {group}={choice}", _rows(folder / group / f"{choice}.yaml", group))
+        parts.append(text)
     parts.append(_section("options", _OPTIONS))
     if main := next((group for group in ("model", "study", "split") if group in chosen), None):
         parts.append(f"`torchmlpr {command} {main}=NAME --help` lists the settings of another choice.")
@@ -92,11 +84,8 @@ def of_command(config_file: Path, arguments: Sequence[str]) -> str | None:
 def _rows(file: Path, group: str = "") -> list[tuple[str, str]]:
     """Each setting as `key=default`, with its comment. A choice's `name` only repeats the choice, and is left out."""
     settings = settings_in(file, f"{group}." * bool(group))
-    return [
-        (f"{key}={value}", note)
-        for key, (value, note) in settings.items()
-        if key != f"{group}.name" or value != file.stem
-    ]
+    rows = [(f"{key}={value}", note) for key, (value, note) in settings.items()]
+    return [(setting, note) for setting, note in rows if setting != f"{group}.name={file.stem}"]
 
 
 def settings_in(file: Path, prefix: str) -> dict[str, tuple[str, str]]:
@@ -120,9 +109,8 @@ def settings_in(file: Path, prefix: str) -> dict[str, tuple[str, str]]:
 
 
 def _examples(*commands: str) -> str:
-    return "\n  ".join(
-        ["examples:", *(f"torchmlpr {name} {each}" for name in commands for each in COMMANDS[name].examples)]
-    )
+    lines = [f"torchmlpr {name} {each}" for name in commands for each in COMMANDS[name].examples]
+    return "\n  ".join(["examples:", *lines])
 
 
 def _section(title: str, rows: Sequence[tuple[str, str]]) -> str:

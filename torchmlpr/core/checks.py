@@ -122,7 +122,7 @@ def whole_number(value: Any, name: str, *, least: int = 0, most: int = _LARGEST_
         raise InputError(f"{name} must be a whole number of at least {least}, not {quoted(value)}.")
     if value > most:  # type: ignore[operator]
         raise InputError(f"{name} can be at most {most:,}, not {quoted(value)}.")
-    return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
+    return int(value)  # type: ignore[call-overload]
 
 
 def require_level(level: float) -> None:

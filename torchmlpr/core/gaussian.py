@@ -107,9 +107,8 @@ class Gaussian(Distribution):
 
     @constraints.dependent_property(is_discrete=False)
     def support(self) -> constraints.Constraint:
-        return (
-            constraints.real_vector if self.loc.ndim == 1 else constraints.independent(constraints.real, self.loc.ndim)
-        )
+        dimensions = self.loc.ndim
+        return constraints.real_vector if dimensions == 1 else constraints.independent(constraints.real, dimensions)
 
     @property
     def mean(self) -> Tensor:
@@ -258,13 +257,10 @@ class Gaussian(Distribution):
         if torch.as_tensor(indices).dtype == torch.bool:
             indices = torch.as_tensor(indices).reshape(-1).nonzero()
         size, chosen = self.loc.numel(), as_tensor(indices, "indices").reshape(-1).tolist()
-        if (
-            not chosen
-            or any(i % 1 or not -size <= i < size for i in chosen)
-            or len({i % size for i in chosen}) < len(chosen)
-        ):
+        positions = [int(i) % size for i in chosen if i % 1 == 0 and -size <= i < size]
+        if not chosen or len(set(positions)) < len(chosen):
             raise InputError(f"indices must be different whole numbers from 0 to {size - 1}, not {indices!r}.")
-        return [int(i) % size for i in chosen]
+        return positions
 
     def __repr__(self) -> str:
         return f"Gaussian(loc={self.loc}, stddev={self.stddev})"

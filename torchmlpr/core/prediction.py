@@ -246,9 +246,8 @@ class NormalPrediction(Prediction):
         return ndtr(self._standardised(value))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._mean + self._width * ndtri(
-            torch.as_tensor(value, dtype=self._mean.dtype, device=self._mean.device)
-        )
+        level = torch.as_tensor(value, dtype=self._mean.dtype, device=self._mean.device)
+        return self._mean + self._width * ndtri(level)
 
     def entropy(self) -> Tensor:
         return 0.5 * (2 * math.pi * math.e * self._variance).log()

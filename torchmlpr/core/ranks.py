@@ -64,31 +64,18 @@ class Ranks:
         """The sum of every rank's tensor. Its gradient reaches this rank's term alone; see `sum_over`."""
         return tensor if self.size == 1 else _Sum.apply(tensor)
 
-    def common(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        """Tensors that are alike on all ranks, for use in a term of `sum`: their gradients add up over the ranks."""
-        return tensors if self.size == 1 else _Common.apply(*tensors)
-
     def sum_over(self, module: nn.Module, term: Callable[[], Tensor]) -> Tensor:
         """The sum of every rank's `term()`, whose gradient for the module's parameters is whole on each rank."""
         if self.size == 1:
             return term()
         free = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-        common = self.common(*free.values()) if free else ()
+        common = _Common.apply(*free.values()) if free else ()
         own = call_with(module, dict(zip(free, common, strict=True)), term)
         return _Sum.apply(own, *common)  # so that a rank whose term is constant still joins the backward pass
 
     def gather(self, rows: Tensor) -> Tensor:
         """Every rank's rows, in the order of the ranks. They may differ in number. No gradient passes."""
         return rows if self.size == 1 else torch.cat(self._parts(rows.detach()))
-
-    def broadcast(self, tensor: Tensor) -> Tensor:
-        """The first rank's tensor. All must pass the same shape. No gradient passes."""
-        if self.size == 1:
-            return tensor
-        copy = _sendable(tensor)
-        with _connected():
-            distributed.broadcast(copy, 0)
-        return copy.to(tensor.device)
 
     def each(self, function: Callable[[], Any]) -> list[Any]:
         """What `function` returns on each rank, as JSON values.
@@ -185,6 +172,8 @@ class _Sum(torch.autograd.Function):
 
 
 class _Common(torch.autograd.Function):
+    """Passes on tensors that are equal on all ranks, for use in a term of `sum`. Their gradients are summed."""
+
     @staticmethod
     def forward(ctx: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(tensor.view_as(tensor) for tensor in tensors)

@@ -99,18 +99,16 @@ def narrow(text: pd.Series) -> pd.Series:
     wide = text.str.contains(_FULL_WIDTH)
     if not wide.any():
         return text
-    return text.mask(
-        wide, text[wide].str.replace(_FULL_WIDTH, lambda c: unicodedata.normalize("NFKC", c[0]), regex=True)
-    )
+    usual = text[wide].str.replace(_FULL_WIDTH, lambda found: unicodedata.normalize("NFKC", found[0]), regex=True)
+    return text.mask(wide, usual)
 
 
 def without_suffixes(grid: Grid, suffixes: tuple[str, ...]) -> Grid:
     """With these marks or units dropped from the ends of numbers."""
     if not (marks := "|".join(re.sub(r"[^\w\x80-\U0010ffff]", r"\\\g<0>", each) for each in suffixes if each)):
         return grid
-    return grid.changed(
-        lambda text: pc.replace_substring_regex(text, rf"^(\PL*?\d(?:[eE][-+]?\d+)?)(?:\s*(?:{marks}))+$", r"\1")
-    )
+    pattern = rf"^(\PL*?\d(?:[eE][-+]?\d+)?)(?:\s*(?:{marks}))+$"
+    return grid.changed(lambda text: pc.replace_substring_regex(text, pattern, r"\1"))
 
 
 def _look_grouped(text: pd.Series) -> bool:
@@ -220,12 +218,10 @@ def decimal_mark(text: pd.Series) -> str | None:
 
 def _numbers(text: pd.Series, spelling: Spelling) -> pd.Series:
     if 0 < (percent := text.str.endswith("%")).sum() < (text != "0").sum():
-        raise RowError(
-            f'Column "{text.name}", row {percent.idxmax()}: {listing(text[percent][:1])} is a percentage, but '
-            f"{listing(text[~percent & (text != '0')][:1])} is not.",
-            "Write them all in one way.",
-            text[~percent & (text != "0")].index[0],
-        )
+        odd = text[~percent & (text != "0")]
+        cells = f"{listing(text[percent][:1])} is a percentage, but {listing(odd[:1])} is not"
+        problem = f'Column "{text.name}", row {percent.idxmax()}: {cells}.'
+        raise RowError(problem, "Write them all in one way.", odd.index[0])
     text = _plain(text)
     decimal = spelling.decimal if spelling.stated else decimal_mark(text)
     if decimal is None:

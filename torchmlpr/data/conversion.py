@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import as_argument, listing
 from torchmlpr.data import cells, clocks, plain
 from torchmlpr.data.columns import Kind
-from torchmlpr.data.grid import Grid, side_by_side
-from torchmlpr.data.spelling import Spelling
+from torchmlpr.data.grid import TEXT, Grid, side_by_side
+from torchmlpr.data.spelling import CODE, MISSING, Spelling, no_category
 
 _MANY_ROWS, _MANY_COLUMNS = 10_000, 50
 # Such as 66.71K, <0.5, (3.5), 12 km/h or 0.5±0.2
@@ -35,7 +36,7 @@ def convert(
             read = pd.DataFrame(np.stack(list(found.values())).T, text.index, names[list(found)])
             ready = pd.concat([ready, read], axis=1)
         left = ~names.isin([*ready.columns, *kinds])
-        words = plain.words(grid.columns(left), names[left], spelling, _are_words).set_axis(text.index)
+        words = _words(grid.columns(left), names[left], spelling).set_axis(text.index)
     rest = text.loc[:, ~text.columns.isin([*ready.columns, *words.columns])]
 
     def quickly(item: tuple[Hashable, pd.Series]) -> tuple[str, pd.Series]:
@@ -58,8 +59,23 @@ def convert(
     return clocks.marked(table, spelling.clocks)
 
 
-def _are_words(spellings: pd.Series) -> pd.Series:
-    return cells.are_words(spellings) & ~spellings.str.fullmatch(_NEARLY_A_NUMBER)
+def _words(grid: Grid, names: pd.Index, spelling: Spelling) -> pd.DataFrame:
+    """Convert the columns that hold only plain words, all at once. Their empty cells become NaN."""
+    if not grid.width:
+        return grid.frame()
+    encoded = grid.flat().dictionary_encode()
+    spellings = pd.Series(encoded.dictionary, dtype="str")
+    codes = np.asarray(encoded.indices).reshape(grid.places.shape, order="F")
+    folded, empty = spellings.str.lower(), spellings.isin(["", *spelling.missing]) | no_category(spellings, spelling)
+    is_word = cells.are_words(spellings) & ~spellings.str.fullmatch(_NEARLY_A_NUMBER) & ~folded.duplicated(keep=False)
+    chosen = (is_word | empty).to_numpy()[codes].all(0) & (~empty & ~folded.isin(MISSING)).to_numpy()[codes].any(0)
+    codes = np.sort(unsorted := codes[:, chosen], axis=0)
+    two_letters = (spellings.str.fullmatch(CODE) & ~spellings.isin(spelling.missing)).to_numpy()[codes]
+    among_codes = (two_letters & (np.diff(codes, axis=0, prepend=-1) > 0)).sum(0) > 2
+    absent = ((spellings == "NA") & ~spellings.isin(spelling.levels)).to_numpy()
+    gaps = empty.to_numpy()[unsorted] | (absent[unsorted] & ~among_codes)
+    with_null = pa.concat_arrays([encoded.dictionary, pa.nulls(1, TEXT)])
+    return Grid(with_null, np.where(gaps, len(spellings), unsorted), grid.lines).frame().set_axis(names[chosen], axis=1)
 
 
 def _checked_text(values: pd.Series, notes: list[str]) -> pd.Series:

@@ -84,16 +84,17 @@ def read(text: pd.Series, dayfirst: bool, timezone: str | None = None) -> tuple[
     That is `timezone` if the cells have times of day, and otherwise the offset of the latest cell that gives one.
     Cells without an offset are on that clock.
     """
-    timed = bool(text.str.contains(":", regex=False).any())
-    text, abbreviations = clocks.split_abbreviations(text) if timezone and timed else (text, text[:0])
-    if timed and (ends := text.str.contains("24:00", regex=False)).any():
+    if not text.str.contains(":", regex=False).any():
+        return _moments(text, dayfirst), None
+    text, abbreviations = clocks.split_abbreviations(text) if timezone else (text, text[:0])
+    if (ends := text.str.contains("24:00", regex=False)).any():
         early = text[ends].str.replace(_END_OF_DAY, r"\g<1>00:00\2", regex=True)
         ends, text = ends & (early.reindex(text.index) != text), text.mask(ends, early)
         moments = _moments(text, dayfirst) + pd.to_timedelta(ends.astype(int), unit="D")
     else:
         moments = _moments(text, dayfirst)
-    exact = clocks.have_offsets(text) & moments.notna() if timed else pd.Series(False, text.index)
-    if not timed or not (timezone or exact.any()):
+    exact = clocks.have_offsets(text) & moments.notna()
+    if not timezone and not exact.any():
         return moments, None
     clock = timezone or clocks.of_text(text[exact].iloc[moments[exact].argmax()])
     utc = moments.where(exact, clocks.to_utc(moments, clock))

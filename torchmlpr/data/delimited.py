@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.data import layout, limits, quotes
+from torchmlpr.data import layout, limits, plain, quotes
 from torchmlpr.data.grid import TEXT, Grid, Numbers
 from torchmlpr.data.options import Findings, Options, RowError
 
@@ -36,10 +36,11 @@ class Text:
 
     @classmethod
     def of(cls, file: Path, encoding: str | None) -> Self:
-        if is_packed := file.suffix.lower() == ".gz":
-            with gzip.open(file) as opened:  # its size is known before any of it is kept
-                limits.require_expanded(file, opened.seek(limits.most_expanded(file) + 1))
-        with (gzip.open if is_packed else open)(file, "rb") as opened:
+        if file.suffix.lower() != ".gz":
+            return cls.decoded(file.read_bytes(), file, encoding)
+        with gzip.open(file) as opened:  # seeking finds the expanded size without keeping the content
+            limits.require_expanded(file, opened.seek(limits.most_expanded(file) + 1))
+            opened.seek(0)
             return cls.decoded(opened.read(), file, encoding)
 
     @classmethod
@@ -81,9 +82,8 @@ class Text:
         """The lines in which the layout is looked for: fewer if they are long, but more than the short ones above."""
         lengths = (self.ends - self.starts)[: layout.LINES_INSPECTED]
         longest = int(lengths.max(initial=0))
-        return self[
-            : min(layout.lines_to_inspect(longest // 8) + 2 * int((10 * lengths < longest).sum()), len(lengths))
-        ]
+        count = layout.lines_to_inspect(longest // 8) + 2 * int((10 * lengths < longest).sum())
+        return self[: min(count, len(lengths))]
 
 
 def _utf8(content: bytes, file: Path, encoding: str | None) -> bytes:
@@ -146,7 +146,7 @@ def _with_first_line(line: str, number: int, rest: Text) -> Text:
 
 def all_rows(text: Text, sep: str) -> Grid:
     """Every line of the file, whatever it holds."""
-    return _trimmed(Grid.of_rows((line, row) for line, row, _ in quotes.records(text, sep)))
+    return Grid.of_rows((line, row) for line, row, _ in quotes.records(text, sep)).changed(pc.utf8_trim_whitespace)
 
 
 def _parsed(text: Text, width: int, shape: quotes.Shape, file: Path, options: Options) -> Grid:
@@ -156,7 +156,7 @@ def _parsed(text: Text, width: int, shape: quotes.Shape, file: Path, options: Op
     elif even := _by_arrow(text, width, shape.sep, options):
         grid = even
     elif options.stray_quotes:
-        grid = Grid.of_rows(quotes.with_stray_quotes(text, shape))
+        grid = Grid.of_rows((line, shape.cells(each)) for line, each in text)
     elif options.stray_quotes is None:
         grid = Grid.of_rows(quotes.checked(text, shape, file))
     else:
@@ -164,8 +164,13 @@ def _parsed(text: Text, width: int, shape: quotes.Shape, file: Path, options: Op
     if len(text.content) > limits.LONGEST_CELL:
         lengths = np.asarray(pc.binary_length(grid.cells))
         for place in np.flatnonzero(lengths > limits.LONGEST_CELL):
-            require_short(len(grid.cells[place].as_py()), grid.lines[(grid.places == place).any(1)][0], file)
-    return _trimmed(grid)
+            if (length := len(grid.cells[place].as_py())) > limits.LONGEST_CELL:
+                raise InputError(
+                    f'Row {grid.lines[(grid.places == place).any(1)][0]} of "{file}" has a cell of {length:,} '
+                    f"characters, and the most is {limits.LONGEST_CELL:,}. Shorten it, or leave its row out with "
+                    "data.lines."
+                )
+    return grid.changed(pc.utf8_trim_whitespace)
 
 
 def _cut_at_separators(text: Text, width: int, sep: str) -> Grid | None:
@@ -182,18 +187,6 @@ def _cut_at_separators(text: Text, width: int, sep: str) -> Grid | None:
     return Grid(cells, np.arange(len(ends)).reshape(-1, width), text.lines)
 
 
-def require_short(length: int, line: int, file: Path) -> None:
-    if length > limits.LONGEST_CELL:
-        raise InputError(
-            f'Row {line} of "{file}" has a cell of {length:,} characters, and the most is {limits.LONGEST_CELL:,}. '
-            "Shorten it, or leave its row out with data.lines."
-        )
-
-
-def _trimmed(grid: Grid) -> Grid:
-    return grid.changed(pc.utf8_trim_whitespace)
-
-
 def _by_arrow(text: Text, width: int, sep: str, options: Options) -> Grid | None:
     """The rows, if each line that is not blank is one row of this width."""
     quoted = b'"' in text.content  # one byte is found far sooner than two
@@ -201,23 +194,27 @@ def _by_arrow(text: Text, width: int, sep: str, options: Options) -> Grid | None
         return None
     if len(text) < _LINES_PER_BLOCK and width > _MANY_COLUMNS:  # Arrow sets aside 30 kB for each column
         return None
-    lengths, types = text.ends - text.starts, dict.fromkeys(map(str, range(width)), TEXT)
+    lengths = text.ends - text.starts
+    columns = arrow_columns(pa.BufferReader(pa.py_buffer(text.joined())), [TEXT] * width, sep, int(lengths.max()))
+    lines = text.lines[lengths > 0]
+    return Grid.of_columns(columns, lines) if columns and len(columns[0]) == len(lines) else None
+
+
+def arrow_columns(
+    stream: pa.NativeFile, types: list[pa.DataType], sep: str, longest_line: int, *, skip: int = 0, blanks: bool = False
+) -> list[pa.ChunkedArray] | None:
+    """Parse columns of these types, or return None if a row does not fit. With `blanks`, blank lines are rows too."""
+    by_name = {str(place): each for place, each in enumerate(types)}
+    block_size = min(max(2**20, _LINES_PER_BLOCK * longest_line), 2**30)  # the bytes that Arrow parses at one time
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(text.joined())),
-            pyarrow.csv.ReadOptions(column_names=list(types), block_size=block_size(int(lengths.max()))),
-            pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=False),
-            pyarrow.csv.ConvertOptions(column_types=types),
-        )
+        return pyarrow.csv.read_csv(
+            stream,
+            pyarrow.csv.ReadOptions(column_names=list(by_name), skip_rows=skip, block_size=block_size),
+            pyarrow.csv.ParseOptions(delimiter=sep, newlines_in_values=False, ignore_empty_lines=not blanks),
+            pyarrow.csv.ConvertOptions(column_types=by_name, null_values=plain.MARKS),  # text is never null
+        ).columns
     except pa.ArrowInvalid:
         return None
-    lines = text.lines[lengths > 0]
-    return Grid.of_columns(table.columns, lines) if len(table) == len(lines) else None
-
-
-def block_size(longest_line: int) -> int:
-    """The bytes that Arrow should parse at one time."""
-    return min(max(2**20, _LINES_PER_BLOCK * longest_line), 2**30)
 
 
 def _within_header(grid: Grid, width: int, sep: str, file: Path, options: Options) -> Grid:

@@ -24,6 +24,7 @@ from torchmlpr.data.spelling import Spelling
 _PARQUET, _WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".numbers": "xlsx", ".npz": ".npy", ".zip": "CSV", ".json": "CSV"}
 _UNREAD |= {".pkl": "Parquet", ".pickle": "Parquet", ".feather": "Parquet"}
+_READ_ERRORS = (OSError, ValueError, LookupError, EOFError, SyntaxError, csv.Error, zipfile.BadZipFile, zlib.error)
 
 
 def has_lines(path: Path) -> bool:
@@ -83,16 +84,7 @@ def _reading(file: Path, kind: str | Options) -> Iterator[None]:
         raise
     except MemoryError:
         raise InputError(f'"{file}" cannot be read: there is too little memory for it.') from None
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        EOFError,
-        SyntaxError,
-        csv.Error,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except _READ_ERRORS as error:
         cause = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else f" as {kind}: {error}"
         raise InputError(f'"{file}" cannot be read{cause.splitlines()[0].rstrip(".")}.') from None
 
@@ -132,6 +124,5 @@ def _array(file: Path) -> pd.DataFrame:
     limits.require_columns(file, array.shape[-1] if array.ndim == 2 else 1)
     with _reading(file, "a table"):
         table = pd.DataFrame(array.astype(array.dtype.newbyteorder("=")), index=range(1, len(array) + 1))
-    return table.set_axis(
-        headers.checked_names(list(array.dtype.names or [""] * table.shape[1]), len(table), file), axis=1
-    )
+    names = headers.checked_names(list(array.dtype.names or [""] * table.shape[1]), len(table), file)
+    return table.set_axis(names, axis=1)

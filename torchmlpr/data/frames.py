@@ -160,9 +160,8 @@ def _clock_notes(column: Column, clock: str) -> list[Note]:
 
 
 def decode(matrix: NDArray[np.float64], columns: Sequence[Column]) -> pd.DataFrame:
-    return on_clocks(
-        pd.DataFrame({column.name: _decode(matrix[:, i], column) for i, column in enumerate(columns)}), columns
-    )
+    frame = pd.DataFrame({column.name: _decode(matrix[:, place], column) for place, column in enumerate(columns)})
+    return on_clocks(frame, columns)
 
 
 def on_clocks(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:

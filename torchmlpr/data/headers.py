@@ -96,10 +96,8 @@ def checked_names(given: list[str], rows: int, file: Path, line: int | None = No
     if names.has_duplicates:
         twice = listing(names[names.duplicated()].unique())
         upper = max((line or 1) - 1, 1)  # a line of headings above these names would have been taken for a title
-        remedy = "Rename them." + f" If the names take two lines, set data.header_lines={upper}-{upper + 1}" * bool(
-            line
-        )
-        raise RowError(f'In "{file}", more than one column is called {twice}.', remedy, line)
+        advice = f" If the names take two lines, set data.header_lines={upper}-{upper + 1}" if line else ""
+        raise RowError(f'In "{file}", more than one column is called {twice}.', f"Rename them.{advice}", line)
     if not rows or not len(names):
         raise InputError(f'"{file}" has column names but no rows.' if len(names) else f'"{file}" is empty.')
     return names.tolist()

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.data import cells, delimited, headers, layout, limits, plain
@@ -36,18 +35,10 @@ def read(file: Path, options: Options, found: Findings) -> tuple[pd.DataFrame, S
     numeric = plain.numbers(grid, spelling)
     if trial.notes or not numeric or spelling.decimal == "," or sep == " " or not sep.isascii():
         return None
-    types = {str(place): pa.float64() if place in numeric else TEXT for place in range(grid.width)}
-    try:
-        with pa.OSFile(str(file)) as opened:
-            columns = pyarrow.csv.read_csv(
-                opened,
-                pyarrow.csv.ReadOptions(
-                    column_names=list(types), skip_rows=top - 1, block_size=delimited.block_size(max(map(len, head)))
-                ),
-                pyarrow.csv.ParseOptions(delimiter=sep, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=types, null_values=plain.MARKS),
-            ).columns
-    except pa.ArrowInvalid:
+    types = [pa.float64() if place in numeric else TEXT for place in range(grid.width)]
+    with pa.OSFile(str(file)) as opened:
+        columns = delimited.arrow_columns(opened, types, sep, max(map(len, head)), skip=top - 1, blanks=True)
+    if columns is None:
         return None
     others = {str(place): column for place, column in enumerate(columns) if place not in numeric}
     if any(map(_needs_a_closer_look, others.values())):

@@ -64,7 +64,7 @@ def skipped(rows: Rows, top: int, numbers: Sequence[int]) -> list[str]:
     """A note on the rows above the table, if several are as wide as its own or hold only numbers and dates."""
     width, filled = usual_width(rows), [[cell for cell in row if cell] for row in rows[:top]]
     wide = [row for row, whole in zip(filled, rows, strict=False) if len(whole) >= width and len(row) > 1]
-    numeric = sum(2 * sum(_all_data([[cell]]) for cell in row) > len(row) for row in filled)
+    numeric = sum(2 * sum(map(_is_data, row)) > len(row) for row in filled)
     note = (
         f"The table is taken to begin on line {numbers[top]}, so the lines above it are left out as a title, from "
         f"{listing(next(filter(None, filled), []), most=3)} on. If they hold data, choose the lines to read with "
@@ -104,7 +104,8 @@ def separator(lines: Sequence[str]) -> str:
         if width < 2 or (sep == "\t" and _NUMBERS_APART.search(rows[-1][0])):  # or tabs and spaces both only pad
             continue
         # In one column of "1,5" or "New York", only the header would go unsplit.
-        unsplit = all(len(row) == 1 or _all_data([row]) for row in rows) or _is_prose(rows, sep)
+        is_prose = sep == " " and not any(_is_data(cell) for row in rows for cell in row)
+        unsplit = is_prose or all(len(row) == 1 or all(map(_is_data, row)) for row in rows)
         if (len(rows[0]) == 1 and width <= 3 and unsplit) or (sep in ", " and _is_one_column(body, sep, rows[0])):
             continue
         if all(len(row) == width for row in rows) and (sep != " " or not uneven):
@@ -120,12 +121,8 @@ def _is_one_column(body: Sequence[str], sep: str, header: Sequence[str]) -> bool
     return body[0].strip()[-1] in "%$€£" or bool(dates.look_like(pd.Series(body).str.strip()).all())
 
 
-def _is_prose(rows: Rows, sep: str) -> bool:
-    return sep == " " and not any(_all_data([[cell]]) for row in rows for cell in row)
-
-
-def _all_data(rows: Rows) -> bool:
-    return all(cell[:1].isdigit() or cell[:1] in "-+" for row in rows for cell in row)
+def _is_data(cell: str) -> bool:
+    return cell[:1].isdigit() or cell[:1] in "-+"
 
 
 def _is_numbers(row: Sequence[str]) -> bool:
@@ -152,7 +149,7 @@ def _below_preamble(rows: Rows, top: int) -> int:
     """A title can be as wide as a narrow table. A header over data is then set off from it, or fuller."""
     for index in range(top + 1, min(len(rows) - 1, top + _MOST_TITLE_LINES)):
         names, above = [cell for cell in rows[index] if cell], rows[top:index]
-        if names and not any(_all_data([[cell]]) for cell in names) and len(rows[index]) >= usual_width(rows):
+        if names and not any(map(_is_data, names)) and len(rows[index]) >= usual_width(rows):
             set_off = not any(above[-1]) and not any(_is_numbers(row) for row in above if any(row))
             fuller = all(sum(map(bool, row)) < len(names) for row in above) and not lacks_corner(rows[top:])
             table = [row for row in rows[index:] if any(row)]
@@ -164,7 +161,7 @@ def _below_preamble(rows: Rows, top: int) -> int:
 def lacks_corner(rows: Rows) -> bool:
     """Whether the header has no cell above a column of row names, as R's `write.table` leaves it."""
     header, *body = [row for row in rows if any(row)]
-    if not body or _all_data([header]) or not all(len(row) == len(header) + 1 and row[-1] for row in body):
+    if not body or all(map(_is_data, header)) or not all(len(row) == len(header) + 1 and row[-1] for row in body):
         return False
     names = [row[0] for row in body]
     counted = len(body) > 1 and names == [str(number + 1) for number in range(len(body))]

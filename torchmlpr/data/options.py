@@ -22,8 +22,8 @@ class RowError(InputError):
     """A row that does not fit the table. `line` is its line, and `remedy` says what to do if it is really data."""
 
     def __init__(self, problem: str, remedy: str = "", line: Any = None, column: Any = None) -> None:
-        super().__init__(f"{problem} {remedy}".strip())
-        self.problem, self.remedy, self.line, self.column = problem, remedy, line, column
+        super().__init__(f"{problem} {remedy}".strip())  # unpickling passes the whole message as `problem`
+        self.problem, self.line, self.column = problem, line, column
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Options:
             if name in ("header", "stray_quotes", "dayfirst"):
                 given[name] = bool(one_of(value, f"value of {name}", (True, False)))
             elif name in ("missing", "suffixes"):
-                given[name] = tuple(map(str, value if _is_list(value) else [value]))
+                is_list = isinstance(value, Iterable) and not isinstance(value, str)
+                given[name] = tuple(map(str, value if is_list else [value]))
             elif name in ("header_lines", "lines"):
                 given[name] = Lines.parse(value, name)
             elif name == "skip":
@@ -131,7 +132,3 @@ class Findings:
     sep: str | None = None
     header_line: int | None = None
     notes: list[str] = field(default_factory=list)  # that the user should know
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)

@@ -1,6 +1,5 @@
 """The quick way for columns that hold nothing unusual, which takes all of them in a few calls to Arrow."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from torchmlpr.data import dates
 from torchmlpr.data.grid import TEXT, Grid, Mask, Numbers
-from torchmlpr.data.spelling import CODE, GROUPED, MISSING, SAMPLE, Spelling, no_category
+from torchmlpr.data.spelling import GROUPED, MISSING, SAMPLE, Spelling
 
 MARKS = sorted({"NaN", *(case(mark) for mark in MISSING for case in (str.lower, str.upper, str.title))})
 
@@ -80,24 +79,3 @@ def _have_doubtful_points(head: Grid, spelling: Spelling) -> Mask:
     if not spelling.doubted:
         grouped[grouped] = np.all([head.columns(grouped).matches(each).any(0) for each in GROUPED], axis=0)
     return grouped | all_match(dates.DOTTED_MONTH, some & every)
-
-
-def words(grid: Grid, names: pd.Index, spelling: Spelling, are_words: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
-    """Those of these columns whose cells all pass `are_words`, with their empty cells as NaN."""
-    if not grid.width:
-        return grid.frame()
-    encoded = grid.flat().dictionary_encode()
-    spellings = pd.Series(encoded.dictionary, dtype="str")
-    codes = np.asarray(encoded.indices).reshape(grid.places.shape, order="F")
-    folded, empty = spellings.str.lower(), spellings.isin(["", *spelling.missing]) | no_category(spellings, spelling)
-    is_word = are_words(spellings) & ~folded.duplicated(keep=False)
-    chosen = (is_word | empty).to_numpy()[codes].all(0) & (~empty & ~folded.isin(MISSING)).to_numpy()[codes].any(0)
-    codes = np.sort(unsorted := codes[:, chosen], axis=0)
-    two_letters = (spellings.str.fullmatch(CODE) & ~spellings.isin(spelling.missing)).to_numpy()[codes]
-    among_codes = (two_letters & (np.diff(codes, axis=0, prepend=-1) > 0)).sum(0) > 2
-    absent = ((spellings == "NA") & ~spellings.isin(spelling.levels)).to_numpy()
-    gaps = empty.to_numpy()[unsorted] | (absent[unsorted] & ~among_codes)
-    with_gap = Grid(
-        pa.concat_arrays([encoded.dictionary, pa.nulls(1, TEXT)]), np.where(gaps, len(spellings), unsorted), grid.lines
-    )
-    return with_gap.frame().set_axis(names[chosen], axis=1)

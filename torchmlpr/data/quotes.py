@@ -17,18 +17,17 @@ _ADVICE = (
     "the cell, set data.stray_quotes to false."
 )
 
-Record = tuple[int, list[str]]  # the line on which a row begins, and its cells
-
 
 def fields(line: str, sep: str) -> list[str]:
     """The cells of one row, for a look at its layout."""
     if '"' not in line:
-        return _stripped(line, sep)
+        return _split(line, sep)
     with _long_cells():
         return list(map(str.strip, next(_reader([line.replace("\n", " ")], sep), [])))
 
 
-def _stripped(line: str, sep: str) -> list[str]:
+def _split(line: str, sep: str) -> list[str]:
+    line = line.rstrip("\n")
     parts = re.findall("[^ \t]+", line) if sep == " " else line.split(sep) if line else []
     return list(map(str.strip, parts))
 
@@ -49,8 +48,8 @@ def records(lines: Iterable[tuple[int, str]], sep: str) -> Iterator[tuple[int, l
             taken.clear()
 
 
-def checked(lines: Iterable[tuple[int, str]], shape: "Shape", file: Path) -> Iterator[Record]:
-    """The rows, or an error if a quoted cell holds what could as well be further cells."""
+def checked(lines: Iterable[tuple[int, str]], shape: "Shape", file: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's first line and its cells. Refuse a quoted cell that could as well be several cells."""
     for position, (line, row, text) in enumerate(records(lines, shape.sep)):
         if len(text) > 1 and _is_malformed(text, shape.sep):
             raise InputError(f'A quote in row {line} of "{file}" opens a cell that is not properly closed. {_ADVICE}')
@@ -69,13 +68,6 @@ def require_one_row(line: int, text: Sequence[str], shape: "Shape", file: Path, 
             f'A quote in row {line} of "{file}" opens a cell that runs on for {len(text)} lines, which look like '
             f"rows of the table. {_ADVICE}"
         )
-
-
-def with_stray_quotes(lines: Iterable[tuple[int, str]], shape: "Shape") -> Iterator[Record]:
-    """Each line as a row. Quotes enclose a cell only if they pair up on that line and leave it enough cells."""
-    for line, text in lines:
-        row = shape.loosely(text)
-        yield line, shape.plainly(text) if shape.is_cut_short(row, text) else row
 
 
 class Shape:
@@ -103,13 +95,10 @@ class Shape:
         columns = zip(*(row for row in below_header if len(row) == self.width), strict=True)
         return [j for j, cells in enumerate(columns) if 2 * sum(map(_is_number, cells)) > len(cells)]
 
-    def plainly(self, text: str) -> list[str]:
-        return _stripped(text.rstrip("\n"), self.sep)
-
     def loosely(self, text: str) -> list[str]:
         """A quote that does not pair up with another is an ordinary character."""
         if '"' not in text:
-            return self.plainly(text)
+            return _split(text, self.sep)
         text, row, place = text.strip() if self.sep == " " else text.rstrip("\n"), [], 0
         while found := self._cell.match(text, place):
             row.append(found[2] if found[1] is None else found[1].replace('""', '"'))
@@ -118,13 +107,17 @@ class Shape:
             place = found.end()
         return row
 
+    def cells(self, text: str) -> list[str]:
+        """Split one line. Quotes enclose a cell only if they pair up on that line and leave it enough cells."""
+        row = self.loosely(text)
+        return _split(text, self.sep) if self.is_cut_short(row, text) else row
+
     def is_cut_short(self, row: Sequence[str], text: str) -> bool:
-        return len(row) < self.width and '"' in text and len(self.plainly(text)) == self.width
+        return len(row) < self.width and '"' in text and len(_split(text, self.sep)) == self.width
 
     def is_row(self, text: str, *, typed: bool) -> bool:
         """Whether a line has a row's cells, and if `typed`, mostly numbers where the other rows have them."""
-        row = self.loosely(text)
-        row = self.plainly(text) if self.is_cut_short(row, text) else row
+        row = self.cells(text)
         cells = [cell for j in self._numeric if j < len(row) and (cell := row[j].strip(' "'))]
         numbers = sum(map(_is_number, cells))
         if len(row) == self.width:

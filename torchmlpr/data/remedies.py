@@ -146,10 +146,8 @@ def for_dates(table: pd.DataFrame, name: str, spelling: Spelling) -> str:
     """Advice on how to read a column that seems to hold dates or times."""
     text = cells.present(cells.as_text(table[name]).str.strip())
     local, abbreviations = clocks.split_abbreviations(text)
-    if (
-        len(abbreviations)
-        and (moments := dates.read(local[abbreviations.index], bool(spelling.dayfirst))[0]).notna().all()
-    ):
+    moments = dates.read(local[abbreviations.index], bool(spelling.dayfirst))[0] if len(abbreviations) else None
+    if moments is not None and moments.notna().all():
         zone = clocks.zone_for(moments, abbreviations)
         names = f"An abbreviation such as {abbreviations.iloc[0]} can stand for several time zones."
         return f"{names} Name the place whose clock it is, as in data.timezone={zone}" if zone else ""

@@ -2,15 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from torchmlpr.core.errors import unknown
-from torchmlpr.data import cells
-from torchmlpr.data.options import Options
-from torchmlpr.data.source import Source
+from torchmlpr.core.errors import InputError, unknown
+from torchmlpr.core.progress import working
+from torchmlpr.core.text import shortened
+from torchmlpr.data import cells, conversion, date_formats, formats, remedies, suspects
+from torchmlpr.data.columns import Kind
+from torchmlpr.data.options import Findings, Options, RowError
+from torchmlpr.data.spelling import Spelling
 
 _CALENDAR = r"(18|19|2[01])\d\d((0[1-9]|1[0-2])([0-2]\d|3[01])?)?|2200"  # a year, as in 2021, 202103 or 20210314
 
@@ -63,6 +68,77 @@ def read_table(
     for note in source.found.notes:
         warnings.warn(note, stacklevel=2)
     return table.reset_index(drop=True)
+
+
+@dataclass
+class Source:
+    """A table that has been read into named columns, which are then converted as they are needed."""
+
+    raw: pd.DataFrame  # as the file spells or types its cells, indexed by their line
+    name: str
+    credit: str | None = None  # of a built-in set
+    targets: tuple[str, ...] = ()  # of a built-in set
+    file: Path | None = None  # only for text or a workbook, in which the user can choose lines
+    spelling: Spelling = field(default_factory=Spelling)
+    options: Options = field(default_factory=Options)
+    found: Findings = field(default_factory=Findings)
+
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        options: Options,
+        *,
+        numbers: bool = False,
+        needs_format: bool = True,
+        read_stored: Callable[[Path, Options], pd.DataFrame] = formats.read_stored,
+    ) -> "Source":
+        """`numbers` lets plain numbers lose their spelling. With `needs_format`, `date_format` must fit a column."""
+        path = path.expanduser()
+        source = cls(pd.DataFrame(), path.name, options=options)
+        with working(f"Reading {path.name}"), source._advised():
+            if formats.has_lines(path):
+                source.file = path
+                numbers = numbers and options.date_format is None
+                source.raw, source.spelling = formats.read_lines(path, options, source.found, numbers=numbers)
+            else:
+                source.raw = read_stored(path, options)
+                source.spelling = cells.spelling_of(source.raw, options, None)
+            if options.date_format is not None:
+                dated = date_formats.with_iso_dates(source.raw, options.date_format, options.missing)
+                if dated is not None:
+                    source.raw = dated
+                elif needs_format:
+                    wanted = shortened(options.date_format)
+                    raise InputError(f'No column of "{path}" is written as date_format, {wanted}.')
+        return source
+
+    def converted(self, names: list[str] | None = None, kinds: Mapping[str, Kind] | None = None) -> pd.DataFrame:
+        """These columns, or all, as what `kinds` says they hold, or else as what they appear to."""
+        with working("Converting the cells"), self._advised():
+            text = self.raw if names is None else self.raw[names]
+            table = conversion.convert(text, self.spelling, kinds or {}, self.found.notes)
+        if suspects.ends_in_sum(table):
+            note = f"Row {table.index[-1]} is the sum of the rows above it, and is used as data. If it is a total, "
+            is_one_range = self.file is not None and self.options.lines is None
+            lines = f"set data.lines={table.index[0]}-{table.index[-2]}"
+            self.found.notes.append(note + (lines if is_one_range else "leave it out."))
+        return table
+
+    @contextmanager
+    def _advised(self) -> Iterator[None]:
+        """Put the settings that would read the file in place of the general advice, where some can be found."""
+        try:
+            yield
+        except RowError as error:
+            advice = ""
+            with suppress(InputError):
+                if error.column in self.raw.columns:
+                    advice = remedies.for_dates(self.raw, error.column, self.spelling)
+                if not advice and self.file is not None:
+                    grid = formats.all_rows(self.file, self.options, self.found)
+                    advice = remedies.for_lines(grid, self.options, self.found, error.line)
+            raise InputError(f"{error.problem} {advice}" if advice else str(error)) from None
 
 
 def numbers_rows(table: pd.DataFrame) -> bool:

@@ -12,22 +12,24 @@ from torchmlpr.core.errors import Note
 from torchmlpr.data.cells import kind_of
 from torchmlpr.evaluation.estimates import mean_of
 
-_ALL_BUT_EQUAL = 0.999  # a correlation
+_NEARLY_EQUAL = 0.999  # a correlation
 _MANY_COLUMNS, _MOST_ROWS = 10, 2000
-_COLLINEAR_VARIANCE, _COLLINEAR_SHARE = 0.99, 0.25  # so much of the variance lies in so few of the directions
+_COLLINEAR_VARIANCE, _COLLINEAR_SHARE = 0.99, 0.25  # 99% of the variance lies in a quarter of the directions
 _WORTH_A_LOG = 0.05  # nats for each row
 
 
 def leaks(x: pd.DataFrame, y: pd.DataFrame) -> Iterator[Note]:
-    """Inputs that all but equal a target. A lone input may well do so, as in a calibration."""
+    """Warn of inputs that nearly equal a target. A single input is not checked, since that is normal in calibration."""
     for target, values in y.items() if x.shape[1] > 1 else ():
         if kind_of(values) == "number" and values.nunique() > 1 and len(values) >= 10:
             with np.errstate(all="ignore"):
-                likeness = _numbers(x).dropna(axis=1, thresh=10).corrwith(values.astype(float).set_axis(x.index)).abs()
-            for name in likeness.index[likeness > _ALL_BUT_EQUAL][:3]:
+                correlation = (
+                    _numbers(x).dropna(axis=1, thresh=10).corrwith(values.astype(float).set_axis(x.index)).abs()
+                )
+            for name in correlation.index[correlation > _NEARLY_EQUAL][:3]:
                 message = (
                     f'The input "{name}" all but equals the target "{target}", up to its units: their correlation is '
-                    f"{likeness[name]:.4f}. If it will not be known when predicting, leave it out with data.ignore."
+                    f"{correlation[name]:.4f}. If it will not be known when predicting, leave it out with data.ignore."
                 )
                 yield Note("leak", message, worrying=True)
 
@@ -52,7 +54,7 @@ def logarithm(predicted: Tensor, y: Tensor) -> Iterator[Note]:
         return
     mean = predicted.clamp_min(y.min())
     ratios, errors = (y / mean).log(), y - predicted
-    gains = _normal_fit(ratios - ratios.mean()) - y.log() - _normal_fit(errors - errors.mean())
+    gains = _normal_log_density(ratios - ratios.mean()) - y.log() - _normal_log_density(errors - errors.mean())
     gain = mean_of(gains.cpu().numpy())
     if gain.value > max(_WORTH_A_LOG, gain.standard_error):
         message = (
@@ -62,7 +64,7 @@ def logarithm(predicted: Tensor, y: Tensor) -> Iterator[Note]:
         yield Note("try_log", message)
 
 
-def _normal_fit(errors: Tensor) -> Tensor:
+def _normal_log_density(errors: Tensor) -> Tensor:
     variance = errors.square().mean()
     return -0.5 * (errors.square() / variance + variance.log())
 

@@ -1,6 +1,7 @@
 """Scoring a latent model on the cells of rows that it has not seen."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,21 +40,17 @@ class ColumnMeans:
 
 def sample_of(y: Any, *, groups: Any = None, time: Any = None) -> Sample:
     """The rows as a `Sample` with no target, so that they split as any others do."""
-    table = y.drop(columns=groups) if isinstance(groups, str) and groups in getattr(y, "columns", ()) else y
+    table = y.drop(columns=groups) if _is_column(groups, y) else y
     columns, values = checked(table)
     if values.isnan().all(1).any():
         raise InputError(f"y, row {int(values.isnan().all(1).int().argmax())} has no values to score. Leave it out.")
-    labels = (
-        y[each] if isinstance(each, str) and each in getattr(y, "columns", ()) else each for each in (groups, time)
-    )
-    rows = Sample.of(np.zeros(len(values)), np.zeros(len(values)), groups=next(labels), time=next(labels))
-    return Sample(
-        pd.DataFrame(values.cpu().numpy(), columns=columns.names),
-        np.zeros((len(values), 0)),
-        None,
-        rows.groups,
-        rows.times,
-    )
+    groups, time = (y[key] if _is_column(key, y) else key for key in (groups, time))
+    rows = Sample.of(np.zeros(len(values)), np.zeros(len(values)), groups=groups, time=time)
+    return replace(rows, x=pd.DataFrame(values.cpu().numpy(), columns=columns.names), y=np.zeros((len(values), 0)))
+
+
+def _is_column(key: Any, table: Any) -> bool:
+    return isinstance(key, str) and key in getattr(table, "columns", ())
 
 
 def split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
@@ -72,7 +69,6 @@ def split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> 
     for hidden in (scored & (turn == number) for number in range(_TURNS)):
         if hidden.any():
             prediction = model.impute(new.mask(hidden.numpy(), math.nan))[hidden]
-            parts.append(
-                row_losses(prediction, values[hidden]).set_axis(split.held_out[hidden.nonzero()[:, 0].numpy()])
-            )
+            rows = split.held_out[hidden.nonzero()[:, 0].numpy()]
+            parts.append(row_losses(prediction, values[hidden]).set_axis(rows))
     return pd.concat(parts).groupby(level=0).mean().rename_axis("row")

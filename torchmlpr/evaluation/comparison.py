@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,7 +117,7 @@ class Comparison:
         rows = [["model", f"{ALL_LABELS[self.metric]} behind best", "p", *labels_of(self.scores(self.best)).values()]]
         for name in self._shown():
             gap = gaps.get(name)
-            behind = [str(Estimate(gap.difference, gap.standard_error)), _chance(gap)] if gap else ["best", ""]
+            behind = [str(Estimate(gap.difference, gap.standard_error)), _p_value_text(gap)] if gap else ["best", ""]
             rows.append([name, *behind, *map(str, self.scores(name).values())])
         return rows
 
@@ -155,11 +154,11 @@ class Comparison:
 
 
 def _round_off(value: float) -> float:
-    """So that models which differ only by rounding keep the order that they were given in."""
+    """Round to 10 digits, so that models which differ only by rounding keep the order that they were given in."""
     return float(f"{value:.10g}")
 
 
-def _chance(gap: Paired) -> str:
+def _p_value_text(gap: Paired) -> str:
     return "<0.001" if gap.adjusted_p_value < 0.001 else f"{gap.adjusted_p_value:.2g}"
 
 
@@ -229,20 +228,17 @@ def run(
     latent = not sample.targets.shape[1]
     simple = {"column means": cells.ColumnMeans()} if latent else baselines_for(sample)
     named |= {name: model for name, model in simple.items() if baselines and name not in named}
-    split_losses = cells.split_losses if latent else _split_losses
     losses, failures, notes = {}, {}, shortfalls.of_plan(sample, layout)
     with working("Comparing", show=trainer.progress):
         for place, (name, model) in enumerate(named.items(), start=1):
             on_model(name)
             with working(f'"{name}" ({place} of {len(named)})', len(layout.splits), unit="split") as work:
-                parts, said, failure = _in_each_split(
-                    partial(split_losses, model, sample, trainer=trainer), layout, work
-                )
+                parts, warned, failure = _in_each_split(model, sample, layout, trainer, work)
             if failure:
                 failures[name] = failure
             else:
                 losses[name] = pd.concat(parts).groupby(level=0).mean().reindex(layout.scored, fill_value=0.0)
-            for alike in said[:3] if name in models else ():
+            for alike in warned[:3] if name in models else ():
                 where = f"in {len(alike)} of {len(layout.splits)} splits"
                 notes.append(Note("fit_warning", f'"{name}", {where}: {alike[0]}', worrying=True))
     if not losses:
@@ -252,23 +248,24 @@ def run(
 
 
 def _in_each_split(
-    split_losses: Callable[[Split], pd.DataFrame], layout: Plan, work: Work
+    model: Any, sample: Sample, layout: Plan, trainer: Trainer, work: Work
 ) -> tuple[list[pd.DataFrame], list[list[str]], str]:
-    """One model's losses in each split, its warnings with like ones together, and why it failed if it did."""
-    parts, said, failure = [], dict[str, list[str]](), ""
-    for number, (train, held_out) in enumerate(layout.splits, start=1):
+    """One model's losses in each split, its warnings grouped by their text, and why it failed if it did."""
+    split_losses = _split_losses if sample.targets.shape[1] else cells.split_losses
+    parts, warned, failure = [], dict[str, list[str]](), ""
+    for number, split in enumerate(layout.splits, start=1):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", FitWarning)
             try:
-                parts.append(split_losses(Split(train, held_out)))
+                parts.append(split_losses(model, sample, split, trainer))
             except Exception as error:
                 failure = f"in split {number} of {len(layout.splits)}: {_one_line(error)}"
                 break
         messages = (_one_line(warning.message) for warning in caught)
         for gist, message in {re.sub(r"[\d.,]+", "", message): message for message in messages}.items():
-            said.setdefault(gist, []).append(message)  # the same warning has other figures in each split
+            warned.setdefault(gist, []).append(message)  # the same warning has different numbers in each split
         work.advance()
-    return parts, list(said.values()), failure
+    return parts, list(warned.values()), failure
 
 
 def _split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:

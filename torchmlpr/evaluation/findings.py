@@ -18,7 +18,7 @@ _OUTLYING = 4.0  # standard deviations
 
 
 def standardised_residuals(prediction: Prediction, y: Tensor) -> Tensor:
-    """Each observation's place in its predictive distribution, as a standard normal value would have it."""
+    """The standard normal value that has the same quantile as each observation has in its predictive distribution."""
     return torch.special.ndtri(prediction.cdf(y).double().clamp(1e-15, 1 - 1e-15))
 
 
@@ -26,7 +26,7 @@ def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: 
     """Notes on one output's predictions, all of shape (n,)."""
 
     def mean(values: NDArray[Any]) -> tuple[float, float]:
-        estimate = mean_of(values.astype(np.float64), groups=groups, ordered=ordered)
+        estimate = mean_of(values, groups=groups, ordered=ordered)
         return estimate.value, estimate.standard_error
 
     z, predicted = standardised_residuals(prediction, y).cpu().numpy(), prediction.mean.cpu().numpy()
@@ -37,9 +37,8 @@ def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: 
         yield Note("overconfident", message, True)
     half, error = mean(np.abs(z) <= 0.674490)
     if half > 0.7 and half - 0.5 > _CLEAR * max(math.sqrt(0.25 / len(z)), error):
-        yield Note(
-            "underconfident", f"Most error bars are wider than needed: the 50% intervals hold {half:.0%} of the rows."
-        )
+        message = f"Most error bars are wider than needed: the 50% intervals hold {half:.0%} of the rows."
+        yield Note("underconfident", message)
 
     bias, error = mean(z)
     if abs(bias) > max(_CLEAR * error, 0.3):

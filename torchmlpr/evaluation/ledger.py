@@ -1,4 +1,4 @@
-"""Counting the looks at each test set, by the content of its rows.
+"""Counting how often each test set was scored (a look). Hashes of its rows identify a test set.
 
 A ledger is a folder with one numbered JSON file for each look. Parallel runs take turns, by the folder's lock.
 """

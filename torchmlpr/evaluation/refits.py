@@ -1,4 +1,4 @@
-"""How much of a score is the luck of one fit."""
+"""How much a score varies when the same model is fitted with different seeds."""
 
 import copy
 from dataclasses import dataclass

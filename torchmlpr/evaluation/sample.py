@@ -44,7 +44,7 @@ class Sample:
     ) -> "Sample":
         """Check the rows once, so that an error names a row of the whole rather than of some fold.
 
-        A column that `groups` names is no input. With `gaps`, x may have empty cells.
+        A column that `groups` names is removed from x. With `gaps`, x may have empty cells.
         """
         require_same_order(x, y)
         if gaps or hasattr(x, "iloc") or Columns.of(x) != Columns.numbered(len(Columns.of(x))):
@@ -104,7 +104,7 @@ class Sample:
     def copies(self) -> Rows:
         """A label that rows share if they are identical in x and y.
 
-        Where the same inputs often come with other targets too, twins are just coarse data agreeing by chance.
+        Where the same inputs often come with other targets too, the data are coarse and rows agree by chance.
         Holding them all out together would then bias a score, so each row gets its own label.
         """
         x = pd.DataFrame(self.x).reset_index(drop=True)

@@ -67,7 +67,7 @@ def _labels(y: Any) -> pd.Series | None:
 
 @dataclass(frozen=True)
 class Plan:
-    """Splits, with what the errors of the held-out rows may have in common."""
+    """Splits, with the groups and times that can make the errors of held-out rows correlated."""
 
     splits: list[Split]
     groups: Rows | None  # a label for each row of the sample
@@ -95,7 +95,7 @@ def plan(sample: Sample, cv: Any, seed: int) -> Plan:
             groups = sample.copies() if groups is None else groups
             order = np.random.default_rng(whole_number(seed, "seed")).permutation(groups.max() + 1)[groups]
         else:
-            # Rows of one time share its surprises.
+            # Rows with the same time have correlated errors, so they form one group.
             groups = order = np.unique(times, return_inverse=True)[1]
         unit = "time" if times is not None else "group" if sample.groups is not None else "distinct row"
         classes = sample.class_codes if sample.classes is not None and times is None else None

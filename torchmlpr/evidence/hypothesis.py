@@ -52,9 +52,8 @@ class Parameters(Integrand):
                 raise InputError(f"Its prior must be continuous, which {type(self._prior).__name__} is not.") from None
             probes = self._unconstrained(_PROBES)
             self._shape, self._device = probes.shape[1:], probes.device
-            low, self._centre, high = (
-                probes.cpu().reshape(_PROBES, -1).quantile(y.new_tensor([0.16, 0.5, 0.84]).cpu(), 0)
-            )
+            levels = y.new_tensor([0.16, 0.5, 0.84]).cpu()
+            low, self._centre, high = probes.cpu().reshape(_PROBES, -1).quantile(levels, 0)
             self._scale = (high - low) / 2
         self._x, self._y = x if x is None else x.to(self._device), y.to(self._device)
         self.dimension = len(self._centre)

@@ -87,10 +87,8 @@ class Integrand:
 
     def _peaks(self) -> Iterator[Mode]:
         for start in self._starts():
-            try:
+            with contextlib.suppress(NumericalError, torch.linalg.LinAlgError):
                 yield self._climb(start)
-            except (NumericalError, torch.linalg.LinAlgError):
-                continue
 
     def _starts(self) -> Iterator[Tensor]:
         yield torch.zeros(self.dimension, dtype=torch.float64)

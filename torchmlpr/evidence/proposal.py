@@ -112,9 +112,8 @@ class _Training(nn.Module):
         change = stretch.exp().diag_embed()
         change[:, self.below[0], self.below[1]] = shear
         locations = start.locations + (start.roots @ shift[..., None])[..., 0]
-        return Proposal(
-            start.integrand, locations, start.roots @ change, (start.log_shares + share[:, 0]).log_softmax(0)
-        )
+        log_shares = (start.log_shares + share[:, 0]).log_softmax(0)
+        return Proposal(start.integrand, locations, start.roots @ change, log_shares)
 
     def objective(self) -> Objective:
         components = self.proposal().log_components(self.u)

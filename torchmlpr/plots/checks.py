@@ -53,7 +53,7 @@ def residuals(prediction: Prediction, y: Any, *, name: str = "y") -> Figure:
 
 
 def calibration(prediction: Prediction, y: Any) -> Figure:
-    """How many rows the central intervals hold, against how many they promise to; or have the label, if classes."""
+    """The share of rows inside each central interval against its level. For classes, it is a reliability diagram."""
     if isinstance(prediction, ClassPrediction):
         return reliability(prediction, y)
     figure, (axes,) = panels(size=(5, 4.6))

@@ -11,11 +11,11 @@ from torch import Tensor
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 MODEL, HELD_OUT, DATA = "#0072B2", "#D55E00", "#333333"
-COLOURS = (MODEL, HELD_OUT, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # less its black and its faint yellow
+COLOURS = (MODEL, HELD_OUT, "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # without its black and faint yellow
 
 
 def panels(count: int = 1, *, across: int = 1, size: tuple[float, float] = (8, 4.2)) -> tuple[Figure, list[Axes]]:
-    """A figure with `count` panels of the given size. It is unknown to pyplot, so it needs no closing."""
+    """A figure with `count` panels of the given size. pyplot does not track it, so it needs no closing."""
     across = min(across, count)
     down = -(-count // across)
     figure = Figure(figsize=(size[0] * across, size[1] * down), layout="constrained")

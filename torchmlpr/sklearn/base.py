@@ -47,7 +47,7 @@ class Estimator(BaseEstimator):
 
     def _validated(self, X: Any, *y: Any, reset: bool, **checks: Any) -> Any:
         """Of a DataFrame only the names are checked, since the model reads its categories and dates."""
-        if reset and hasattr(self, "model_"):  # a fit that fails must not leave the last model behind the new columns
+        if reset and hasattr(self, "model_"):  # if this fit fails, the old model must not be used with the new columns
             del self.model_
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
         X, *y = map(without_tensors, (X, *y))  # type: ignore[assignment]

@@ -89,6 +89,6 @@ class BayesLogistic(ClassifierMixin, Estimator):
         return array(self.model_.predict(X).log_probs)
 
     def decision_function(self, X: Any) -> NDArray[Any]:
-        """The log odds of the second class, (n,). Doubt about the weights keeps them nearer 0 than `coef_` would."""
+        """The log odds of the second class, (n,). Uncertain weights keep them nearer 0 than `coef_` would."""
         first, second = self.predict_log_proba(X).T
         return second - first

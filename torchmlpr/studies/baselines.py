@@ -4,15 +4,13 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 from torchmlpr import BayesLinear, GPRegressor, InputError, Prediction, Trainer
 from torchmlpr.evaluation import compare, mean_of, score, split
 from torchmlpr.kernels import Matern
 from torchmlpr.models import MeanBaseline, PolynomialBasis
-from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
-from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
+from torchmlpr.studies.axes import plain_log_ticks, share_limits
 from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Positive, Repeats, Seed
 
@@ -33,6 +31,11 @@ def run(
 ) -> Study:
     if rows // 2 < highest_order + 3:
         raise InputError(f"highest_order={highest_order} needs at least {2 * highest_order + 6} rows, not {rows}.")
+    study = Study(
+        f"Polynomials of rising order are fitted by least squares to {rows} rows of y = sin πx + "
+        f"N(0, {noise_variance:g}). Then a wandering series of {series_rows} rows is scored with a random split and "
+        "with a split by time, and both are checked against the rows that follow it."
+    )
     rng = np.random.default_rng(seed)
     x = rng.uniform(-1, 1, rows)
     y = np.sin(np.pi * x) + rng.normal(0, noise_variance**0.5, rows)
@@ -51,10 +54,11 @@ def run(
         "k_fold": np.array([by_folds.scores(name)["rmse"].value ** 2 for name in models]),
     }
     best = {name: int(each.argmin()) for name, each in errors.items()}
+    _draw_orders(study, errors, noise_variance, folds)
+    _draw_fits(study, x, y, train, held_out, {k: fits[k] for k in (0, best["validation"], highest_order)})
 
-    gp = GPRegressor(
-        Matern(nu=0.5, lengthscale=series_lengthscale, variance=1.0), noise_variance=series_noise_variance, mean="zero"
-    )
+    kernel = Matern(nu=0.5, lengthscale=series_lengthscale, variance=1.0)
+    gp = GPRegressor(kernel, noise_variance=series_noise_variance, mean="zero")
     time = np.arange(series_rows + round(series_held_out * series_rows), dtype=float)
     series = array(gp.prior(time).sample((repeats,), generator=torch.Generator().manual_seed(seed)))
     series += rng.normal(0, series_noise_variance**0.5, series.shape)
@@ -68,51 +72,26 @@ def run(
         name: mean_of([_mse(gp.condition(time[old], each[old]).predict(time[new]), each[new]) for each in series])
         for name, (old, new) in splits.items()
     }
+    _draw_series(study, gp, time, series, splits, forecasts)
 
-    return Study(
-        f"Polynomials of rising order are fitted by least squares to {rows} rows of y = sin πx + "
-        f"N(0, {noise_variance:g}). Then a wandering series of {series_rows} rows is scored with a random split and "
-        "with a split by time, and both are checked against the rows that follow it.",
-        {"x": x, "y": y, "training_rows": train, "mse": errors, "best_order": best, "series_mse": forecasts},
-        (
-            Picture(
-                "orders",
-                "Error against polynomial order",
-                "Order 0 is the mean baseline, whose held-out error is dashed. The left panel trains on half the rows. "
-                "Folds train on more and hold every row out once, so their curve is usually steadier.",
-                _draw_orders(errors, noise_variance, folds),
-            ),
-            Picture(
-                "fits",
-                "Too stiff, chosen by validation, and most flexible",
-                "Each curve is fitted to the dark points alone.",
-                _draw_fits(x, y, train, held_out, {k: fits[k] for k in (0, best["validation"], highest_order)}),
-            ),
-            Picture(
-                "series",
-                "Splitting a series",
-                f"One of the {repeats} series, under the model that made it; each title has the mean over all. "
-                "A random split asks only to fill gaps, which is easier than forecasting.",
-                _draw_series(gp, time, series[0], splits, forecasts),
-            ),
-        ),
-        (
-            f"The mean baseline's training MSE is {errors['training'][0]:.4g}, and the variance of the training "
-            f"targets is {y[train].var():.4g}.",
-            f"The training MSE falls to {errors['training'][-1]:.3g} at order {highest_order}, where the validation "
-            f"MSE is {errors['validation'][-1]:.3g}. Validation chooses order {best['validation']}, and {folds}-fold "
-            f"cross-validation order {best['k_fold']}.",
-            f"Over {repeats} series, a random split promises an MSE of {forecasts['random']} and a split by time "
-            f"{forecasts['by_time']}. What follows the series is in fact forecast with {forecasts['future']}.",
-        ),
+    study.results = {"x": x, "y": y, "training_rows": train, "mse": errors, "best_order": best, "series_mse": forecasts}
+    study.say(
+        f"The mean baseline's training MSE is {errors['training'][0]:.4g}, and the variance of the training "
+        f"targets is {y[train].var():.4g}.",
+        f"The training MSE falls to {errors['training'][-1]:.3g} at order {highest_order}, where the validation "
+        f"MSE is {errors['validation'][-1]:.3g}. Validation chooses order {best['validation']}, and {folds}-fold "
+        f"cross-validation order {best['k_fold']}.",
+        f"Over {repeats} series, a random split promises an MSE of {forecasts['random']} and a split by time "
+        f"{forecasts['by_time']}. What follows the series is in fact forecast with {forecasts['future']}.",
     )
+    return study
 
 
 def _mse(prediction: Prediction, y: Array) -> float:
     return score(prediction, y)["rmse"].value ** 2
 
 
-def _draw_orders(errors: dict[str, Array], noise_variance: float, folds: int) -> Figure:
+def _draw_orders(study: Study, errors: dict[str, Array], noise_variance: float, folds: int) -> None:
     figure, (once, folded) = panels(2, across=2, size=(4.8, 4))
     once.plot(errors["training"], "o-", color=MODEL, label="training")
     once.plot(errors["validation"], "s-", color=HELD_OUT, label="validation")
@@ -124,11 +103,14 @@ def _draw_orders(errors: dict[str, Array], noise_variance: float, folds: int) ->
         axes.locator_params(axis="x", integer=True)
     share_limits([once, folded])
     plain_log_ticks(once.yaxis)
-    legend_above(figure)
-    return figure
+    caption = (
+        "Order 0 is the mean baseline, whose held-out error is dashed. The left panel trains on half the rows. "
+        "Folds train on more and hold every row out once, so their curve is usually steadier."
+    )
+    study.add_figure(figure, "orders", "Error against polynomial order", caption)
 
 
-def _draw_fits(x: Array, y: Array, train: Any, held_out: Any, fits: dict[int, Any]) -> Figure:
+def _draw_fits(study: Study, x: Array, y: Array, train: Any, held_out: Any, fits: dict[int, Any]) -> None:
     figure, (axes,) = panels(size=(9, 4.2))
     grid = np.linspace(-1, 1, 300)
     axes.plot(x[train], y[train], "o", color=DATA, markersize=5, label="training")
@@ -138,22 +120,27 @@ def _draw_fits(x: Array, y: Array, train: Any, held_out: Any, fits: dict[int, An
     for (order, fit), (colour, line) in zip(fits.items(), styles, strict=False):
         axes.plot(grid, array(fit.predict(grid).mean), line, color=colour, label=f"order {order}")
     axes.set(xlabel="x", ylabel="y", ylim=(y.min() - 0.7, y.max() + 0.7))
-    legend_above(figure)
-    return figure
+    caption = "Each curve is fitted to the dark points alone."
+    study.add_figure(figure, "fits", "Too stiff, chosen by validation, and most flexible", caption)
 
 
-def _draw_series(gp: GPRegressor, time: Array, y: Array, splits: dict[str, Any], errors: dict[str, Any]) -> Figure:
+def _draw_series(
+    study: Study, gp: GPRegressor, time: Array, series: Array, splits: dict[str, Any], errors: dict[str, Any]
+) -> None:
     figure, rows = panels(3, size=(8, 2.2))
     titles = {"random": "Random split", "by_time": "Split by time", "future": "What follows"}
     for axes, (name, (old, new)) in zip(rows, splits.items(), strict=True):
         shown = time[: max(old.max(), new.max()) + 1]
-        prediction = gp.condition(time[old], y[old]).predict(shown)
+        prediction = gp.condition(time[old], series[0, old]).predict(shown)
         lower, upper = map(array, prediction.interval(0.95))
         axes.fill_between(shown, lower, upper, color=MODEL, alpha=0.15, linewidth=0, label="95% interval")
         axes.plot(shown, array(prediction.mean), color=MODEL, linewidth=1, label="prediction")
-        axes.plot(time[old], y[old], ".", color=DATA, markersize=3, label="training")
-        axes.plot(time[new], y[new], "x", color=HELD_OUT, markersize=4, label="held out")
+        axes.plot(time[old], series[0, old], ".", color=DATA, markersize=3, label="training")
+        axes.plot(time[new], series[0, new], "x", color=HELD_OUT, markersize=4, label="held out")
         axes.set(xlabel="time", ylabel="y", xlim=(-1, len(time)), title=f"{titles[name]}: MSE {errors[name]}")
     share_limits(rows)
-    legend_above(figure)
-    return figure
+    caption = (
+        f"One of the {len(series)} series, under the model that made it; each title has the mean over all. "
+        "A random split asks only to fill gaps, which is easier than forecasting."
+    )
+    study.add_figure(figure, "series", "Splitting a series", caption)

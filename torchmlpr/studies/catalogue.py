@@ -30,7 +30,7 @@ class Entry:
     run: Callable[..., Study]
 
     def arguments(self, settings: dict[str, Any], *, seed: Any, device: Any) -> dict[str, Any]:
-        """The checked arguments of `run`, from a study's config. Only those that train a model take the device."""
+        """Check a study's config and return the arguments of `run`. Only studies that train a model take the device."""
         shared = {"seed": seed} | ({"device": device} if "device" in inspect.signature(self.run).parameters else {})
         arguments = shared | {key: value for key, value in settings.items() if key != "name"}
         require(self.run, arguments)

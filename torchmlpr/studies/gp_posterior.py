@@ -4,14 +4,12 @@ from typing import Annotated
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
-from torchmlpr import Gaussian, GPRegressor
-from torchmlpr.plots.picture import Picture
+from torchmlpr import GPRegressor
 from torchmlpr.plots.style import COLOURS, DATA, HELD_OUT, MODEL, array, panels
-from torchmlpr.studies.axes import legend_above, share_limits
+from torchmlpr.studies.axes import share_limits
 from torchmlpr.studies.gp_prior import squared_exponential
-from torchmlpr.studies.outcome import Array, Study
+from torchmlpr.studies.outcome import Study
 from torchmlpr.studies.settings import Between, Curves, Positive, Seed
 
 _TITLES = {"with_noise": "With the noise term", "without_noise": "Without the noise term"}
@@ -28,6 +26,10 @@ def run(
     reach: Annotated[float, Between(4.0, 100.0)],
     curves: Curves,
 ) -> Study:
+    study = Study(
+        f"A Gaussian process with mean 0 is given {points} points of y = sin x + N(0, {noise_variance:g}), from −π "
+        "to π. One fit allows for that noise, and the other takes the points to be exact. The kernel is held."
+    )
     rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
     x, grid = np.linspace(-np.pi, np.pi, points), np.linspace(-reach, reach, _GRID)
     y = np.sin(x) + rng.normal(0, noise_variance**0.5, points)
@@ -42,63 +44,42 @@ def run(
             "variance_at_data": array(at_data.variance),
         }
     noisy, exact = results.values()
-    draws = {name: array(each.sample((curves,), generator=generator)) for name, each in posteriors.items()}
-    return Study(
-        f"A Gaussian process with mean 0 is given {points} points of y = sin x + N(0, {noise_variance:g}), from −π "
-        "to π. One fit allows for that noise, and the other takes the points to be exact. The kernel is held.",
-        {"x": x, "y": y, "grid": grid, **results},
-        (
-            Picture(
-                "posterior",
-                "The posterior and its draws",
-                "The noise term adds the noise variance to the diagonal of K. Without it, every function must pass "
-                "through every point, noise and all.",
-                _draw_posteriors(x, y, grid, posteriors, draws),
-            ),
-            Picture(
-                "variance",
-                "The variance of f",
-                "It depends on where the data lie, and not on their targets.",
-                _draw_variances(x, grid, posteriors, variance),
-            ),
-        ),
-        (
-            f"The kernel is σ² exp(−r²/l²) with σ² = {variance:g} and l = {lengthscale:g}, which is "
-            f"RBF(lengthscale={lengthscale / 2**0.5:.3g}).",
-            f"With the noise term, the mean misses the {points} points by up to "
-            f"{abs(noisy['mean_at_data'] - y).max():.2g}, and the variance of f there is up to "
-            f"{noisy['variance_at_data'].max():.2g}.",
-            f"Without it, the mean misses them by up to {abs(exact['mean_at_data'] - y).max():.1g}, and the variance "
-            f"there is up to {exact['variance_at_data'].max():.1g}.",
-            f"At x = {reach:g}, the posterior with noise has mean {noisy['mean'][-1]:.1g} and variance "
-            f"{noisy['variance'][-1]:.4g}; the prior has 0 and {variance:g}.",
-        ),
+    study.results = {"x": x, "y": y, "grid": grid, **results}
+    study.say(
+        f"The kernel is σ² exp(−r²/l²) with σ² = {variance:g} and l = {lengthscale:g}, which is "
+        f"RBF(lengthscale={lengthscale / 2**0.5:.3g}).",
+        f"With the noise term, the mean misses the {points} points by up to "
+        f"{abs(noisy['mean_at_data'] - y).max():.2g}, and the variance of f there is up to "
+        f"{noisy['variance_at_data'].max():.2g}.",
+        f"Without it, the mean misses them by up to {abs(exact['mean_at_data'] - y).max():.1g}, and the variance "
+        f"there is up to {exact['variance_at_data'].max():.1g}.",
+        f"At x = {reach:g}, the posterior with noise has mean {noisy['mean'][-1]:.1g} and variance "
+        f"{noisy['variance'][-1]:.4g}; the prior has 0 and {variance:g}.",
     )
 
-
-def _draw_posteriors(
-    x: Array, y: Array, grid: Array, posteriors: dict[str, Gaussian], draws: dict[str, Array]
-) -> Figure:
     figure, rows = panels(2, size=(9, 2.9))
     for axes, (name, posterior) in zip(rows, posteriors.items(), strict=True):
         mean, margin = array(posterior.mean), 1.96 * array(posterior.stddev)
+        draws = array(posterior.sample((curves,), generator=generator))
         axes.fill_between(grid, mean - margin, mean + margin, color=MODEL, alpha=0.15, linewidth=0, label="95% of f")
-        axes.plot(grid, draws[name].T, color=COLOURS[5], linewidth=0.8)[0].set_label("draws")
+        axes.plot(grid, draws.T, color=COLOURS[5], linewidth=0.8)[0].set_label("draws")
         axes.plot(grid, mean, color=MODEL, linewidth=2, label="mean")
         axes.plot(grid, np.sin(grid), "--", color=HELD_OUT, linewidth=1, label="sin x")
         axes.plot(x, y, "o", color=DATA, label="data")
-        axes.set(xlabel="x", ylabel="f(x)", title=_TITLES[name], xlim=(grid[0], grid[-1]))
+        axes.set(xlabel="x", ylabel="f(x)", title=_TITLES[name], xlim=(-reach, reach))
     share_limits(rows)
-    legend_above(figure)
-    return figure
+    caption = (
+        "The noise term adds the noise variance to the diagonal of K. Without it, every function must pass "
+        "through every point, noise and all."
+    )
+    study.add_figure(figure, "posterior", "The posterior and its draws", caption)
 
-
-def _draw_variances(x: Array, grid: Array, posteriors: dict[str, Gaussian], variance: float) -> Figure:
     figure, (axes,) = panels(size=(9, 3.4))
-    for (name, posterior), colour, line in zip(posteriors.items(), (MODEL, HELD_OUT), ("-", "--"), strict=True):
-        axes.plot(grid, array(posterior.variance), line, color=colour, label=_TITLES[name].lower())
+    axes.plot(grid, noisy["variance"], color=MODEL, label="with the noise term")
+    axes.plot(grid, exact["variance"], "--", color=HELD_OUT, label="without the noise term")
     axes.axhline(variance, color=DATA, linestyle=":", label="prior")
     axes.plot(x, np.zeros_like(x), "|", color=DATA, markersize=12, label="data")
-    axes.set(xlabel="x", ylabel="posterior variance", xlim=(grid[0], grid[-1]))
-    legend_above(figure)
-    return figure
+    axes.set(xlabel="x", ylabel="posterior variance", xlim=(-reach, reach))
+    caption = "It depends on where the data lie, and not on their targets."
+    study.add_figure(figure, "variance", "The variance of f", caption)
+    return study

@@ -4,15 +4,13 @@ from typing import Annotated
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 from torchmlpr import Gaussian, GPRegressor
 from torchmlpr.core.text import in_words
 from torchmlpr.kernels import RBF
-from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, DATA, array, panels
 from torchmlpr.studies.axes import share_limits
-from torchmlpr.studies.outcome import Array, Study
+from torchmlpr.studies.outcome import Study
 from torchmlpr.studies.settings import POSITIVE, Between, Positive, Rising, Seed
 
 
@@ -31,6 +29,10 @@ def run(
     curves: Annotated[int, Between(1, len(COLOURS))],
     draws: Annotated[int, Between(10, 50_000)],
 ) -> Study:
+    study = Study(
+        f"Functions are drawn at {points} inputs from a Gaussian process with mean 0. Its kernel gives the covariance "
+        "of two values whose inputs are a distance r apart."
+    )
     generator, x = torch.Generator().manual_seed(seed), np.linspace(-reach, reach, points)
     covariances, samples, measured, gaps = [], [], [], []
     for lengthscale in lengthscales:
@@ -43,64 +45,43 @@ def run(
         differences = posterior.mean - prior.mean, posterior.covariance_matrix - prior.covariance_matrix
         gaps.append(max(float(each.abs().max()) for each in differences))
     errors = [abs(a - b).max() for a, b in zip(measured, covariances, strict=True)]
-    return Study(
-        f"Functions are drawn at {points} inputs from a Gaussian process with mean 0. Its kernel gives the covariance "
-        "of two values whose inputs are a distance r apart.",
-        {
-            "x": x,
-            "lengthscales": lengthscales,
-            "covariance_with_first_point": [each[0] for each in covariances],
-            "sample_covariance_with_first_point": [each[0] for each in measured],
-            "largest_covariance_error": errors,
-            "posterior_less_prior": gaps,
-        },
-        (
-            Picture(
-                "draws",
-                "Functions from the prior",
-                "The lengthscale l sets how far x must move before f changes. The band holds 95% at each x.",
-                _draw_functions(x, lengthscales, samples, variance),
-            ),
-            Picture(
-                "covariances",
-                "The covariance matrices",
-                f"Above is the kernel's matrix K, and below the covariance of {draws:,} draws.",
-                _draw_matrices(reach, lengthscales, covariances, measured, variance),
-            ),
-        ),
-        (
-            f"The kernel here is σ² exp(−r²/l²) with σ² = {variance:g}, which is RBF(lengthscale=l/√2): for l = "
-            f"{in_words(lengthscales, 'g')}, RBF takes {in_words(np.divide(lengthscales, 2**0.5), '.3g')}.",
-            f"The covariance of {draws:,} draws differs from K by at most {in_words(errors, '.2g')}; one entry's "
-            f"standard error is up to {variance * (2 / draws) ** 0.5:.2g}.",
-            f"With no data, the largest difference between the posterior and the prior is {max(gaps):.1g}.",
-        ),
+    study.results = {
+        "x": x,
+        "lengthscales": lengthscales,
+        "covariance_with_first_point": [each[0] for each in covariances],
+        "sample_covariance_with_first_point": [each[0] for each in measured],
+        "largest_covariance_error": errors,
+        "posterior_less_prior": gaps,
+    }
+    study.say(
+        f"The kernel here is σ² exp(−r²/l²) with σ² = {variance:g}, which is RBF(lengthscale=l/√2): for l = "
+        f"{in_words(lengthscales, 'g')}, RBF takes {in_words(np.divide(lengthscales, 2**0.5), '.3g')}.",
+        f"The covariance of {draws:,} draws differs from K by at most {in_words(errors, '.2g')}; one entry's "
+        f"standard error is up to {variance * (2 / draws) ** 0.5:.2g}.",
+        f"With no data, the largest difference between the posterior and the prior is {max(gaps):.1g}.",
     )
 
-
-def _draw_functions(x: Array, lengthscales: list[float], samples: list[Array], variance: float) -> Figure:
-    figure, rows = panels(len(samples), size=(8, 1.8))
+    figure, rows = panels(len(lengthscales), size=(8, 1.8))
     deviation = variance**0.5
-    for axes, lengthscale, sample in zip(rows, lengthscales, samples, strict=True):
+    for axes, lengthscale, functions in zip(rows, lengthscales, samples, strict=True):
         axes.axhspan(-1.96 * deviation, 1.96 * deviation, color=DATA, alpha=0.08, linewidth=0)
-        for curve, colour in zip(sample, COLOURS, strict=False):
+        for curve, colour in zip(functions, COLOURS, strict=False):
             axes.plot(x, curve, color=colour, linewidth=1.2)
         axes.set(xlabel="x", ylabel="f(x)", title=f"lengthscale $l$ = {lengthscale:g}")
-        axes.set(xlim=(x[0], x[-1]), ylim=(-4 * deviation, 4 * deviation))
+        axes.set(xlim=(-reach, reach), ylim=(-4 * deviation, 4 * deviation))
     share_limits(rows)
-    return figure
+    caption = "The lengthscale l sets how far x must move before f changes. The band holds 95% at each x."
+    study.add_figure(figure, "draws", "Functions from the prior", caption)
 
-
-def _draw_matrices(
-    reach: float, lengthscales: list[float], exact: list[Array], measured: list[Array], variance: float
-) -> Figure:
-    figure, grid = panels(2 * len(exact), across=len(exact), size=(3.2, 2.6))
+    figure, grid = panels(2 * len(lengthscales), across=len(lengthscales), size=(3.2, 2.6))
     titles = [f"{name}, $l$ = {lengthscale:g}" for name in ("K", "Draws") for lengthscale in lengthscales]
-    for axes, matrix, title in zip(grid, [*exact, *measured], titles, strict=True):
+    for axes, matrix, title in zip(grid, [*covariances, *measured], titles, strict=True):
         image = axes.imshow(matrix, extent=(-reach, reach, reach, -reach), vmin=0, vmax=variance, cmap="cividis")
         axes.set(xlabel="x′", ylabel="x", title=title)
         axes.grid(visible=False)
         axes.locator_params(nbins=5, integer=True)
         axes.label_outer()
     figure.colorbar(image, ax=grid, label="covariance of f(x) and f(x′)", shrink=0.7)
-    return figure
+    caption = f"Above is the kernel's matrix K, and below the covariance of {draws:,} draws."
+    study.add_figure(figure, "covariances", "The covariance matrices", caption)
+    return study

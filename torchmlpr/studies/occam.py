@@ -4,12 +4,10 @@ import warnings
 from typing import Annotated
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from torchmlpr import FitWarning, OccamEvidence, Trainer, plots
 from torchmlpr.core.text import in_words
 from torchmlpr.evidence import Labelings, grid_inputs, grid_models
-from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import COLOURS, array, panels
 from torchmlpr.studies.axes import plain_log_ticks
 from torchmlpr.studies.outcome import Array, Study
@@ -27,6 +25,11 @@ def run(
     prior_mean: Annotated[float, Between(-20.0, 20.0)],
     draws: Annotated[list[int], Rising(Between(100, 10**7))],
 ) -> Study:
+    study = Study(
+        "A data set is one of the 512 ways to label a 3 × 3 grid by ±1. M0 gives each the same probability. The others "
+        "are logistic, with the logits w₁x₁ (M1), w₁x₁ + w₂x₂ (M2) and w₁x₁ + w₂x₂ + w₃ (M3), and each weight has the "
+        f"prior N(0, {prior_variance:g}). A model's evidence is its likelihood, averaged over that prior."
+    )
     main, narrow = _evidence(prior_variance), other_variances[0]
     covariance = prior_variance * (correlation + (1 - correlation) * np.eye(3))
     others = {f"variance {variance:g}": _evidence(variance) for variance in other_variances}
@@ -37,64 +40,27 @@ def run(
         sampled = _sampling_errors(main, prior_variance, draws, seed)
         single = _single_errors(main, prior_variance, seed)
     table, shared = main.table(), [len(main.most_probable(name)) for name in main.names]
-    return Study(
-        "A data set is one of the 512 ways to label a 3 × 3 grid by ±1. M0 gives each the same probability. The others "
-        "are logistic, with the logits w₁x₁ (M1), w₁x₁ + w₂x₂ (M2) and w₁x₁ + w₂x₂ + w₃ (M3), and each weight has the "
-        f"prior N(0, {prior_variance:g}). A model's evidence is its likelihood, averaged over that prior.",
-        {
-            **_summary(main),
-            "groups": len(main.groups),
-            "sets_sharing_largest": shared,
-            "other_priors": {name: _summary(each) for name, each in others.items()},
-            "draws": draws,
-            "largest_error": sampled | single,
-        },
-        (
-            Picture(
-                "evidence",
-                "Each model's evidence for every data set",
-                "Each curve has an area of 1, so a model that favours some data sets must starve others. Data sets of "
-                "equal evidence stand together, ordered by the rule of Murray and Ghahramani (2005).",
-                plots.evidence_over_labelings(main),
-            ),
-            Picture(
-                "most_probable",
-                "The most probable data sets",
-                "Each row shows one model's favourites. M1 and M2 can only draw a boundary through the centre. M3 can "
-                "also move it off the grid, and so bets most on equal labels.",
-                plots.boards(main),
-            ),
-            Picture(
-                "least_probable",
-                "The least probable data sets",
-                "M0 gives every data set the same. For the others, no weights come close to separating these.",
-                plots.boards(main, least=True),
-            ),
-            Picture(
-                "priors",
-                "Other priors",
-                "The prior is part of the model. Each panel shows the first quarter of its own order.",
-                plots.evidence_over_labelings(others),
-            ),
-            Picture(
-                "errors",
-                "The estimators' errors",
-                "The worst error among M3's 512 evidences, against quadrature. Draws from the prior seldom land "
-                "where the unlikely data sets have their mass.",
-                _draw_errors(draws, sampled, single),
-            ),
-        ),
-        (
-            f"{in_words(main.names)} win {in_words(table.wins)} of the 512 data sets, which fall into "
-            f"{len(main.groups)} groups of equal evidence. The evidences of each model add up to "
-            f"{in_words(table.total, '.4f')}.",
-            f"The largest evidences of M1, M2 and M3 are {in_words(table.largest[1:], '.5g')}, shared by "
-            f"{in_words(shared[1:])} data sets. The smallest are {in_words(table.smallest[1:], '.3g')}.",
-            f"With {draws[-1]:,} draws, plain Monte Carlo is off by up to {sampled['plain Monte Carlo'][-1]:.2g} nats, "
-            f"and importance sampling by {sampled['importance sampling'][-1]:.2g}. One data set at a time, the default "
-            f"estimator is off by up to {single['trained proposal']:.2g}, and Laplace's by {single['Laplace']:.2g}.",
-        ),
+    study.results = {
+        **_summary(main),
+        "groups": len(main.groups),
+        "sets_sharing_largest": shared,
+        "other_priors": {name: _summary(each) for name, each in others.items()},
+        "draws": draws,
+        "largest_error": sampled | single,
+    }
+    study.say(
+        f"{in_words(main.names)} win {in_words(table.wins)} of the 512 data sets, which fall into "
+        f"{len(main.groups)} groups of equal evidence. The evidences of each model add up to "
+        f"{in_words(table.total, '.4f')}.",
+        f"The largest evidences of M1, M2 and M3 are {in_words(table.largest[1:], '.5g')}, shared by "
+        f"{in_words(shared[1:])} data sets. The smallest are {in_words(table.smallest[1:], '.3g')}.",
+        f"With {draws[-1]:,} draws, plain Monte Carlo is off by up to {sampled['plain Monte Carlo'][-1]:.2g} nats, "
+        f"and importance sampling by {sampled['importance sampling'][-1]:.2g}. One data set at a time, the default "
+        f"estimator is off by up to {single['trained proposal']:.2g}, and Laplace's by {single['Laplace']:.2g}.",
     )
+    _draw_evidences(study, main, others)
+    _draw_errors(study, draws, sampled, single)
+    return study
 
 
 def _evidence(variance: float | Array, mean: float = 0.0) -> Labelings:
@@ -115,7 +81,7 @@ def _sampling_errors(exact: Labelings, variance: float, draws: list[int], seed: 
 
 
 def _single_errors(exact: Labelings, variance: float, seed: int) -> dict[str, float]:
-    """Of the estimators that take one data set at a time, on one for each distinct evidence under M3."""
+    """The largest error of each estimator that fits one data set at a time, over M3's distinct evidences."""
     truth, errors = array(exact.log_evidence[3]), {}
     _, chosen = np.unique(truth.round(6), return_index=True)
     for label, method in (("trained proposal", "auto"), ("Laplace", "laplace")):
@@ -125,7 +91,25 @@ def _single_errors(exact: Labelings, variance: float, seed: int) -> dict[str, fl
     return errors
 
 
-def _draw_errors(draws: list[int], sampled: dict[str, list[float]], single: dict[str, float]) -> Figure:
+def _draw_evidences(study: Study, main: Labelings, others: dict[str, Labelings]) -> None:
+    caption = (
+        "Each curve has an area of 1, so a model that favours some data sets must starve others. Data sets of "
+        "equal evidence stand together, ordered by the rule of Murray and Ghahramani (2005)."
+    )
+    figure = plots.evidence_over_labelings(main)
+    study.add_figure(figure, "evidence", "Each model's evidence for every data set", caption)
+    caption = (
+        "Each row shows one model's favourites. M1 and M2 can only draw a boundary through the centre. M3 can "
+        "also move it off the grid, and so bets most on equal labels."
+    )
+    study.add_figure(plots.boards(main), "most_probable", "The most probable data sets", caption)
+    caption = "M0 gives every data set the same. For the others, no weights come close to separating these."
+    study.add_figure(plots.boards(main, least=True), "least_probable", "The least probable data sets", caption)
+    caption = "The prior is part of the model. Each panel shows the first quarter of its own order."
+    study.add_figure(plots.evidence_over_labelings(others), "priors", "Other priors", caption)
+
+
+def _draw_errors(study: Study, draws: list[int], sampled: dict[str, list[float]], single: dict[str, float]) -> None:
     figure, (axes,) = panels()
     for (label, errors), colour, marker in zip(sampled.items(), COLOURS, "os", strict=False):
         axes.loglog(draws, errors, marker=marker, color=colour, label=f"{label}, one set of draws for all")
@@ -134,4 +118,8 @@ def _draw_errors(draws: list[int], sampled: dict[str, list[float]], single: dict
     axes.set(xlabel="draws", ylabel="largest error in log evidence (nats)")
     plain_log_ticks(axes.yaxis)
     axes.legend(frameon=False)
-    return figure
+    caption = (
+        "The worst error among M3's 512 evidences, against quadrature. Draws from the prior seldom land "
+        "where the unlikely data sets have their mass."
+    )
+    study.add_figure(figure, "errors", "The estimators' errors", caption)

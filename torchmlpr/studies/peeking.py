@@ -1,15 +1,14 @@
-"""How a test score flatters the model that it was used to choose."""
+"""Why a test score is too optimistic for the model that it was used to choose."""
 
 from typing import Annotated
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from torchmlpr import BayesLinear
 from torchmlpr.evaluation import Estimate, mean_of
-from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, panels
-from torchmlpr.studies.axes import legend_above, plain_log_ticks, share_limits
+from torchmlpr.studies.axes import plain_log_ticks, share_limits
 from torchmlpr.studies.outcome import Array, Study
 from torchmlpr.studies.settings import Between, Positive, Repeats, Rising, Seed
 
@@ -24,6 +23,11 @@ def run(
     noise_variance: Positive,
     repeats: Repeats,
 ) -> Study:
+    study = Study(
+        f"Each variant is a least-squares fit to its own {training_rows} rows of y = Σx + N(0, {noise_variance:g}), so "
+        f"luck alone parts them. The winner is chosen on {scored_rows} test rows, or on as many validation rows, and "
+        "is then scored on fresh ones. Its optimism is the fresh MSE less the test MSE."
+    )
     rng = np.random.default_rng(seed)
 
     def draw(rows: int) -> tuple[Array, Array]:
@@ -47,59 +51,37 @@ def run(
             "optimism": [mean_of(fresh[winner] - test[winner]) for winner in winners],
         }
     peeked, honest = results["test"], results["validation"]
-    return Study(
-        f"Each variant is a least-squares fit to its own {training_rows} rows of y = Σx + N(0, {noise_variance:g}), so "
-        f"luck alone parts them. The winner is chosen on {scored_rows} test rows, or on as many validation rows, and "
-        "is then scored on fresh ones. Its optimism is the fresh MSE less the test MSE.",
-        {"looks": looks, "chosen_by": results},
-        (
-            Picture(
-                "scores",
-                "The winner's test score, and its score on fresh rows",
-                f"Means over {repeats:,} repeats, with one standard error. The gap between the curves is the optimism.",
-                _draw_scores(looks, results),
-            ),
-            Picture(
-                "optimism",
-                "Optimism against the number of looks",
-                "A test set stays honest only while it has no say in the choice.",
-                _draw_optimism(looks, results),
-            ),
-        ),
-        (
-            f"The best of {looks[-1]} by test score shows a test MSE of {peeked['test_mse'][-1]}, and scores "
-            f"{peeked['fresh_mse'][-1]} on fresh rows.",
-            f"The optimism is {peeked['optimism'][0]} for the best of {looks[0]}, and {peeked['optimism'][-1]} for "
-            f"the best of {looks[-1]}.",
-            f"When validation rows choose the best of {looks[-1]}, the test score's optimism is "
-            f"{honest['optimism'][-1]}.",
-        ),
+    study.results = {"looks": looks, "chosen_by": results}
+    study.say(
+        f"The best of {looks[-1]} by test score shows a test MSE of {peeked['test_mse'][-1]}, and scores "
+        f"{peeked['fresh_mse'][-1]} on fresh rows.",
+        f"The optimism is {peeked['optimism'][0]} for the best of {looks[0]}, and {peeked['optimism'][-1]} for "
+        f"the best of {looks[-1]}.",
+        f"When validation rows choose the best of {looks[-1]}, the test score's optimism is {honest['optimism'][-1]}.",
     )
 
-
-def _bars(estimates: list[Estimate]) -> tuple[list[float], list[float]]:
-    return [each.value for each in estimates], [each.standard_error for each in estimates]
-
-
-def _draw_scores(looks: list[int], results: dict[str, dict[str, list[Estimate]]]) -> Figure:
     figure, both = panels(2, across=2, size=(4.8, 3.8))
-    for axes, (chooser, scores) in zip(both, results.items(), strict=True):
-        axes.errorbar(looks, *_bars(scores["test_mse"]), fmt="s-", color=HELD_OUT, capsize=2, label="test rows")
-        axes.errorbar(looks, *_bars(scores["fresh_mse"]), fmt="o-", color=MODEL, capsize=2, label="fresh rows")
+    for axes, (chooser, winner) in zip(both, results.items(), strict=True):
+        _curve(axes, looks, winner["test_mse"], "s-", HELD_OUT, "test rows")
+        _curve(axes, looks, winner["fresh_mse"], "o-", MODEL, "fresh rows")
         axes.set(xscale="log", xlabel="variants looked at", ylabel="winner's MSE", title=f"Chosen by {chooser} score")
     plain_log_ticks(both[0].xaxis)
     share_limits(both)
-    legend_above(figure)
-    return figure
+    caption = f"Means over {repeats:,} repeats, with one standard error. The gap between the curves is the optimism."
+    study.add_figure(figure, "scores", "The winner's test score, and its score on fresh rows", caption)
 
-
-def _draw_optimism(looks: list[int], results: dict[str, dict[str, list[Estimate]]]) -> Figure:
     figure, (axes,) = panels(size=(8, 3.6))
-    for (chooser, scores), colour, style in zip(results.items(), (HELD_OUT, MODEL), ("s-", "o-"), strict=True):
-        label = f"chosen by {chooser} score"
-        axes.errorbar(looks, *_bars(scores["optimism"]), fmt=style, color=colour, capsize=2, label=label)
+    _curve(axes, looks, peeked["optimism"], "s-", HELD_OUT, "chosen by test score")
+    _curve(axes, looks, honest["optimism"], "o-", MODEL, "chosen by validation score")
     axes.axhline(0, color=DATA, linewidth=1)
     axes.set(xscale="log", xlabel="variants looked at", ylabel="fresh MSE − test MSE")
     plain_log_ticks(axes.xaxis)
     axes.legend()
-    return figure
+    caption = "A test set stays honest only while it has no say in the choice."
+    study.add_figure(figure, "optimism", "Optimism against the number of looks", caption)
+    return study
+
+
+def _curve(axes: Axes, looks: list[int], estimates: list[Estimate], style: str, colour: str, label: str) -> None:
+    values, errors = [each.value for each in estimates], [each.standard_error for each in estimates]
+    axes.errorbar(looks, values, errors, fmt=style, color=colour, capsize=2, label=label)

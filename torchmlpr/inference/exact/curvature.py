@@ -1,4 +1,4 @@
-"""The average-information matrix: a stand-in for the exact loss's Hessian that costs O(n²) per parameter.
+"""The average-information matrix: an approximation of the exact loss's Hessian that costs O(n²) per parameter.
 
     H = ½ VᵀC⁻¹V + JᵀC⁻¹J,    where column i of V is (∂C/∂θᵢ)α and column i of J is ∂mean/∂θᵢ.
 
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torchmlpr.core.derivatives import pull_back, tangents
+from torchmlpr.core.derivatives import jacobian, pull_back, tangents
 from torchmlpr.core.linalg import whiten
 from torchmlpr.inference.exact.likelihood import Factorised
 from torchmlpr.inference.problem import Problem
@@ -20,16 +20,19 @@ from torchmlpr.kernels.base import Embedded
 from torchmlpr.kernels.stationary import Stationary
 
 
-class _Columns:
-    """An (n, p) table for each entry of each parameter, starting at zero."""
+def by_parameter(table: Tensor, parameters: Sequence[Tensor]) -> dict[int, Tensor]:
+    """Split a table that has a row for each entry of the parameters into views, keyed by each parameter's `id`."""
+    return dict(zip(map(id, parameters), table.split([parameter.numel() for parameter in parameters]), strict=True))
 
-    def __init__(self, parameters: Sequence[Tensor], like: Tensor) -> None:
-        sizes = [parameter.numel() for parameter in parameters]
-        self.all = like.new_zeros(sum(sizes), *like.shape)
-        self._of = dict(zip(map(id, parameters), self.all.split(sizes), strict=True))
 
-    def __getitem__(self, parameter: Tensor) -> Tensor:
-        return self._of[id(parameter)]
+def lengthscale_leaves(rows: Embedded, parameters: Sequence[Tensor]) -> dict[int, Stationary]:
+    """The stationary leaves that have features and whose lengthscales are among the parameters, by position."""
+    asked = set(map(id, parameters))
+    return {
+        position: leaf
+        for position, leaf in enumerate(rows.leaves)
+        if isinstance(leaf, Stationary) and id(leaf.log_lengthscale) in asked and rows.features[position].numel()
+    }
 
 
 def _information(upper: Tensor, v: Tensor, j: Tensor) -> Tensor:
@@ -43,11 +46,7 @@ def _information(upper: Tensor, v: Tensor, j: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def average_information(
-    problem: Problem,
-    rows: Embedded,
-    diagonals: Tensor,
-    groups: Sequence[Factorised],
-    parameters: Sequence[Tensor],
+    problem: Problem, rows: Embedded, diagonals: Tensor, groups: Sequence[Factorised], parameters: Sequence[Tensor]
 ) -> Tensor:
     """H for the parameters, given each group's factorisation and the graphs of what went into it."""
     blocks = []
@@ -55,31 +54,24 @@ def average_information(
         if group.upper is None:
             raise RuntimeError("The curvature must be asked for before backward(), which uses up the factorisation.")
         scale, residual = problem.scale[outputs], problem.residual[:, outputs]
-        v, j = _Columns(parameters, group.alpha), _Columns(parameters, group.alpha)
-        _add_off_diagonal(v, group, rows, parameters)
-        for parameter, entry, tangent in tangents(diagonals[:, index], parameters):
-            v[parameter][entry] += tangent[:, None] * group.alpha
-        for parameter, entry, tangent in tangents(scale.log(), parameters):  # C grows as scale², and Cα = y
-            v[parameter][entry] += 2 * tangent * (residual / scale).detach()
-        for parameter, entry, tangent in tangents(residual, parameters):
-            j[parameter][entry] += tangent / scale.detach()
-        blocks.append(_information(group.upper, v.all, j.all))
+        v = _off_diagonal(group, rows, parameters)
+        v += jacobian(diagonals[:, index], parameters)[..., None] * group.alpha
+        # C grows as scale², and Cα = y.
+        v += 2 * jacobian(scale.log(), parameters)[:, None] * (residual / scale).detach()
+        blocks.append(_information(group.upper, v, jacobian(residual, parameters) / scale.detach()))
     return torch.stack(blocks).sum(0)
 
 
-def _add_off_diagonal(v: _Columns, group: Factorised, rows: Embedded, parameters: Sequence[Tensor]) -> None:
-    """Add (∂K/∂θᵢ)α without K's diagonal.
+def _off_diagonal(group: Factorised, rows: Embedded, parameters: Sequence[Tensor]) -> Tensor:
+    """(∂K/∂θᵢ)α without K's diagonal, as an (n, p) table for each entry of the parameters.
 
     Most parameters take one pass over the tiles each. All lengthscales of a stationary leaf share one: with
     features z and G = ∂K/∂r², the column for log lengthscale d is −2 Σⱼ Gᵢⱼ αⱼ (zᵢd − zⱼd)², and expanding
     the square leaves only the product of G with [α, αz, αz²].
     """
-    asked, features, alpha = set(map(id, parameters)), rows.features, group.alpha
-    scaled = {
-        position: leaf
-        for position, leaf in enumerate(rows.leaves)
-        if isinstance(leaf, Stationary) and id(leaf.log_lengthscale) in asked and features[position].numel()
-    }
+    features, alpha = rows.features, group.alpha
+    table = alpha.new_zeros(sum(parameter.numel() for parameter in parameters), *alpha.shape)
+    v, scaled = by_parameter(table, parameters), lengthscale_leaves(rows, parameters)
     own = set(map(id, rows.kernel.parameters())) - {id(leaf.log_lengthscale) for leaf in scaled.values()}
     others = [parameter for parameter in parameters if id(parameter) in own]
     powers = [_powers(leaf.detach(), alpha) if position in scaled else alpha for position, leaf in enumerate(features)]
@@ -87,23 +79,23 @@ def _add_off_diagonal(v: _Columns, group: Factorised, rows: Embedded, parameters
         products = {}
         for position, term in enumerate(group.smooth):
             products[position], values = term.times(powers[position], alpha.shape[1])
-            if id(term.leaf.log_variance) in asked:
-                v[term.leaf.log_variance].add_(values)
+            if id(term.leaf.log_variance) in v:
+                v[id(term.leaf.log_variance)].add_(values)
     else:
         products = _by_autograd(v, group, rows, others, {position: powers[position] for position in scaled})
     for position, leaf in scaled.items():
         z = features[position].detach().T[:, :, None]
-        plain, linear, square = (
-            products[position].reshape(len(alpha), -1, alpha.shape[1]).transpose(0, 1).split([1, len(z), len(z)])
-        )
+        by_power = products[position].reshape(len(alpha), -1, alpha.shape[1]).transpose(0, 1)
+        plain, linear, square = by_power.split([1, len(z), len(z)])
         owners = torch.tensor(leaf._lengthscale_owners(), device=alpha.device)
-        v[leaf.log_lengthscale].index_add_(0, owners, z.square() * plain - 2 * z * linear + square, alpha=-2)
+        v[id(leaf.log_lengthscale)].index_add_(0, owners, z.square() * plain - 2 * z * linear + square, alpha=-2)
+    return table
 
 
 def _by_autograd(
-    v: _Columns, group: Factorised, rows: Embedded, others: Sequence[Tensor], powers: dict[int, Tensor]
+    v: dict[int, Tensor], group: Factorised, rows: Embedded, others: Sequence[Tensor], powers: dict[int, Tensor]
 ) -> dict[int, Tensor]:
-    """Add the columns of the `others`, and return the product of G with the powers of each leaf that has them."""
+    """Add the columns of V for the `others`, and return the product of G with the `powers` of each leaf."""
     products = {position: torch.zeros_like(each) for position, each in powers.items()}
     for tile in upper_tiles(group.alpha, leaves=group.leaves):
         values = rows.combined(tables := Embedded.tables(*tile.split(rows)))
@@ -112,7 +104,7 @@ def _by_autograd(
             if slope is not None:
                 tile.add_product_(products[position].T, tile.above_diagonal_(slope.contiguous()), powers[position].T)
         for parameter, entry, tangent in tangents(values, others):
-            tile.add_product_(v[parameter][entry].T, tile.above_diagonal_(tangent.contiguous()), group.alpha.T)
+            tile.add_product_(v[id(parameter)][entry].T, tile.above_diagonal_(tangent.contiguous()), group.alpha.T)
     return products
 
 

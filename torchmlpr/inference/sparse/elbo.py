@@ -88,7 +88,7 @@ class Rows:
 
         with torch.no_grad():
             identity = torch.eye(len(inducing.lower)).to(self.y)
-            inverse, pulls, lifted = inducing.whitened(identity).T, [], []
+            inverse, pulls, lifted = inducing.inverse(), [], []
             for each in sums:
                 covariance, count = torch.cholesky_inverse(each.lower), each.beta.shape[1]
                 inner = count * (2 * identity - covariance - each.precision) - each.beta @ each.beta.T
@@ -155,32 +155,29 @@ class Elbo:
         rows, log_scale, stands_for = Rows(sample, inducing), problem.scale.log(), len(problem.x) / len(sample.x)
         cross = rows.embedded.cross(inducing.embedded)
         with torch.no_grad():
-            a, inverse = inducing.whitened(cross), inducing.whitened(torch.eye(len(inducing.lower)).to(cross)).T
+            a, inverse = inducing.whitened(cross), inducing.inverse()
             interpolation = a @ inverse
         # With the best interpolation held, this has the value and the derivative of k − ‖a‖².
         gaps = rows.prior + ((interpolation @ inducing.gram - 2 * cross) * interpolation).sum(1)
         gaps = gaps + (inducing.jitter - gaps).clamp_min(0).detach()
         blocks = []
         for each, noise, outputs in zip(sums, rows.noise.T, problem.groups, strict=True):
-            signal = inverse @ (inducing.gram @ (inverse.T @ each.beta)) + 2 * log_scale[outputs] * each.beta
+            weights = inverse.T @ each.beta
+            signal = inverse @ (inducing.gram @ weights) + 2 * log_scale[outputs] * each.beta
             errors = ((rows.y[:, outputs] - a @ each.beta).square() / noise[:, None]).detach()
             by_row = [
                 (noise.log()[:, None] + 2 * log_scale[outputs]) * (1 + errors).sqrt() / 2,
                 (2 * each.beta.shape[1] * gaps / noise).sqrt()[:, None],
             ]
             sampled = torch.cat(by_row, dim=1).flatten() * math.sqrt(stands_for)
-            of_signal, of_rows = jacobian(torch.cat([signal.flatten(), sampled]), parameters).tensor_split(
-                [signal.numel()], 1
-            )
+            rates = jacobian(torch.cat([signal.flatten(), sampled]), parameters)
+            of_signal, of_rows = rates.tensor_split([signal.numel()], 1)
             blocks += [of_rows @ of_rows.T, 0.5 * _quadratic(of_signal.unflatten(1, signal.shape), each.lower)]
             root = (stands_for / noise.detach()[:, None]).sqrt()
             # This is 0, but its derivative is how the fit moves between the points while it stays put at them.
-            weights = inverse.T @ each.beta
             moved = cross @ weights - interpolation @ (inducing.gram @ weights)
-            of_mean = jacobian(
-                (sample.residual[:, outputs] / problem.scale[outputs].detach() - moved) * root, parameters
-            )
-            blocks.append(_quadratic_in_the_inverse(of_mean, a * root))
+            residuals = (sample.residual[:, outputs] / problem.scale[outputs].detach() - moved) * root
+            blocks.append(_quadratic_in_the_inverse(jacobian(residuals, parameters), a * root))
         return weight * torch.stack(blocks).sum(0).detach()
 
 
@@ -200,6 +197,5 @@ def _quadratic_in_the_inverse(columns: Tensor, a: Tensor) -> Tensor:
 
 
 def _is_well_conditioned(inducing: Inducing, noise: Tensor) -> bool:
-    inverse = inducing.whitened(torch.eye(len(inducing.lower)).to(noise))
-    amplification = inverse.square().sum() * inducing.size * (1 + inducing.size / noise.min())
+    amplification = inducing.inverse().square().sum() * inducing.size * (1 + inducing.size / noise.min())
     return bool(torch.finfo(noise.dtype).eps * amplification < _TOLERABLE)

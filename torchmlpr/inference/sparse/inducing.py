@@ -76,6 +76,10 @@ class Inducing:
         """The rows a = L⁻¹k(Z, x), from k(x, Z). They explain ‖a‖² of each prior variance."""
         return torch.linalg.solve_triangular(self.lower, cross.T, upper=False).T
 
+    def inverse(self) -> Tensor:
+        """L⁻¹."""
+        return self.whitened(torch.eye(len(self.lower)).to(self.lower)).T
+
     def at(self, rows: Embedded) -> Tensor:
         return self.whitened(rows.cross(self.embedded))
 

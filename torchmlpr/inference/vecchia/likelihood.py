@@ -10,7 +10,7 @@ So autograd sees only the kernel, one stack of blocks at a time.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,14 +18,14 @@ from torch import Tensor
 from torchmlpr.core.derivatives import jacobian, pull_back, with_gradients
 from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import Ranks
+from torchmlpr.inference.exact.curvature import by_parameter, lengthscale_leaves
 from torchmlpr.inference.problem import ALL, Problem, WeightedRows
 from torchmlpr.inference.solver import FIRST_ORDER_ONLY, LossTerm
 from torchmlpr.inference.tiles import block_tiles
 from torchmlpr.inference.vecchia.neighbours import NONE, Neighbours
 from torchmlpr.kernels.base import Embedded, leaves_of
-from torchmlpr.kernels.stationary import Stationary
 
-_CURVATURE_ROWS = 2048  # it costs a pass for each parameter, and a rough one steers as well
+_CURVATURE_ROWS = 2048  # the curvature costs a pass for each parameter, and a rough one guides the steps as well
 _RUN = 64  # consecutive rows of a sample that go to one rank
 
 
@@ -59,7 +59,7 @@ class VecchiaLikelihood:
 
     blocks: Tensor  # (b, k + 1): the neighbours' row numbers, then the row's own
     weights: Tensor  # (b,)
-    numbers: Tensor  # (b,): places in the sample of all ranks
+    numbers: Tensor  # (b,): positions in the sample of all ranks
     size: int  # of that sample
 
     @classmethod
@@ -78,15 +78,12 @@ class VecchiaLikelihood:
         if some.step in (None, 1):
             return self
         kept = (self.numbers % some.step == some.start).nonzero()[:, 0]
-        return replace(
-            self, blocks=self.blocks[kept], weights=self.weights[kept] * some.step, numbers=self.numbers[kept]
-        )
+        return VecchiaLikelihood(self.blocks[kept], self.weights[kept] * some.step, self.numbers[kept], self.size)
 
     def term(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> LossTerm:
         loss, jitter = self._every(minibatch).loss(problem)
-        return LossTerm(
-            loss, self._every(slice(0, None, math.ceil(self.size / _CURVATURE_ROWS))).curvature, jitter_notes(jitter)
-        )
+        sample = self._every(slice(0, None, math.ceil(self.size / _CURVATURE_ROWS)))
+        return LossTerm(loss, sample.curvature, jitter_notes(jitter))
 
     def loss(self, problem: Problem) -> tuple[Tensor, float]:
         if not len(self.blocks):
@@ -97,11 +94,12 @@ class VecchiaLikelihood:
         inputs = [y, diagonals, *features, *parameters]
         wanted = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
         totals = [torch.zeros_like(tensor) for tensor in inputs] if wanted else []
-        total, jitter, whole = y.new_zeros(()), y.new_zeros(()), _first_whole(self.blocks)
+        total, jitter = y.new_zeros(()), y.new_zeros(())
+        incomplete = int((self.blocks == NONE).any(1).sum())  # only the first rows lack neighbours
 
         for tile in block_tiles(len(index), index.shape[1], features):
             rows, weights = index[tile], self.weights[tile]
-            present = self.blocks[tile] != NONE if tile.start < whole else None
+            present = self.blocks[tile] != NONE if tile.start < incomplete else None
             stacks = embedded.detached(rows, trainable=wanted)
             cross, slopes = stacks.cross(stacks), []
             for group, outputs in enumerate(problem.groups):
@@ -156,24 +154,19 @@ def _rates(values: Tensor, stacks: Embedded, parameters: Sequence[Tensor]) -> Te
     Most parameters take a pass each. All lengthscales share one for each column of values: with features z, the
     derivative for log lengthscale d is −Σ z_d ∂value/∂z_d over the stack.
     """
-    asked = set(map(id, parameters))
-    scaled = [
-        (leaf, stack)
-        for leaf, stack in zip(stacks.leaves, stacks.features, strict=True)
-        if isinstance(leaf, Stationary) and id(leaf.log_lengthscale) in asked and stack.numel()
-    ]
+    scaled = [(leaf, stacks.features[position]) for position, leaf in lengthscale_leaves(stacks, parameters).items()]
     if sum(leaf.log_lengthscale.numel() for leaf, _ in scaled) < values.shape[1]:
         return jacobian(values, parameters)
     own = {id(leaf.log_lengthscale) for leaf, _ in scaled}
     rates = jacobian(values, [parameter.detach() if id(parameter) in own else parameter for parameter in parameters])
-    of = dict(zip(map(id, parameters), rates.split([parameter.numel() for parameter in parameters]), strict=True))
+    rates_of = by_parameter(rates, parameters)
     for column, value in enumerate(values.T):
         slopes = pull_back(value, torch.ones_like(value), [stack for _, stack in scaled])
         for (leaf, stack), slope in zip(scaled, slopes, strict=True):
             if slope is not None:
                 owners = torch.tensor(leaf._lengthscale_owners(), device=stack.device)
                 moved = (slope * (stack - stack[:, -1:]).detach()).sum(1).T  # the slopes add up to 0
-                of[id(leaf.log_lengthscale)][..., column].index_add_(0, owners, moved, alpha=-1)
+                rates_of[id(leaf.log_lengthscale)][..., column].index_add_(0, owners, moved, alpha=-1)
     return rates
 
 
@@ -184,8 +177,3 @@ def _needed(problem: Problem, blocks: Tensor) -> tuple[Problem, Tensor]:
         return problem, blocks
     rows, index = blocks.unique(return_inverse=True)
     return problem.take(rows), index
-
-
-def _first_whole(blocks: Tensor) -> int:
-    """Only the earliest rows lack neighbours, and they come first."""
-    return int((blocks == NONE).any(1).sum())

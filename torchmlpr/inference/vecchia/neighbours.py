@@ -49,7 +49,7 @@ class _Space:
 
     def place(self, features: Sequence[Tensor]) -> Tensor:
         parts = [features[i].detach() / unit for i, unit in self._units.items()]
-        return torch.cat([*parts, features[0].new_zeros(len(features[0]), 1)][: max(len(parts), 1)], dim=1).double()
+        return torch.cat(parts or [features[0].new_zeros(len(features[0]), 1)], dim=1).double()
 
     def nearest(self, queries: Tensor, count: int, among: int) -> Tensor:
         """The `count` nearest of the first `among` rows, nearest first."""
@@ -128,12 +128,12 @@ def _first(candidates: Tensor, allowed: Tensor, count: int) -> Tensor:
     return candidates.gather(1, order).masked_fill_(~allowed.gather(1, order), NONE)
 
 
-def _merged(lists: Sequence[Tensor], count: int) -> Tensor:
+def _merged(lists: list[Tensor], count: int) -> Tensor:
     """The nearest of each list, then the second nearest of each, and so on, without repeats."""
     if len(lists) == 1 or not count:
         return lists[0]
     turns = torch.cat([torch.arange(each.shape[1], device=each.device) for each in lists]).argsort(stable=True)
-    candidates = torch.cat(list(lists), dim=1)[:, turns]
+    candidates = torch.cat(lists, dim=1)[:, turns]
     ordered, origin = candidates.sort(dim=1, stable=True)
     new = ordered.diff(dim=1, prepend=ordered.new_full((len(ordered), 1), NONE)) != 0
     return _first(candidates, torch.empty_like(new).scatter_(1, origin, new), count)
