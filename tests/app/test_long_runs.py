@@ -108,6 +108,6 @@ def test_only_train_runs_on_several_ranks(command, monkeypatch):
 
 
 def test_of_many_held_out_rows_some_are_scored_and_that_is_said(command, monkeypatch):
-    monkeypatch.setattr("torchmlpr.app.regression._MOST_SCORED", 15)
+    monkeypatch.setattr("torchmlpr.app.supervised._MOST_SCORED", 15)
     assert "15 of 24 held-out rows" in command("train", TABLE, "model.inference=vecchia(5)").out
     assert "scores of 15 rows" in command("train", TABLE, "model.inference=vecchia(5)", "split=none").out

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from torchmlpr import load
-from torchmlpr.app import output, regression
+from torchmlpr.app import output, supervised
 from torchmlpr.app.output import Output
 
 ROOT = Path(__file__).parents[2]
@@ -249,14 +249,14 @@ def test_a_ledger_on_another_drive_is_found_by_its_whole_path(command, monkeypat
 
 @pytest.mark.parametrize("error", [MemoryError(), torch.OutOfMemoryError("CUDA out of memory")])
 def test_a_sweep_goes_on_past_a_job_that_runs_out_of_memory(error, command, monkeypatch):
-    fit = regression._fit
+    fit = supervised._fit
 
     def fit_unless_first(model, rows, trainer, **options):
         if trainer.seed == 0:
             raise error
         return fit(model, rows, trainer, **options)
 
-    monkeypatch.setattr(regression, "_fit", fit_unless_first)
+    monkeypatch.setattr(supervised, "_fit", fit_unless_first)
     outcome = command("train", "-m", TABLE, LINEAR, "seed=0,1", "out=sweep")
     assert (outcome.status, len(outcome.err.splitlines())) == (1, 1)
     assert ("too little memory" if isinstance(error, MemoryError) else "device=cpu") in outcome.err

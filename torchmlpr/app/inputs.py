@@ -1,4 +1,4 @@
-"""From the `data` settings to inputs and targets, with an account of what was used and what was left out."""
+"""From the `data` settings to inputs and targets, with a summary of what was used and what was left out."""
 
 import fnmatch
 import re
@@ -35,7 +35,7 @@ _FEWEST_ROWS_FOR_IDENTIFIER = 10
 _LONE_SHARE = 0.8  # of the rows with a level to themselves, from which nothing carries over to a new row
 _DATES_TRIED = 200  # cells
 _MOST_NOTES = 8  # of one kind
-_MOST_NAMED = 40  # columns in one line of the account
+_MOST_NAMED = 40  # columns in one line of the summary
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Inputs:
     split_by: pd.Series | None
     whole: pd.DataFrame  # the same rows with all the file's columns, as they are spelt
     spelling: Spelling
-    account: list[str]
+    summary: list[str]
     label: pd.Series | None = None
     time: str | None = None  # the input that data.time names, or the only one if it is plainly a time
     notes: tuple[Note, ...] = ()  # on columns that may not mean what they are taken to
@@ -135,7 +135,7 @@ def read_inputs(
         raise InputError(f'Column "{variance[0]}", row {negative.idxmax()} is negative, which no variance can be.')
 
     without_input = len(table) - without_target - len(used)
-    account = [
+    summary = [
         f"Read {source.name}: {counted(len(used), 'row')} used"
         + f", {without_target:,} left out for lack of a target" * bool(without_target)
         + f", {without_input:,} for lack of any input" * bool(without_input)
@@ -148,7 +148,7 @@ def read_inputs(
     known, by = (used[names[0]] if names else None for names in (variance, split_by))
     whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen]
     notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [], source.spelling)
-    parts = used[features], used[targets], known, by, whole, source.spelling, account
+    parts = used[features], used[targets], known, by, whole, source.spelling, summary
     return Inputs(source.name, source.credit, *parts, time=next(iter(time), None), notes=notes)
 
 
@@ -177,10 +177,10 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
     split_by = _named(raw, split.get("column"))[:1]
     require_usable(table[[*dict.fromkeys([*y.columns, *split_by])]], complete=split_by)
     notes = _suspicions(y, y[[]], [] if chosen else list(y.columns), source.spelling)
-    account = [f"Read {source.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
-    account += filter(None, [_left_out(reasons), *source.found.notes])
+    summary = [f"Read {source.name}: {counted(len(y), 'row')} used.", f"Columns: {_described(y)}"]
+    summary += filter(None, [_left_out(reasons), *source.found.notes])
     by, colours = table[split_by[0]] if split_by else None, _labels(raw[label[0]], source.spelling) if label else None
-    return Inputs(source.name, source.credit, y, y[[]], None, by, raw, source.spelling, account, colours, notes=notes)
+    return Inputs(source.name, source.credit, y, y[[]], None, by, raw, source.spelling, summary, colours, notes=notes)
 
 
 def _set_aside(raw: pd.DataFrame, data: Settings, split: Settings) -> dict[str, str]:

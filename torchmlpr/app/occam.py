@@ -57,26 +57,19 @@ def train(config: Settings, out: Output) -> None:
     usual = _ROWS_WITH_A_KERNEL if any(hasattr(each, "kernel") for each in models.values()) else _ROWS
     most = usual if settings["max_rows"] is None else whole_number(settings["max_rows"], "model.max_rows", least=1)
     if len(sample) > most:
-        inputs.account.append(f"The evidence is that of a random {most:,} of these rows. Set model.max_rows for more.")
+        inputs.summary.append(f"The evidence is that of a random {most:,} of these rows. Set model.max_rows for more.")
         sample = sample.take(np.sort(np.random.default_rng(trainer.seed).permutation(len(sample))[:most]))
     validation.print_inputs(inputs)
     print()
     run_folder.write_reading(out, inputs, config["data"])
     with fitting.saving(lambda: occam, out):
-        y = sample.observed if labelled else sample.y
-        occam.fit(sample.filled().x, y, y_variance=sample.y_variance, trainer=trainer)
+        sample.filled().passed_to(occam.fit, trainer=trainer)
 
     assert occam.fit_result is not None
     table = occam.table()
     content = {"rows": len(sample), "best": occam.best, "verdict": occam.verdict, "evidence": table.to_dict("index")}
-    fitting.record(
-        out,
-        config,
-        occam,
-        content,
-        {"best_probability": table.probability.iloc[0]},
-        (*inputs.notes, *occam.fit_result.notes),
-    )
+    scores = {"best_probability": table.probability.iloc[0]}
+    fitting.record(out, config, occam, content, scores, (*inputs.notes, *occam.fit_result.notes))
     with results_are_saved():
         pictures = [Picture("evidence", "Fit against flexibility", _EVIDENCE, plots.evidence(occam))]
         if any(entry.running for entry in occam._found.values()):

@@ -16,11 +16,11 @@ from torchmlpr.core.errors import Note
 from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.kernels import Sum
+from torchmlpr.plots.classes import odds_effects, separation
 from torchmlpr.plots.picture import Picture
 from torchmlpr.plots.surfaces import has_map
 
 _MOST_TARGETS = 6  # that get figures
-CLASS_CALIBRATION = "Of the rows that were given some probability, about that share should have the label."
 
 # By figure: its heading, and how to read it.
 _TEXTS = {
@@ -38,12 +38,26 @@ _TEXTS = {
     "residuals": ("Residuals", "The scored rows. A funnel, a curve or a long tail is something that the model misses."),
     "calibration": ("Calibration", "Below the diagonal the error bars are too narrow; above it they are too wide."),
 }
+_CLASS_TEXTS = {
+    "separation": (
+        "How the labels part",
+        "The scored rows, by their true label. The further apart the two are, the better the model tells them apart.",
+    ),
+    "calibration": (
+        "Calibration",
+        "Of the rows that were given some probability, about that share should have the label.",
+    ),
+    "effects": (
+        "Each column's effect",
+        "With the other columns held. This is what the model uses, not what causes the label.",
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Run:
     inputs: Inputs
-    model: Any  # a regressor, or a `BayesLogistic`
+    model: Any  # a regressor or a classifier
     validated: Any  # as it was fitted without the held-out rows
     held_out: Sample | None
     checks: list[Check]
@@ -52,7 +66,7 @@ class Run:
 
 
 def write(out: Output, run: Run) -> None:
-    pictures = _pictures(run.checks, partial(_figures, run))
+    pictures = _pictures(run.checks, partial(_class_figures if run.model.task == "classification" else _figures, run))
     write_page(out, "report.html", pictures, run=run, summary=run.model.summary(), credit=run.inputs.credit)
 
 
@@ -69,9 +83,14 @@ def _pictures(checks: list[Check], figures: Callable[[Check, int], Iterator[tupl
     several = len(checks) > 1
     for output, check in enumerate(checks[:_MOST_TARGETS]):
         for name, figure in figures(check, output):
-            title, caption = _TEXTS[name]
-            caption = CLASS_CALIBRATION if isinstance(check.prediction, ClassPrediction) else caption
+            title, caption = (_CLASS_TEXTS if isinstance(check.prediction, ClassPrediction) else _TEXTS)[name]
             yield Picture(name + f"_{output + 1}" * several, title + f": {check.target}" * several, caption, figure)
+
+
+def _class_figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:
+    yield "separation", separation(check.prediction, check.observed)
+    yield "calibration", plots.calibration(check.prediction, check.observed)
+    yield "effects", odds_effects(run.model)
 
 
 def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:

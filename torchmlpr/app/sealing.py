@@ -60,7 +60,7 @@ def set_aside(inputs: Inputs, sample: Sample, settings: Settings) -> tuple[Sampl
         raise InputError(
             f"split.test={settings['test']} seals {held.sum():,} of {counted(len(held), 'row')}, too few on one side."
         )
-    inputs.account.append(f"Sealed {counted(int(held.sum()), 'row')} as a test set, which no fit sees.")
+    inputs.summary.append(f"Sealed {counted(int(held.sum()), 'row')} as a test set, which no fit sees.")
     rows = np.flatnonzero(held)
     return sample.take(np.flatnonzero(~held)), Sealed(sample.take(rows), [prints[row] for row in rows])
 

@@ -38,13 +38,8 @@ def test(config: Settings, out: Output) -> None:
     sealed, baselines, ledger = sealing.read(run, columns := columns_of(model), getattr(model, "classes", None))
     rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model.rows.x)))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        forecasts = {"model": model.predict(rows.x) if rows.classes else predict_rows(model, rows)} | baselines
-    layout = validation.single_split(rows, len(model.rows.x))
-    if rows.classes is None:
-        checks = validation.check(forecasts, rows.targets, model.targets, layout)
-    else:
-        checks = validation.check_classes(forecasts, rows, model.targets[0], layout)
-
+        forecasts = {"model": predict_rows(model, rows)} | baselines
+    checks = validation.check(forecasts, rows, model.targets, len(model.rows.x))
     trained = rows if rows.classes else Sample(None, pd.DataFrame(model.rows.y.cpu().numpy(), columns=model.targets))
     checks = validation.with_notes(checks, shortfalls.of_hold_out(trained, rows))
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from torchmlpr.app import choices, classification, latent, occam, regression, run_folder
+from torchmlpr.app import choices, latent, occam, run_folder, supervised
 from torchmlpr.app.inputs import Settings
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import reserve_page
 
 _TASKS: dict[str, Callable[[Any, Settings, Output], None]] = {
-    "regression": regression.train,
-    "classification": classification.train,
+    "regression": supervised.train,
+    "classification": supervised.train,
     "latent": latent.train,
 }
 

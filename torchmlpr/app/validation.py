@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core.checks import one_of, whole_number
@@ -100,12 +99,6 @@ def baseline_forecasts(training: Sample, new: Sample) -> dict[str, Prediction]:
     return forecasts
 
 
-def single_split(new: Sample, training_rows: int) -> Plan:
-    """The plan by which all of `new` is held out, against so many other rows."""
-    split = Split(len(new) + np.arange(training_rows), np.arange(len(new)))
-    return Plan([split], new.groups, new.times)
-
-
 @dataclass(frozen=True)
 class Check:
     """One target's predictions for rows that the model had not seen, scored beside the baselines'."""
@@ -124,29 +117,23 @@ class Check:
         ]
 
 
-def check(forecasts: Mapping[str, Prediction], y: Tensor, targets: tuple[str, ...], plan: Plan) -> list[Check]:
-    """A `Check` for each column of y. The first forecast is the model's, and all are of the plan's held-out rows."""
-    checks, name, order = [], next(iter(forecasts)), plan.scored
+def check(forecasts: Mapping[str, Prediction], rows: Sample, targets: tuple[str, ...], trained_on: int) -> list[Check]:
+    """A `Check` for each target. The first forecast of these rows is the model's, fitted to so many other rows."""
+    plan = Plan([Split(len(rows) + np.arange(trained_on), np.arange(len(rows)))], rows.groups, rows.times)
+    checks, name, order, labelled = [], next(iter(forecasts)), plan.scored, rows.classes is not None
     for output, target in enumerate(targets):
         predictions = {key: of_output(each, output)[order] for key, each in forecasts.items()}
-        observed = y[order, output].to(predictions[name].mean)
-        comparison = Comparison("rmse", {key: row_losses(each, observed) for key, each in predictions.items()}, plan)
-        notes = (*_against_baselines(comparison, name), *findings(predictions[name], observed, **plan.dependence))
-        prefix = f"{target}: " * (len(targets) > 1)
-        named = tuple(Note(note.kind, prefix + note.message, note.worrying) for note in notes)
-        checks.append(
-            Check(target, predictions[name], observed, {key: comparison.scores(key) for key in forecasts}, named)
+        ours = predictions[name]
+        observed = rows.take(order).observed if labelled else rows.targets[order, output].to(ours.mean)
+        losses = {key: row_losses(each, observed) for key, each in predictions.items()}
+        comparison = Comparison("log_loss" if labelled else "rmse", losses, plan)
+        notes = (
+            *_against_baselines(comparison, name),
+            *(() if labelled else findings(ours, observed, **plan.dependence)),
         )
+        named = tuple(replace(note, message=f"{target}: " * (len(targets) > 1) + note.message) for note in notes)
+        checks.append(Check(target, ours, observed, {key: comparison.scores(key) for key in forecasts}, named))
     return checks
-
-
-def check_classes(forecasts: Mapping[str, Prediction], rows: Sample, target: str, plan: Plan) -> list[Check]:
-    """`check` for a class target."""
-    name, observed = next(iter(forecasts)), rows.take(plan.scored).observed
-    predictions = {key: each[plan.scored] for key, each in forecasts.items()}
-    comparison = Comparison("log_loss", {key: row_losses(each, observed) for key, each in predictions.items()}, plan)
-    scores = {key: comparison.scores(key) for key in forecasts}
-    return [Check(target, predictions[name], observed, scores, tuple(_against_baselines(comparison, name)))]
 
 
 def with_notes(checks: list[Check], notes: list[Note]) -> list[Check]:
@@ -179,7 +166,7 @@ def print_checks(heading: str, checks: list[Check]) -> None:
 
 
 def print_inputs(inputs: Inputs) -> None:
-    print(*inputs.account, sep="\n")
+    print(*inputs.summary, sep="\n")
     print_notes(inputs.notes)
     sys.stdout.flush()
 

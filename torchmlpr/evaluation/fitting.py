@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix
 from torchmlpr.core.errors import InputError
@@ -73,12 +74,12 @@ def fit_and_predict(model: Any, training: Sample, new: Sample, trainer: Trainer)
         model = fresh(model)
     if task_of(model) == "latent":
         raise InputError("A latent model has no target. Leave y out, and pass the whole table as x.")
-    if training.classes is not None:
-        return _classify(model, training, new, trainer)
-    if task_of(model) == "regression":
-        model.fit(training.x, training.y, y_variance=training.y_variance, trainer=trainer)
+    if task_of(model) == ("regression" if training.classes is None else "classification"):
+        training.passed_to(model.fit, trainer=trainer)
         unless_interrupted(model.fit_result)
-        return scorable(_forecast(model, new), training.targets, new)
+        return predict_rows(model, new, training.targets)
+    if training.classes is not None:
+        return _classify(model, training, new, trainer.seed)
     return scorable(_fit_another_kind(model, training, new, trainer.seed), training.targets, new)
 
 
@@ -94,30 +95,22 @@ def _fit_another_kind(model: Any, training: Sample, new: Sample, seed: int) -> P
     return prediction
 
 
-def predict_rows(model: Regressor, new: Sample) -> Prediction:
-    """The prediction by which a fitted model is scored on held-out rows."""
-    return scorable(_forecast(model, new), model._outline().y, new)
+def predict_rows(model: Any, new: Sample, trained_on: Tensor | None = None) -> Prediction:
+    """The prediction by which a fitted model is scored. Rows that were held out by time are forecast."""
+    if new.classes is not None:
+        return model.predict(new.x)
+    prediction = (model.predict if new.times is None else model._predict_later)(new.x, y_variance=new.y_variance)
+    return scorable(prediction, model._outline().y if trained_on is None else trained_on, new)
 
 
-def _forecast(model: Regressor, new: Sample) -> Prediction:
-    """Rows that were held out by time are forecast."""
-    return (model.predict if new.times is None else model._predict_later)(new.x, y_variance=new.y_variance)
-
-
-def _classify(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Prediction:
+def _classify(model: Any, training: Sample, new: Sample, seed: int) -> Prediction:
     assert training.classes is not None
-    if hasattr(model, "predict_proba"):
-        probabilities = as_matrix(
-            _fitted(_seeded(model, trainer.seed), training, "predict_proba")(new), "probabilities"
-        )
-        if probabilities.shape[1] != 2:
-            raise InputError("Its training rows have only one label.")
-        return ClassPrediction(training.classes, probabilities.log())
-    if task_of(model) != "classification":
+    if not hasattr(model, "predict_proba"):
         return model.fit(training.x, training.observed).predict(new.x)
-    model.fit(training.x, training.observed, trainer=trainer)
-    unless_interrupted(model.fit_result)
-    return model.predict(new.x)
+    probabilities = as_matrix(_fitted(_seeded(model, seed), training, "predict_proba")(new), "probabilities")
+    if probabilities.shape[1] != 2:
+        raise InputError("Its training rows have only one label.")
+    return ClassPrediction(training.classes, probabilities.log())
 
 
 def _seeded(estimator: Any, seed: int) -> Any:

@@ -1,5 +1,6 @@
 """The rows to evaluate on, with everything that must follow them into a split."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,6 +85,12 @@ class Sample:
             return self.targets
         labels = pd.Categorical.from_codes(self.targets[:, 0].long().numpy(), pd.Index(self.classes, dtype=object))
         return pd.Series(labels, self.x.index if hasattr(self.x, "iloc") else None, name=getattr(self.y, "name", None))
+
+    def passed_to(self, method: Callable[..., Any], **options: Any) -> Any:
+        """Call the `fit` or `condition` of one of this library's models with these rows."""
+        if self.classes is not None:
+            return method(self.x, self.observed, **options)
+        return method(self.x, self.y, y_variance=self.y_variance, **options)
 
     @property
     def class_codes(self) -> Rows:

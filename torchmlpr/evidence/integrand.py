@@ -100,7 +100,7 @@ class Integrand:
             yield from (group[self.log_joint(group).argmax()] for group in draws)
 
     def _climb(self, start: Tensor) -> Mode:
-        point = _Point(self, start)
+        point = _Position(self, start)
         loss = climb(point, "cpu")
         return Mode.at(point.u.detach(), self.hessian(point.u), -loss)
 
@@ -111,7 +111,7 @@ def climb(module: nn.Module, device: str | torch.device) -> float:
     return unless_interrupted(trainer.fit(module)).loss
 
 
-class _Point(nn.Module):
+class _Position(nn.Module):
     def __init__(self, integrand: Integrand, start: Tensor) -> None:
         super().__init__()
         self.integrand, self.u = integrand, nn.Parameter(start.clone())

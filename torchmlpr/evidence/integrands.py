@@ -102,7 +102,7 @@ def _fold_level_into_kernel(model: Any) -> bool:
     return True
 
 
-class Weights(Integrand):
+class LogisticWeights(Integrand):
     """The weights of a logistic model whose prior is held."""
 
     @torch.no_grad()
@@ -119,7 +119,7 @@ class Weights(Integrand):
         return torch.cat([logsigmoid(self._offset + each @ self._design.T).sum(1) for each in batches]).cpu()
 
 
-class WeightsAndVariance(Weights):
+class LogisticWeightsAndVariance(LogisticWeights):
     """The weights of a logistic model, and t, the standardised logarithm of the slopes' prior variance.
 
     Together they make a funnel, which no fixed proposal fits. So the weights are measured from their Gaussian

@@ -17,7 +17,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.evidence.hypothesis import Hypothesis, Parameters
 from torchmlpr.evidence.integrand import Integrand
-from torchmlpr.evidence.integrands import Hyperparameters, Weights, WeightsAndVariance
+from torchmlpr.evidence.integrands import Hyperparameters, LogisticWeights, LogisticWeightsAndVariance
 from torchmlpr.models import BayesLinear, GPRegressor, Model
 from torchmlpr.models.base import task_of
 from torchmlpr.models.linear.logistic import BayesLogistic
@@ -135,7 +135,9 @@ def _keeping_repeats(model: Any) -> Iterator[None]:
 def integrand_of(model: Any, x: Any, y: Any, generator: torch.Generator) -> Integrand:
     """A model of this library has its data already."""
     if isinstance(model, BayesLogistic):
-        return (WeightsAndVariance if model.log_weight_variance.requires_grad else Weights)(model, generator)
+        return (LogisticWeightsAndVariance if model.log_weight_variance.requires_grad else LogisticWeights)(
+            model, generator
+        )
     if not is_own(model):
         return Hyperparameters(model, generator)
     inputs = None if x is None else Columns.of(x).encode(x).detach()

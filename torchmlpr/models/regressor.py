@@ -19,7 +19,7 @@ from torchmlpr.likelihoods.transforms import TRANSFORMS, Transform
 from torchmlpr.models import stopping, usage_warnings
 from torchmlpr.models.base import Model, columns_of, evaluating
 from torchmlpr.models.observations import Observations, read_variance
-from torchmlpr.models.rows import Inputs, Rows, training_rows
+from torchmlpr.models.rows import TrainingInputs, TrainingRows, training_rows
 from torchmlpr.models.shares import read_shares
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, ranks_of
@@ -32,7 +32,8 @@ class Supervised(Model):
     """`columns` describes the inputs and `targets` names the outputs, once there are data."""
 
     columns, targets = Forwarded("rows"), Forwarded("rows")
-    rows: Inputs
+    rows: TrainingInputs
+    _refits_from_optimum = False  # whether a fit to more rows should go on from the last fit's values
 
     def forward(self, x: Any, **options: Any) -> Prediction:
         """`predict`."""
@@ -49,13 +50,12 @@ class Regressor(Supervised):
     """A subclass defines `log_marginal_likelihood`, `predict` and `loo`."""
 
     task = "regression"
-    rows: Rows
+    rows: TrainingRows
     target_transform: Any = None
-    _refits_from_optimum = False  # whether a fit to more rows should go on from the last fit's values
 
     def __init__(self) -> None:
         super().__init__()
-        self.rows = Rows()
+        self.rows = TrainingRows()
 
     def fit(
         self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False

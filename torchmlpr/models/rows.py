@@ -13,7 +13,7 @@ from torchmlpr.models.base import columns_of
 from torchmlpr.models.observations import Observations
 
 
-class Inputs(Part):
+class TrainingInputs(Part):
     """The encoded inputs `x` (n, d), the `columns` that describe them, and the names of the `targets`."""
 
     _stored = stored(Stored("_x", "x"), Stored("columns", read=Columns.from_json), Stored("targets", read=tuple))
@@ -32,7 +32,7 @@ class Inputs(Part):
         return known.extended(x) if known is not None and known.fits(x) else Columns.of(x)
 
 
-class Labels(Inputs):
+class TrainingLabels(TrainingInputs):
     """A classifier's rows. `signs` (n,) is −1 for the first class and +1 for the second."""
 
     _stored = stored(Stored("_signs", "signs"))
@@ -42,7 +42,7 @@ class Labels(Inputs):
         super().__init__("signs")
 
 
-class Rows(Inputs):
+class TrainingRows(TrainingInputs):
     """A regressor's rows: the fields of `Observations`, in the model's dtype and on its device."""
 
     _stored = stored(Stored("_y", "y"), Stored("_y_variance", "y_variance"), "flat")

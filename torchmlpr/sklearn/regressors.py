@@ -16,7 +16,7 @@ from torchmlpr.sklearn.base import Estimator, array
 from torchmlpr.training import Trainer
 
 
-class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
+class RegressorEstimator(MultiOutputMixin, RegressorMixin, Estimator):
     def fit(self, X: Any, y: Any, *, y_variance: Any = None) -> Self:
         """Fit a new `model_`. `y_variance` is each row's known variance, which adds to the learned noise."""
         X, y = self._training_data(X, y, multi_output=True, y_numeric=True)
@@ -52,7 +52,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         return mean, joint if mean.ndim == 1 else np.einsum("ipjp->ijp", joint.reshape(mean.shape * 2))
 
 
-class GPRegressor(Regressor):
+class GPRegressor(RegressorEstimator):
     """Gaussian process regression. It takes the arguments of `torchmlpr.GPRegressor`, and a `trainer` for the fit.
 
     Attributes:
@@ -95,7 +95,7 @@ class GPRegressor(Regressor):
             return self.model_.log_marginal_likelihood().item()
 
 
-class BayesLinear(Regressor):
+class BayesLinear(RegressorEstimator):
     """Bayesian linear regression. It takes the arguments of `torchmlpr.BayesLinear`, and a `trainer` for the fit.
 
     Attributes:

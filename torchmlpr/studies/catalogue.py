@@ -25,7 +25,7 @@ from torchmlpr.studies.settings import require
 
 
 @dataclass(frozen=True)
-class Entry:
+class StudyEntry:
     title: str
     run: Callable[..., Study]
 
@@ -38,17 +38,17 @@ class Entry:
 
 
 STUDIES = {
-    "baselines": Entry("Baselines and held-out error", baselines.run),
-    "peeking": Entry("Peeking at the test set", peeking.run),
-    "error-bars": Entry("Error bars on a score", error_bars.run),
-    "online": Entry("Learning from a drifting stream", online.run),
-    "normal": Entry("The normal distribution", normal.run),
-    "clt": Entry("The central limit theorem", clt.run),
-    "covariance": Entry("Covariances and their square roots", covariance.run),
-    "linear-posterior": Entry("The posterior over a line", linear_posterior.run),
-    "estimators": Entry("ML, MAP and type-II ML", estimators.run),
-    "gp-prior": Entry("A Gaussian process prior", gp_prior.run),
-    "gp-posterior": Entry("A Gaussian process posterior", gp_posterior.run),
-    "spiral": Entry("Finding a hidden spiral", spiral.run),
-    "occam": Entry("The evidence and Occam's razor", occam.run),
+    "baselines": StudyEntry("Baselines and held-out error", baselines.run),
+    "peeking": StudyEntry("Peeking at the test set", peeking.run),
+    "error-bars": StudyEntry("Error bars on a score", error_bars.run),
+    "online": StudyEntry("Learning from a drifting stream", online.run),
+    "normal": StudyEntry("The normal distribution", normal.run),
+    "clt": StudyEntry("The central limit theorem", clt.run),
+    "covariance": StudyEntry("Covariances and their square roots", covariance.run),
+    "linear-posterior": StudyEntry("The posterior over a line", linear_posterior.run),
+    "estimators": StudyEntry("ML, MAP and type-II ML", estimators.run),
+    "gp-prior": StudyEntry("A Gaussian process prior", gp_prior.run),
+    "gp-posterior": StudyEntry("A Gaussian process posterior", gp_posterior.run),
+    "spiral": StudyEntry("Finding a hidden spiral", spiral.run),
+    "occam": StudyEntry("The evidence and Occam's razor", occam.run),
 }

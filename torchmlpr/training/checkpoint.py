@@ -43,7 +43,7 @@ class Store(Protocol):
     def is_due(self) -> bool: ...
 
 
-class Journal:
+class CheckpointRecord:
     """Without a store it does nothing. Among ranks the first alone reads and writes, and tells the others."""
 
     def __init__(

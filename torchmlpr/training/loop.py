@@ -19,7 +19,7 @@ from torchmlpr.core.progress import working
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import counted
 from torchmlpr.training import optimizers
-from torchmlpr.training.checkpoint import Journal
+from torchmlpr.training.checkpoint import CheckpointRecord
 from torchmlpr.training.descent import Descent, Rule, Snapshot
 from torchmlpr.training.newton import Newton
 from torchmlpr.training.schedule import Round, Schedule
@@ -64,19 +64,19 @@ class Fit:
         if not self.parameters:
             return FitResult(self.model.loss().item(), "converged", device=str(self.device), evaluations=1)
         stores = [callback._store() for callback in self.callbacks if hasattr(callback, "_store")]
-        self.journal = Journal(stores[0] if stores else None, self.trainer, self.model, self.device, self.ranks)
-        self.began, self.rounds = time.perf_counter() - self.journal.seconds, self._rounds()
+        self.record = CheckpointRecord(stores[0] if stores else None, self.trainer, self.model, self.device, self.ranks)
+        self.began, self.rounds = time.perf_counter() - self.record.seconds, self._rounds()
         optimizer = self._optimizer(self.rounds[-1])
         usual = optimizers.pace_of(optimizer).max_steps
         self.state.max_steps = usual if self.trainer.max_steps is None else self.trainer.max_steps
         call_hook(self.callbacks, "on_fit_start", self.state)
         try:
             reason = self._all_runs()
-            self.journal.write(time.perf_counter() - self.began)
+            self.record.write(time.perf_counter() - self.began)
         except KeyboardInterrupt:
             reason = "interrupted"
         finally:
-            self._account()
+            self._count_descent()
             self.best.restore()
             self.model.zero_grad()
         if reason == "failed" and not math.isfinite(self.best.loss):
@@ -158,7 +158,7 @@ class Fit:
             yield
             yield from self._further_starts(given.ignored)
         finally:  # also after Ctrl-C, or a callback's stop
-            self._account()
+            self._count_descent()
             if self.best.loss < earlier.loss - _CLEAR_GAIN * self.trainer.tolerance:
                 self.remarks.append(given.note)
             else:
@@ -185,13 +185,13 @@ class Fit:
         return ending
 
     def _descend(self, this: Round, rule: Rule) -> StopReason:
-        descent, memory = Descent(self.kept, partial(self._optimizer, this), rule), self.journal.recalled()
+        descent, memory = Descent(self.kept, partial(self._optimizer, this), rule), self.record.recalled()
         self.descent, self.is_final = descent, not this.rough
         if memory is None or memory["tally"]["ending"] is None:
             descent.begin(this.begin())
         if memory is not None:
             descent.recall(memory)
-            self.journal.restore_surroundings(memory)
+            self.record.restore_surroundings(memory)
             self.history += descent.tally.history
             self.state.step = len(self.history)
         label = f"{'warm-up for ' * this.rough}run {self.state.run + 1}"
@@ -201,13 +201,13 @@ class Fit:
                     self._report_step(descent)
                     work.detail = f"loss {self.state.loss:.3f}"
                     work.advance()
-                    self.journal.write(time.perf_counter() - self.began, descent)
-        self.journal.ended(descent)
+                    self.record.write(time.perf_counter() - self.began, descent)
+        self.record.ended(descent)
         descent.best.restore()
-        self._account(rough_too=descent.tally.ending == "callback")
+        self._count_descent(rough_too=descent.tally.ending == "callback")
         return descent.tally.ending
 
-    def _account(self, *, rough_too: bool = True) -> None:
+    def _count_descent(self, *, rough_too: bool = True) -> None:
         """Count the latest descent in. A rough one's best is kept only by a fit that ends with nothing better."""
         descent, self.descent = self.descent, None
         if descent is not None:

@@ -1,4 +1,4 @@
-"""Sums over rows of a kernel's expectations under z ~ N(mean, diag variance), streamed in tiles.
+"""PsiStatistics over rows of a kernel's expectations under z ~ N(mean, diag variance), streamed in tiles.
 
 For inducing points u, and each group of columns that have the same gaps, over the rows that it has:
 
@@ -24,7 +24,7 @@ _COPIES = 4  # of a tile of exponentials, in the backward pass
 _LEAST_EXPONENT = -200.0  # further out, processors slow down on subnormal numbers
 
 
-class Sums(NamedTuple):
+class PsiStatistics(NamedTuple):
     own: Tensor  # ψ₀, (g,)
     linear: Tensor  # Ψ₁ᵀy, (m, p)
     square: Tensor  # Ψ₂, (g, m, m)
@@ -34,7 +34,9 @@ def has_closed_form(kernel: Kernel) -> bool:
     return type(kernel) is RBF and kernel.dims is None
 
 
-def sums(kernel: Kernel, inducing: Tensor, mean: Tensor, variance: Tensor, values: Tensor, masks: Tensor) -> Sums:
+def sums(
+    kernel: Kernel, inducing: Tensor, mean: Tensor, variance: Tensor, values: Tensor, masks: Tensor
+) -> PsiStatistics:
     """`values` (n, p) has 0 in its gaps, and `masks` (n, g) says which rows each group has."""
     if has_closed_form(kernel):
         return _of_rbf(kernel, inducing, mean, variance, values, masks)
@@ -44,10 +46,12 @@ def sums(kernel: Kernel, inducing: Tensor, mean: Tensor, variance: Tensor, value
     for tile in zip(*(part.split(height) for part in (mean, variance, values, masks)), strict=True):
         found = checkpoint(_by_sigma_points, kernel, inducing, *tile, use_reentrant=False)
         totals = [total + part for total, part in zip(totals, found, strict=True)]
-    return Sums(*totals)
+    return PsiStatistics(*totals)
 
 
-def _of_rbf(kernel: Any, inducing: Tensor, mean: Tensor, variance: Tensor, values: Tensor, masks: Tensor) -> Sums:
+def _of_rbf(
+    kernel: Any, inducing: Tensor, mean: Tensor, variance: Tensor, values: Tensor, masks: Tensor
+) -> PsiStatistics:
     """k(a, z) k(z, b) is a Gaussian bump in z at the midpoint of a and b, so both sums are of the same form."""
     u, mean, variance = inducing / kernel.lengthscale, mean / kernel.lengthscale, variance / kernel.lengthscale**2
     first, second = torch.triu_indices(len(u), len(u), device=u.device)
@@ -56,7 +60,7 @@ def _of_rbf(kernel: Any, inducing: Tensor, mean: Tensor, variance: Tensor, value
     place = first.new_zeros(len(u), len(u))
     place[first, second] = place[second, first] = torch.arange(len(first), device=u.device)
     linear = kernel.variance * _bumps(u, 1.0, mean, variance, values).T
-    return Sums(kernel.variance * masks.sum(0), linear, pairs[:, place])
+    return PsiStatistics(kernel.variance * masks.sum(0), linear, pairs[:, place])
 
 
 def _bumps(centres: Tensor, sharpness: float, mean: Tensor, variance: Tensor, weights: Tensor) -> Tensor:

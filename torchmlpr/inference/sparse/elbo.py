@@ -41,7 +41,7 @@ class Sums:
     loss: Tensor
 
 
-class Rows:
+class ElboRows:
     """Some rows as the bound reads them, and their tiles against the inducing points."""
 
     def __init__(self, problem: Problem, inducing: Inducing) -> None:
@@ -128,7 +128,7 @@ class Elbo:
     def term(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> LossTerm:
         count, problem = len(problem.x), problem if self.some is None else problem.take(self.some)
         inducing, weight = Inducing(problem, self.points), count / len(problem.x)
-        rows = Rows(problem.take(ranks.share(len(problem.x))), inducing)
+        rows = ElboRows(problem.take(ranks.share(len(problem.x))), inducing)
         with torch.no_grad():
             raw = _is_well_conditioned(inducing, problem.noise)
             sums = rows.sums(ranks, raw=raw)
@@ -152,7 +152,7 @@ class Elbo:
         room = tile_cells(problem.x, on_cpu=_CURVATURE_ROWS * size, copies=copies) // size
         count = min(max(room, _FEWEST_CURVATURE_ROWS), _CURVATURE_ROWS)
         sample = problem.take(torch.randperm(len(problem.x), generator=torch.Generator().manual_seed(0))[:count])
-        rows, log_scale, stands_for = Rows(sample, inducing), problem.scale.log(), len(problem.x) / len(sample.x)
+        rows, log_scale, stands_for = ElboRows(sample, inducing), problem.scale.log(), len(problem.x) / len(sample.x)
         cross = rows.embedded.cross(inducing.embedded)
         with torch.no_grad():
             a, inverse = inducing.whitened(cross), inducing.inverse()

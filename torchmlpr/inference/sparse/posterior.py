@@ -8,7 +8,7 @@ from torchmlpr.core.linalg import jitter_notes
 from torchmlpr.core.text import counted
 from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, MOST_RESIDUALS, Draws, Moments, Problem
-from torchmlpr.inference.sparse.elbo import Rows
+from torchmlpr.inference.sparse.elbo import ElboRows
 from torchmlpr.inference.sparse.inducing import Inducing
 from torchmlpr.inference.tiles import cross_product, predicting
 from torchmlpr.kernels.base import Kernel
@@ -23,7 +23,7 @@ class SparsePosterior:
 
     def __init__(self, problem: Problem, points: Tensor, why: str = "") -> None:
         self.problem, self.points, self._inducing = problem, points, Inducing(problem, points)
-        rows = Rows(problem, self._inducing)
+        rows = ElboRows(problem, self._inducing)
         self._sums, self._noise = rows.sums(), rows.noise
         self._beta = torch.cat([each.beta for each in self._sums], dim=1)
         self.log_density = -sum((each.loss for each in self._sums), len(problem.x) * problem.scale.log().sum())

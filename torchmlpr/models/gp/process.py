@@ -32,12 +32,12 @@ from torchmlpr.models.gp.means import ZeroMean
 from torchmlpr.models.gp.projection import Projection
 from torchmlpr.models.hyperpriors import NOISE_SHARE, Hyperprior
 from torchmlpr.models.observations import Observations
-from torchmlpr.models.rows import Rows
+from torchmlpr.models.rows import TrainingRows
 
 _PARTS = ("rows", "likelihood", "scaling", "projection", "kernel", "mean", "inference")
 
 
-class ProcessRows(Rows):
+class ProcessRows(TrainingRows):
     too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
     _stored = stored("too_large")
 

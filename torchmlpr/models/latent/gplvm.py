@@ -28,8 +28,8 @@ from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.start import Start
 from torchmlpr.models.base import columns_of
 from torchmlpr.models.cache import Cache
-from torchmlpr.models.latent import moves
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
+from torchmlpr.models.latent.moves import LatentMoves
 from torchmlpr.models.latent.placing import Placer
 from torchmlpr.models.latent.spectrum import Spectrum, supported_components
 from torchmlpr.models.latent.starts import Starts
@@ -307,13 +307,13 @@ class GPLVM(LatentModel):
         self._start_note = f"Started from {best}. After up to {_TRIAL_STEPS} steps the loss was {tried}."
 
     def _preconditioner(self) -> Preconditioner:
-        return moves.preconditioner(self)
+        return LatentMoves(self, variational=self._variational).preconditioner(self._limit_stiffness())
 
     def _leap(self, step: int) -> bool:
-        return moves.leap(self, step)
+        return LatentMoves(self, variational=self._variational).leap(step)
 
     def _tidy(self) -> None:
-        moves.tidy(self)
+        LatentMoves(self, variational=self._variational).tidy()
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
         yield from super()._notes(fitted=fitted)

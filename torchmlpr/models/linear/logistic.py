@@ -32,7 +32,7 @@ from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_variance
 from torchmlpr.models.observations import Observations, require_same_order
 from torchmlpr.models.registry import register
-from torchmlpr.models.rows import Labels
+from torchmlpr.models.rows import TrainingLabels
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer
 
@@ -78,7 +78,7 @@ class BayesLogistic(LinearModel):
 
     task = "classification"
     classes = Forwarded("likelihood")
-    rows: Labels
+    rows: TrainingLabels
     _stored = stored(Stored("dims", read=as_dims), "intercept")
     _sites: Tensor  # (n, 2): where expectation propagation last settled
     _centre: Tensor
@@ -89,7 +89,7 @@ class BayesLogistic(LinearModel):
     ) -> None:
         super().__init__()
         self.dims, self.intercept = as_dims(dims), one_of(intercept, "value of intercept", (True, False))
-        self.rows, self.likelihood, self._cache = Labels(), Bernoulli(), Cache[Propagated]()
+        self.rows, self.likelihood, self._cache = TrainingLabels(), Bernoulli(), Cache[Propagated]()
         for name in ("_sites", "_centre", "_spread"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance = prior_mean, prior_variance

@@ -1,4 +1,4 @@
-"""`train` for a regressor: validate on held-out rows, refit on all, and leave a run folder."""
+"""`train` for a regressor or a classifier: validate on held-out rows, refit on all, and leave a run folder."""
 
 import copy
 import warnings
@@ -30,14 +30,16 @@ from torchmlpr.training.trainer import ranks_of
 _MOST_SCORED = 10_000  # by Vecchia's predictions, which take milliseconds each; the scores are precise by then
 
 
-def train(model: Regressor, config: Settings, out: Output) -> None:
-    trainer = fitting.trainer_from(config, [TensorBoard(out.path)])
-    inputs = read_inputs(config["data"], config["split"], ranks=(ranks := ranks_of(trainer)))
-    _require_positive_targets(inputs, model)
+def train(model: Any, config: Settings, out: Output) -> None:
+    trainer, labelled = fitting.trainer_from(config, [TensorBoard(out.path)]), model.task == "classification"
+    ranks = ranks_of(trainer)
+    inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number", ranks=ranks)
+    if getattr(model, "target_transform", None):
+        _require_positive_targets(inputs)
     if inputs.is_series and config["model"].get("kernel", "") is None:
         model.kernel = "auto"
-        inputs.account.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
-    sample, how = validation.sample_of(inputs, config["split"])
+        inputs.summary.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
+    sample, how = validation.sample_of(inputs, config["split"], labelled=labelled)
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     validation.print_inputs(inputs)
@@ -49,38 +51,42 @@ def train(model: Regressor, config: Settings, out: Output) -> None:
         validated = _fit(model, training, trainer)
         if held_out is not None:
             board = TensorBoard(out.path, pictures=False, prefix="refit_")
-            model = _refit(copy.deepcopy(validated), sample, fitting.trainer_from(config, [board], restarts=0))
-    assert model.fit_result is not None
+            again = fitting.trainer_from(config, [board], **({} if labelled else {"restarts": 0}))
+            model = _refit(copy.deepcopy(validated), sample, again)
+
     with warnings.catch_warnings(action="ignore", category=FitWarning), working("Scoring"):
         name = config["model"]["name"]
-        if held_out is None:
-            checks = _leave_one_out(name, model)
-            scored = len(checks[0].observed)
-            scores = "leave-one-out scores" + f" of {scored:,} rows" * (scored < len(model.rows.x))
-            heading = f"No rows were held out ({why_not}). These {scores} are optimistic, since all were fitted:"
-        else:
-            which = counted(len(held_out), "held-out row")
-            if len(held_out) > (most := _most_scored(validated, len(held_out))):
+        if held_out is not None:
+            section, which = "validation", counted(len(held_out), "held-out row")
+            if not labelled and len(held_out) > (most := _most_scored(validated, len(held_out))):
                 held_out = held_out.take(np.linspace(0, len(held_out) - 1, most).round().astype(np.intp))
                 which = f"{most:,} of {which}"
             checks = _validate(name, validated, training, held_out)
-            heading = f"Validation on {which}, {how}, ± one standard error:"
-            held_out = held_out.filled(training)
-
+            heading, held_out = f"Validation on {which}, {how}, ± one standard error:", held_out.filled(training)
+        elif labelled:
+            section, checks = "training", _validate(name, validated, training, training)
+            heading = f"No rows were held out ({why_not}). These scores are optimistic, since their rows were fitted:"
+        else:
+            section, checks = "leave_one_out", _leave_one_out(name, model)
+            scored = len(checks[0].observed)
+            scores = "leave-one-out scores" + f" of {scored:,} rows" * (scored < len(model.rows.x))
+            heading = f"No rows were held out ({why_not}). These {scores} are optimistic, since all were fitted:"
     validation.print_checks(heading, checks)
+
     with working("Checking the columns"):
         advised = [*with_keys(fitting.backtest_notes(validated)), *_advice(config["model"], sample, checks)]
     validation.print_notes(advised)
     notes = (*inputs.notes, *model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
-    _write_metrics(out, config, model, checks, notes, "leave_one_out" if held_out is None else "validation")
+    _write_metrics(out, config, model, checks, notes, section)
     with results_are_saved():
         report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes))
-    fitting.point_to(out, "horizon=STEPS" if inputs.is_series else "data.path=NEW.csv", sealed=sealed is not None)
+    is_series = inputs.is_series and not labelled
+    fitting.point_to(out, "horizon=STEPS" if is_series else "data.path=NEW.csv", sealed=sealed is not None)
 
 
-def _require_positive_targets(inputs: Inputs, model: Regressor) -> None:
+def _require_positive_targets(inputs: Inputs) -> None:
     """The model checks this too, but could not name the row in the file."""
-    for name, values in inputs.y.items() if model.target_transform else ():
+    for name, values in inputs.y.items():
         if (bad := values[values <= 0]).size:
             raise InputError(
                 f'Column "{name}", row {bad.index[0]} is {bad.iloc[0]:g}, but a log target must be positive.'
@@ -89,6 +95,8 @@ def _require_positive_targets(inputs: Inputs, model: Regressor) -> None:
 
 def _advice(settings: Settings, sample: Sample, checks: list[Check]) -> Iterator[Note]:
     """A setting is suggested only if the model has it, and it is not set."""
+    if sample.classes is not None:
+        return
     yield from advice.leaks(sample.x, pd.DataFrame(sample.y))
     if settings.get("projection", "") is None:
         yield from advice.collinearity(sample.x)
@@ -100,15 +108,14 @@ def _advice(settings: Settings, sample: Sample, checks: list[Check]) -> Iterator
             yield from advice.logarithm(checks[0].prediction.mean, checks[0].observed)
 
 
-def _fit(model: Regressor, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Regressor:
+def _fit(model: Any, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Any:
     rows = rows.filled().take(ranks_of(trainer).share(len(rows)))
-    return model.fit(rows.x, rows.y, y_variance=rows.y_variance, trainer=trainer, warm_start=warm_start)
+    return rows.passed_to(model.fit, trainer=trainer, warm_start=warm_start)
 
 
-def _refit(model: Regressor, rows: Sample, trainer: Trainer) -> Regressor:
-    first = model.fit_result
-    if first is not None and first.interrupted:
-        model.condition(rows.filled().x, rows.y, y_variance=rows.y_variance).fit_result = first
+def _refit(model: Any, rows: Sample, trainer: Trainer) -> Any:
+    if (first := model.fit_result).interrupted:
+        rows.filled().passed_to(model.condition).fit_result = first
         return model
     return _fit(model, rows, trainer, warm_start=model._refits_from_optimum)
 
@@ -120,8 +127,7 @@ def _most_scored(model: Regressor, rows: int) -> int:
 def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -> list[Check]:
     prediction = predict_rows(model, held_out.filled(training))
     forecasts = {name: prediction} | validation.baseline_forecasts(training, held_out)
-    layout = validation.single_split(held_out, len(training))
-    checks = validation.check(forecasts, held_out.targets, model.targets, layout)
+    checks = validation.check(forecasts, held_out, model.targets, len(training))
     return validation.with_notes(checks, shortfalls.of_hold_out(training, held_out))
 
 
@@ -130,21 +136,19 @@ def _leave_one_out(name: str, model: Regressor) -> list[Check]:
     ours, scored = model._loo_sample(_most_scored(model, len(y)))
     baselines: dict[str, Any] = {"mean baseline": MeanBaseline().fit(x, y)}
     with suppress(InputError):  # too many columns for it
-        baselines["linear baseline"] = BayesLinear().fit(
-            x, y, y_variance=model.rows.y_variance, trainer=Trainer(device="cpu")
-        )
+        known = model.rows.y_variance
+        baselines["linear baseline"] = BayesLinear().fit(x, y, y_variance=known, trainer=Trainer(device="cpu"))
     forecasts = {name: ours} | {key: each.loo()[scored] for key, each in baselines.items()}
-    rows = Sample(pd.DataFrame(x), y).take(scored.numpy())
-    return validation.check(forecasts, rows.targets, model.targets, validation.single_split(rows, len(y)))
+    return validation.check(forecasts, Sample(pd.DataFrame(x), y).take(scored.numpy()), model.targets, len(y))
 
 
 def _write_metrics(
-    out: Output, config: Settings, model: Regressor, checks: list[Check], notes: tuple[Note, ...], section: str
+    out: Output, config: Settings, model: Any, checks: list[Check], notes: tuple[Note, ...], section: str
 ) -> None:
-    content = {
-        "rows": len(model.y),
-        section: {each.target: validation.scores_as_json(each.scores) for each in checks},
-    }
+    content: dict[str, Any] = {"rows": len(model.rows.x)} | (
+        {"classes": model.classes} if model.task == "classification" else {}
+    )
+    content[section] = {each.target: validation.scores_as_json(each.scores) for each in checks}
     scores = {
         f"{section}/{metric}" + f"[{each.target}]" * (len(checks) > 1): estimate.value
         for each in checks
