@@ -68,7 +68,7 @@ def test_greedy_points_explain_more_than_random_ones_and_training_raises_the_bou
     k, points = models[0].kernel, [model._posterior().f.points.cpu() for model in models]
     unexplained = [(k(x) - k(x, z) @ torch.linalg.solve(k(z), k(z, x))).trace() for z in points]
     assert unexplained[1] < 0.9 * unexplained[0]
-    assert models[2]._likelihood() > max(model._likelihood() for model in models[:2]) + 10
+    assert models[2]._log_likelihood_value() > max(model._log_likelihood_value() for model in models[:2]) + 10
     assert models[2].fit_result.optimizer == "LBFGS"
 
 
@@ -179,7 +179,7 @@ class TestAuto:
         assert self.note(model) is None if chosen is None else f'"auto" chose "{chosen}"' in self.note(model)
         if chosen == "sparse":
             exact = GPRegressor(kernel, inference="exact").fit(x, y)
-            assert model.log_marginal_likelihood().item() == pytest.approx(exact._likelihood(), abs=0.2)
+            assert model.log_marginal_likelihood().item() == pytest.approx(exact._log_likelihood_value(), abs=0.2)
         model.save(tmp_path / "model")
         auto._MOST_EXACT_ROWS["cpu"] = 0 if chosen is None else 1000  # another machine
         assert load(tmp_path / "model").summary() == model.summary()

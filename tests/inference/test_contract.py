@@ -49,7 +49,7 @@ def test_at_full_size_an_approximation_is_exact(name, outputs, kernel, rng, monk
         model.update(x[33:], y[33:], y_variance=known if known is None else known[33:])
         prediction, loss = model.predict(new), model.loss()
         return {
-            "loss": (loss, model._likelihood(), gradients(loss, model)),
+            "loss": (loss, model._log_likelihood_value(), gradients(loss, model)),
             "predict": (prediction.mean, prediction.variance, torch.autograd.grad(prediction.stddev.sum(), new)),
             "differentiable": gradients(model.predict(new, differentiable=True).quantile(0.9).sum(), model),
             "posterior": (model.posterior(new).mean, model.posterior(new).covariance_matrix),
@@ -80,7 +80,9 @@ def test_units_change_the_answer_by_exactly_themselves_even_on_a_grid(method, fa
     scaled = GPRegressor(inference=method).fit(moved[::-1], factor * y[::-1] + shift)
     assert_close((scaled.predict(moved).mean - shift) / factor, plain.predict(x).mean, rtol=0, atol=1e-5)
     assert_close(scaled.predict(moved).stddev / factor, plain.predict(x).stddev, rtol=1e-5, atol=0)
-    assert scaled._likelihood() == pytest.approx(plain._likelihood() - 100 * math.log(factor), abs=1e-3)
+    assert scaled._log_likelihood_value() == pytest.approx(
+        plain._log_likelihood_value() - 100 * math.log(factor), abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("choice", [*SMALL.values(), "sparse(inducing=25, trainable=true)"])

@@ -88,7 +88,7 @@ def test_units_do_not_matter(labelled):
     moved = x * [1e-6, 60] + [0, 1.7e9]
     first, second = BayesLogistic().fit(x, y), BayesLogistic().fit(moved, y)
     assert_allclose(second.predict(moved).probs, first.predict(x).probs, atol=1e-6)
-    assert second._likelihood() == pytest.approx(first._likelihood(), abs=1e-6)
+    assert second._log_likelihood_value() == pytest.approx(first._log_likelihood_value(), abs=1e-6)
 
 
 def test_gradients_are_those_of_the_approximation(labelled):

@@ -13,6 +13,7 @@ CONF = Path(__file__).parents[2] / "conf"
 PINNED = Path(__file__).parent / "public.txt"
 # PyTorch and scikit-learn call or generate these.
 HOOKS = {"get_extra_state", "set_extra_state", "arg_constraints", "has_rsample", "support", "add_param_group"}
+HOOKS |= {"register_parameter"}
 
 
 def pinned():

@@ -70,7 +70,7 @@ def record(
     notes: Iterable[Note],
 ) -> None:
     """Write metrics.json, which begins with `content`, and the run's row of `scores` in TensorBoard's HParams."""
-    result, likelihood = model.fit_result, model._likelihood()
+    result, likelihood = model.fit_result, model._log_likelihood_value()
     assert result is not None
     rest = {
         "scores": dict(scores),
@@ -86,7 +86,7 @@ def record(
     settings |= {"data": config["data"]["path"] or config["data"]["name"], "seed": config["seed"]}
     settings |= {"target": ", ".join(getattr(model, "targets", ()))}
     if hasattr(model, "kernel"):  # the setting may be null or auto
-        settings["model.kernel"] = write(model.kernel, None)  # type: ignore[arg-type]
+        settings["model.kernel"] = write(model.kernel, None)
     TensorBoard(out.path).log_hparams(settings, {**scores, "log_marginal_likelihood": likelihood})
 
 

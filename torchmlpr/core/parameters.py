@@ -1,12 +1,11 @@
 """Hyperparameters: declared in one line, read and assigned in data units, optimised free of units."""
 
-import copy
 import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +14,7 @@ from torchmlpr.core.errors import unknown
 from torchmlpr.core.linked import linked
 from torchmlpr.core.precision import require_supported
 from torchmlpr.core.slots import PositiveSlot, RealSlot, Record, Slot
-from torchmlpr.core.stored import Storable, is_part, own_tensors, with_parts
-
-Module = TypeVar("Module", bound="Parametrized")
+from torchmlpr.core.stored import Storable, is_part, with_parts
 
 
 @dataclass(frozen=True)
@@ -102,23 +99,12 @@ class Parametrized(Storable):
         self._records = {name: Record() for name in _declared(self)}
         for name in self._records:
             slot_of(self, name).register()
-        self.register_load_state_dict_post_hook(Parametrized._tie_parts)  # `assign=True` makes new parameters
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(getattr(type(self), name, None), "__set__"):  # nn.Module would register a Parameter or a module
-            return object.__setattr__(self, name, value)
-        owners = (
-            [owner for _, owner in with_parts(self) if name in own_tensors(owner)] if name in self._parameters else []
-        )
-        nn.Module.__setattr__(owners[0] if owners else self, name, value)
-        if owners or is_part(value):
-            self._tie_parts()
-
-    def _tie_parts(self, *_: Any) -> None:
-        """List the parts' parameters among its own, as tied weights, so that their names do not show the parts."""
-        parts = [part for _, part in with_parts(self)[:-1]]
-        if tied := {name: each for part in parts for name, each in part.named_parameters(recurse=False)}:
-            self._parameters = tied | self._parameters | tied
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Every cast and move comes through here. A cast is checked before any tensor changes."""
@@ -128,9 +114,7 @@ class Parametrized(Storable):
             for module in self.modules() if recurse and dtype != torch.float64 else ():
                 if isinstance(module, Parametrized):
                     module._require_precision(dtype)
-        super()._apply(fn, recurse)
-        self._tie_parts()
-        return self
+        return super()._apply(fn, recurse)
 
     def _require_precision(self, dtype: torch.dtype) -> None:
         """Refuse a dtype that is too coarse for the module's data."""
@@ -162,38 +146,6 @@ class Parametrized(Storable):
             vars(slot.record).update(vars(Record(**values["hyperparameters"][slot.name])))
             slot.parameter.requires_grad_(slot.name not in values["held"])
         super()._load_values(values)
-
-
-class Part(Parametrized):
-    """A piece of another module. Its hyperparameters and its stored names count as that module's own."""
-
-    is_part = True
-    get_extra_state, set_extra_state = nn.Module.get_extra_state, nn.Module.set_extra_state
-
-
-class Forwarded:
-    """A class attribute that stands for the attribute of the same name in one of the module's parts."""
-
-    def __init__(self, part: str) -> None:
-        self._part = part
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, module: nn.Module | None, owner: type) -> Any:
-        return self if module is None else getattr(getattr(module, self._part), self._name)
-
-    def __set__(self, module: nn.Module, value: Any) -> None:
-        setattr(getattr(module, self._part), self._name, value)
-
-
-def sharing(module: Module, **children: nn.Module) -> Module:
-    """A module with these children in place of its own, which shares all its other children and tensors."""
-    twin = copy.copy(module)
-    vars(twin).update({name: dict(vars(module)[name]) for name in ("_modules", "_parameters", "_buffers")})
-    for name, child in children.items():
-        Parametrized.__setattr__(twin, name, child)
-    return twin
 
 
 def _declared(module: nn.Module) -> dict[str, Hyperparameter]:

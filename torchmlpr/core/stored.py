@@ -68,16 +68,24 @@ class Storable(nn.Module):
                 destination[prefix + row.name] = tensor if keep_vars else tensor.detach()
             destination[f"{prefix}_extra_state"] = self.get_extra_state()
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        if not is_part(self):  # the owner has renamed and resized a part's tensors
-            tensors = list(stored_tensors(self))
-            names = {row.name for *_, row in tensors if prefix + row.name in state_dict}
-            given = {name: state_dict.pop(prefix + name) for name in names}
-            for path, tensor, row in tensors:
-                if row.name in given or row.optional:
-                    state_dict[prefix + path] = value = given.get(row.name, tensor)
-                    resize(tensor, value.shape)
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        with self._register_load_state_dict_pre_hook(
+            _to_attribute_names, with_module=True
+        ):  # after any hooks of the user's
+            super()._load_from_state_dict(*args, **kwargs)
+
+
+def _to_attribute_names(
+    module: Storable, state: dict[str, Any], prefix: str, _: Any, strict: bool, missing: list[str], *rest: Any
+) -> None:
+    """Rename the tensors that a module is about to load, and resize its own to suit them."""
+    tensors = [] if is_part(module) else list(stored_tensors(module))  # the owner has done this for a part
+    rows = {prefix + row.name: row for *_, row in tensors}
+    given = {key: state.pop(key) for key in rows if key in state}
+    missing += [key for key, row in rows.items() if key not in given and not row.optional]
+    for path, tensor, row in tensors:
+        state[prefix + path] = value = given.get(prefix + row.name, tensor)
+        resize(tensor, value.shape)
 
 
 def is_part(module: nn.Module | None) -> bool:
@@ -86,7 +94,10 @@ def is_part(module: nn.Module | None) -> bool:
 
 def with_parts(module: nn.Module) -> list[tuple[str, nn.Module]]:
     """A module's parts and then the module itself, each with the prefix of its attributes."""
-    return [*((f"{name}.", child) for name, child in module.named_children() if is_part(child)), ("", module)]
+    return [
+        *((f"{name}.", getattr(module, name)) for name, child in module.named_children() if is_part(child)),
+        ("", module),
+    ]
 
 
 def own_tensors(module: nn.Module) -> dict[str, Any]:

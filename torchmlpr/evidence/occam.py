@@ -26,7 +26,7 @@ from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import place, resolve_device, work_of
 from torchmlpr.training.state import call_hook
-from torchmlpr.training.trainer import changed, checked_trainer, ranks_of
+from torchmlpr.training.trainer import checked_trainer, ranks_of, with_settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -175,7 +175,7 @@ class OccamEvidence(Model):
         if self.draws is not None:
             whole_number(self.draws, "draws", most=_MOST_DRAWS)
         began, state = time.perf_counter(), TrainingState(self, len(self.members))
-        quiet, options = changed(trainer, callbacks=[]), {} if y_variance is None else {"y_variance": y_variance}
+        quiet, options = with_settings(trainer, callbacks=[]), {} if y_variance is None else {"y_variance": y_variance}
         notes: list[Note] = []
         labels = {name: f'"{name}" ({place} of {len(self._names)})' for place, name in enumerate(self._names, start=1)}
         # Ctrl-C undoes it too, since probabilities among some of the models would mislead.

@@ -70,14 +70,14 @@ class Draws(Protocol):
 
 
 class Moments(NamedTuple):
-    """A mean (m, p) with variances (m, g) or covariances (g, m, m), in the units of residual / scale."""
+    """A mean (m, p) with variances (m, g) or covariances (g, m, m)."""
 
     mean: Tensor
     variance: Tensor
 
 
 class FunctionPosterior(Protocol):
-    """The distribution of f in a solved `Problem`. It never changes."""
+    """The distribution of f in a solved `Problem`, in the units of residual / scale. It never changes."""
 
     problem: Problem
     name: str  # of the method

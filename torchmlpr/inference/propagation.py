@@ -6,20 +6,16 @@ approximation, this stays accurate when the classes can be separated and the pri
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from torchmlpr.core.memory import TILE_ROWS
+from torchmlpr.likelihoods.base import Likelihood
 
 _MOST_SWEEPS = 300
 _LEAST_STEP = 0.05
-
-
-# From y and the mean and variance of f: log E p(y | f), its slope in the mean, and minus its second derivative.
-LogExpected = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -46,13 +42,13 @@ def _given_sites(design: Tensor, offset: Tensor, sites: Tensor) -> tuple[Tensor,
 
 
 def _matched(
-    log_expected: LogExpected, mean: Tensor, variance: Tensor, sites: Tensor, y: Tensor
+    likelihood: Likelihood, mean: Tensor, variance: Tensor, sites: Tensor, y: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """From the marginals of f: new sites, the present ones' log scale, and how far the marginals would move."""
     precision, shift = sites.T
     rest = (1 - precision * variance).clamp_min(torch.finfo(mean.dtype).eps)
     cavity_mean, cavity_variance = (mean - shift * variance) / rest, variance / rest
-    log_mass, slope, curvature = log_expected(y, cavity_mean, cavity_variance)
+    log_mass, slope, curvature = likelihood.log_expected(y, cavity_mean, cavity_variance)
     left = (1 - curvature * cavity_variance).clamp_min(torch.finfo(mean.dtype).eps)
     fresh = torch.stack([curvature, slope + curvature * cavity_mean], dim=1) / left[:, None]
     exponent = shift.square() * cavity_variance + cavity_mean * (2 * shift - precision * cavity_mean)
@@ -61,7 +57,7 @@ def _matched(
     return fresh, (log_mass - 0.5 * (rest.log() + exponent * rest)).sum(), moved.max()
 
 
-def propagate(log_expected: LogExpected, design: Tensor, offset: Tensor, y: Tensor, sites: Tensor) -> Propagated:
+def propagate(likelihood: Likelihood, design: Tensor, offset: Tensor, y: Tensor, sites: Tensor) -> Propagated:
     """Update all sites at once until they settle. Sites that have settled already come back unchanged."""
     step, before, tolerance = 1.0, math.inf, 0.1 * math.sqrt(torch.finfo(design.dtype).eps)
     last = torch.zeros_like(sites)
@@ -70,7 +66,7 @@ def propagate(log_expected: LogExpected, design: Tensor, offset: Tensor, y: Tens
         tiles = zip(*(part.split(TILE_ROWS) for part in (design, offset, sites, y)), strict=True)
         fresh, scales, moves = zip(
             *(
-                _matched(log_expected, at + rows @ mean, (rows @ root).square().sum(1), old, s)
+                _matched(likelihood, at + rows @ mean, (rows @ root).square().sum(1), old, s)
                 for rows, at, old, s in tiles
             ),
             strict=True,

@@ -29,7 +29,6 @@ class Bernoulli(Likelihood):
         return ClassPrediction(self.classes, torch.cat(parts).log_softmax(1))
 
     def log_expected(self, y: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """log E p(y | f) for f ~ N(mean, variance), its slope in the mean, and minus its second derivative."""
         value, slope, curvature = expected_sigmoid(y * mean, variance)
         return value, y * slope, curvature
 

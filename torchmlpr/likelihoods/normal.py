@@ -7,7 +7,7 @@ from torchmlpr.core.precision import without_overflow
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.likelihoods.base import Likelihood
-from torchmlpr.likelihoods.transforms import TRANSFORMS, Transform
+from torchmlpr.likelihoods.transforms import Transform, transform_named
 
 # Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
 # the prior p(log σ) ∝ σ, levelled off above the starting value.
@@ -24,7 +24,7 @@ class Normal(Likelihood):
 
     @property
     def transform(self) -> Transform:
-        return TRANSFORMS[self.target_transform]
+        return transform_named(self.target_transform)
 
     def log_prob(self, y: Tensor, f: Tensor) -> Tensor:
         return self.predict(NormalPrediction(f, f.new_zeros(())), differentiable=True).log_prob(y)

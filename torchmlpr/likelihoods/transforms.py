@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from torchmlpr.core.checks import one_of
 from torchmlpr.core.prediction import LogNormalPrediction, NormalPrediction, Prediction
 
 
@@ -57,4 +58,8 @@ class Logarithm(Transform):
         return prediction.logarithm
 
 
-TRANSFORMS = {None: Transform(), "log": Logarithm()}
+_NAMED = {None: Transform(), "log": Logarithm()}
+
+
+def transform_named(name: Any) -> Transform:
+    return _NAMED[one_of(name, "target_transform", tuple(_NAMED))]

@@ -15,7 +15,8 @@ from torchmlpr.core.checks import device_of
 from torchmlpr.core.errors import InputError, Note, labelled, warn_of
 from torchmlpr.core.memory import with_memory_advice
 from torchmlpr.core.objective import Objective, Penalty, penalised
-from torchmlpr.core.parameters import Parametrized, named_entries, slots
+from torchmlpr.core.parameters import named_entries, slots
+from torchmlpr.core.parts import Owner
 from torchmlpr.core.progress import working
 from torchmlpr.core.slots import Slot
 from torchmlpr.core.stored import Stored, stored
@@ -38,7 +39,7 @@ def _read_result(fields: dict[str, Any]) -> FitResult:
     return replace(FitResult(**fields), history=tuple(fields["history"]), notes=notes)
 
 
-class Model(Parametrized):
+class Model(Owner):
     """A probabilistic model of the data that `fit` or `condition` gave it.
 
     `task` says what it is for, and so which methods it has: "regression", "classification", "latent" or "evidence".
@@ -84,7 +85,7 @@ class Model(Parametrized):
         return penalised(self._objective(), self._penalties())
 
     @torch.no_grad()
-    def _likelihood(self) -> float:
+    def _log_likelihood_value(self) -> float:
         return self.log_marginal_likelihood().item()
 
     def _likelihood_kind(self) -> str:
@@ -196,14 +197,14 @@ class Model(Parametrized):
         if any(parameter.is_inference() for parameter in self.parameters()):
             raise InputError("A model that was made under torch.inference_mode() cannot learn. Make it outside.")
         with torch.inference_mode(False):  # or what is made here could never be trained
-            before, device = copy.deepcopy(self.state_dict()), self._output_device
+            before, others = copy.deepcopy(self.state_dict()), (self._output_device, self._remarks)
             try:
                 yield
                 if (dtype := next(self.buffers(), torch.empty(0).double()).dtype) == torch.float32:
                     self._require_precision(dtype)  # only now is it known how fine a detail the model resolves
             except undone:
                 self.load_state_dict(before)
-                self._output_device = device
+                self._output_device, self._remarks = others
                 raise
 
     def _remark(self, notes: Sequence[Note]) -> None:

@@ -10,17 +10,18 @@ from torch import Tensor
 
 from torchmlpr.core import precision
 from torchmlpr.core.errors import FitWarning, InputError, Note, warn_of
-from torchmlpr.core.parameters import Forwarded
+from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import NormalPrediction, Prediction, of_output
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.problem import Moments
-from torchmlpr.likelihoods.transforms import TRANSFORMS, Transform
-from torchmlpr.models import stopping, usage_warnings
+from torchmlpr.likelihoods.transforms import Transform, transform_named
+from torchmlpr.models import usage_warnings
 from torchmlpr.models.base import Model, columns_of, evaluating
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.rows import TrainingInputs, TrainingRows, training_rows
 from torchmlpr.models.shares import read_shares
+from torchmlpr.models.stopping import fit_with_early_stopping
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, ranks_of
 
@@ -37,7 +38,7 @@ class Supervised(Model):
 
     def forward(self, x: Any, **options: Any) -> Prediction:
         """`predict`."""
-        return self.predict(x, **options)  # type: ignore[operator]
+        return self.predict(x, **options)
 
     def _encode(self, x: Any) -> Tensor:
         """New rows as (m, d) numbers, like `rows.x`."""
@@ -99,7 +100,7 @@ class Regressor(Supervised):
 
     @property
     def _transform(self) -> Transform:
-        return TRANSFORMS[self.target_transform]
+        return transform_named(self.target_transform)
 
     def _read(self, x: Any, y: Any, y_variance: Any, *, keep_columns: bool, ranks: Ranks = ALONE) -> Observations:
         """These rows, which among several ranks are this one's share."""
@@ -119,7 +120,7 @@ class Regressor(Supervised):
     def _train(self, data: Observations, trainer: Trainer, earlier: FitResult | None) -> FitResult:
         """Take the rows and optimise. A warm start goes on from an `earlier` result; any other fit has None."""
         self._set_data(data, reset=earlier is None, ranks=ranks_of(trainer))
-        return trainer.fit(self) if earlier else stopping.fit(self, trainer, self._set_data)
+        return trainer.fit(self) if earlier else fit_with_early_stopping(self, trainer, self._set_data)
 
     def _take(self, data: Observations) -> Iterable[Note]:
         """Take the rows without optimising, and return what the user should know."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.parameters import Part
+from torchmlpr.core.parts import Part
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
 from torchmlpr.models.base import columns_of

@@ -21,7 +21,7 @@ from torchmlpr.models.observations import Observations
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
 from torchmlpr.training.optimizers import has_network
 from torchmlpr.training.state import unless_interrupted
-from torchmlpr.training.trainer import changed
+from torchmlpr.training.trainer import with_settings
 
 if TYPE_CHECKING:
     from torchmlpr.models.regressor import Regressor
@@ -59,7 +59,9 @@ class _Stop(Callback):
         state.stop |= state.step >= self._step
 
 
-def fit(model: "Regressor", trainer: Trainer, set_data: Callable[[Observations], None]) -> FitResult:
+def fit_with_early_stopping(
+    model: "Regressor", trainer: Trainer, set_data: Callable[[Observations], None]
+) -> FitResult:
     """`trainer.fit(model)`, cut short if it has a network that overfits. `set_data` gives the model other rows."""
     held = min(round(trainer.validation * len(model.rows.x)), _MOST_HELD)
     if held < _FEWEST_HELD or trainer.distributed or not has_network(model):
@@ -67,7 +69,7 @@ def fit(model: "Regressor", trainer: Trainer, set_data: Callable[[Observations],
     scorer = _trial(model, trainer, set_data, held)
     if scorer.best_step in (0, scorer.last_step):
         return trainer.fit(model)
-    result = changed(trainer, callbacks=[*trainer.callbacks, _Stop(scorer.best_step)]).fit(model)
+    result = with_settings(trainer, callbacks=[*trainer.callbacks, _Stop(scorer.best_step)]).fit(model)
     if result.stop_reason != "callback" or result.steps < scorer.best_step:
         return result
     message = (
@@ -86,7 +88,7 @@ def _trial(model: "Regressor", trainer: Trainer, set_data: Callable[[Observation
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             set_data(data.take(order[held:].sort().values))
-            unless_interrupted(changed(trainer, restarts=0, callbacks=[scorer]).fit(model))
+            unless_interrupted(with_settings(trainer, restarts=0, callbacks=[scorer]).fit(model))
     finally:
         model.load_state_dict(start)
     return scorer

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _KEY = "torchmlpr_checkpoint"
 _TRAINER_SETTINGS = ("lr", "max_steps", "tolerance", "patience", "restarts", "validation", "seed")
+_NO_SETTINGS = ("_", "training", "fit_result", "flat")  # the beginnings of attributes that do not affect a fit
 _ADVICE = "Use another folder, or delete this file to start its fit afresh."
 _DATA = {"_x": "x", "_y": "y", "_y_variance": "y_variance"}
 
@@ -118,7 +119,7 @@ def _identity(trainer: "Trainer", model: nn.Module) -> dict[str, dict[str, Any]]
             label = f"{path}.{name}".lstrip(".")
             if isinstance(value, Tensor):
                 tensors[label] = _fingerprint(value)
-            elif isinstance(value, int | float | str | None) and not name.startswith(("_", "training", "fit_result")):
+            elif isinstance(value, int | float | str | None) and not name.startswith(_NO_SETTINGS):
                 settings[label] = value
     settings["too large for exact inference"] = settings.pop("too_large", None)  # it depends on the machine
     return {"settings": settings, "tensors": tensors}
@@ -145,7 +146,6 @@ def _alike(old: Sequence[Any] | None, new: Sequence[Any] | None) -> bool:
 
 
 def _differences(old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]]) -> str:
-    """A setting that only the new fit has was added by a later release, and is no difference."""
     was, now = old["settings"], new["settings"]
     changed = [
         name
@@ -154,7 +154,9 @@ def _differences(old: dict[str, dict[str, Any]], new: dict[str, dict[str, Any]])
     ]
     if data := [_DATA[name] for name in changed if name in _DATA]:
         return f"its data ({', '.join(data)})"
-    if settings := [f"{name} ({was.get(name)}, now {now.get(name)})" for name in was if was.get(name) != now.get(name)]:
+    if settings := [
+        f"{name} ({was.get(name)}, now {now.get(name)})" for name in was | now if was.get(name) != now.get(name)
+    ]:
         return ", ".join(settings[:4])
     return f"its data, or where it starts or what it holds: {listing(changed, most=4)}" if changed else ""
 

@@ -28,6 +28,8 @@ _MOST_RESTARTS = 10_000
 class Trainer:
     """Minimises `model.loss()` for any `nn.Module`, and leaves it with the best parameters that it met.
 
+    Of a module that has `objective()`, as this library's models do, it takes the loss from that instead.
+
     Args:
         optimizer: "auto", "newton", the name of any `torch.optim` optimiser, its class, or a function from
             parameters to an optimiser. "auto" is Newton for a few hyperparameters, L-BFGS for many, and Adam
@@ -105,7 +107,7 @@ class Trainer:
                 torch.cuda.default_generators[device.index].manual_seed(self.seed)
             with splitting(model, ranks) if ranks.size > 1 else nullcontext():
                 result = Fit(self, model, schedule(), device, ranks).run()
-        return replace(result, notes=(*result.notes, *notes)) if notes else result
+        return replace(result, notes=(*result.notes, *notes))
 
 
 def ranks_of(trainer: Trainer) -> Ranks:
@@ -113,7 +115,7 @@ def ranks_of(trainer: Trainer) -> Ranks:
     return Ranks.world(trainer.device) if trainer.distributed else ALONE
 
 
-def changed(trainer: Trainer, *, schedule: Callable[[Any], Schedule] | None = None, **settings: Any) -> Trainer:
+def with_settings(trainer: Trainer, *, schedule: Callable[[Any], Schedule] | None = None, **settings: Any) -> Trainer:
     """A copy with other settings, for one phase of a model's fit. `schedule` replaces the model's usual one."""
     other = copy.copy(trainer)
     vars(other).update(settings, _schedule=schedule or trainer._schedule)

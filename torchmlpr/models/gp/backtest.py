@@ -17,9 +17,10 @@ from torchmlpr.core.text import counted
 from torchmlpr.inference.exact.solver import ExactPosterior
 from torchmlpr.models.gp.fitting import from_near_optimum
 from torchmlpr.models.gp.process import Process
+from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
-from torchmlpr.training.trainer import changed
+from torchmlpr.training.trainer import with_settings
 
 _SHARE = 0.2  # of the times, the latest, are forecast
 _FEWEST_ORIGINS, _MOST_FORECAST, _MOST_ROWS = 8, 1000, 3000
@@ -41,20 +42,20 @@ class Backtest:
         return torch.from_numpy(np.stack(columns, axis=1)).to(ahead)
 
 
-def backtest(process: Process, *, refit: bool) -> Backtest:
-    """For one input. With `refit`, the hyperparameters are first fitted again without the rows to be forecast."""
-    times, order = process.rows.x[:, 0].sort(stable=True)
+def backtest(model: Regressor) -> Backtest:
+    """Of a GP with one input. Its hyperparameters are first fitted again without the rows to be forecast."""
+    times, order = model.rows.x[:, 0].sort(stable=True)
     distinct, rank = times.unique_consecutive(return_inverse=True)
     cut = len(distinct) - max(round(_SHARE * len(distinct)), _FEWEST_ORIGINS)
     cut = max(cut, int(rank[-_MOST_FORECAST:][0]))
     if cut < _FEWEST_ORIGINS or len(distinct) - cut < _FEWEST_ORIGINS:
         message = "There are too few times for a backtest, so the band allows only for what the kernel describes."
-        return Backtest(times[:0], process.rows.y[:0], Note("backtest", message, worrying=True))
+        return Backtest(times[:0], model.rows.y[:0], Note("backtest", message, worrying=True))
     later = int((rank >= cut).sum())
     with working("Backtesting"):
-        twin = _without_hindsight(process, order[:-later]) if refit else process
+        twin = _without_hindsight(model, order[:-later]) if model.fit_result and model.fit_result.steps else model
         with torch.no_grad():
-            squares = ExactPosterior.of(twin.problem().take(order[-_MOST_ROWS:])).forecast_errors(later)
+            squares = ExactPosterior.of(Process.of(twin).problem().take(order[-_MOST_ROWS:])).forecast_errors(later)
     own, before = slice(-later, None), slice(-later - 1, -1)
     steps, gaps = rank[own, None] - rank[before], times[own, None] - times[before]
     reach = (len(distinct) - cut + 1) // 2  # further ahead, too few origins are left
@@ -71,11 +72,11 @@ def backtest(process: Process, *, refit: bool) -> Backtest:
 
 
 @torch.inference_mode(False)
-def _without_hindsight(process: Process, earlier: Tensor) -> Process:
+def _without_hindsight(model: Regressor, earlier: Tensor) -> Regressor:
     """A copy with all the rows, and the hyperparameters that the earlier ones alone lead to."""
-    twin = copy.deepcopy(process)
-    twin.take(process.rows.data.take(earlier))
-    quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=process.rows.x.device)
-    unless_interrupted(changed(quick, schedule=from_near_optimum).fit(twin))
-    twin.rows.keep(process.rows.data)
+    twin = copy.deepcopy(model)
+    Process.of(twin).take(model.rows.data.take(earlier))
+    quick = Trainer(max_steps=_MOST_STEPS, tolerance=_TOLERANCE, device=model.rows.x.device)
+    unless_interrupted(with_settings(quick, schedule=from_near_optimum).fit(twin))
+    twin.rows.keep(model.rows.data)
     return twin

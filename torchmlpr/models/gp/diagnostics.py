@@ -41,7 +41,7 @@ def found_no_signal(posterior: Posterior) -> bool:
 def _signal_notes(posterior: Posterior) -> Iterator[Note]:
     """Whether the kernel beats noise alone by more than its free hyperparameters would by chance."""
     process, problem = posterior.process, posterior.f.problem
-    y, mean = process.targets, process.mean.kind
+    y, mean = process.modelled_y, process.mean.kind
     known = process.likelihood.transform.variance(process.rows.y, process.rows.y_variance)
     if trouble := target_notes(len(y), is_constant(y), process.rows.targets):
         yield from trouble

@@ -1,4 +1,4 @@
-"""The phases of a Gaussian process's fit. `model` is a `GPRegressor` or a `Process`."""
+"""The phases of a Gaussian process's fit."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -10,11 +10,12 @@ import torch
 
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.objective import Objective, penalised
-from torchmlpr.core.parameters import sharing, slots
+from torchmlpr.core.parameters import slots
+from torchmlpr.core.parts import sharing
 from torchmlpr.inference.exact.solver import EXACT
 from torchmlpr.inference.problem import ALL
 from torchmlpr.inference.solver import Stage, StageSolver
-from torchmlpr.models.base import Model
+from torchmlpr.models.base import Model, columns_of
 from torchmlpr.models.gp import diagnostics, pooling
 from torchmlpr.models.gp.posterior import Posterior
 from torchmlpr.models.gp.process import Process
@@ -22,7 +23,7 @@ from torchmlpr.models.observations import Observations
 from torchmlpr.models.repeats import NoiseWatch
 from torchmlpr.training import FitResult, Newton, Trainer
 from torchmlpr.training.schedule import Round, Schedule
-from torchmlpr.training.trainer import changed
+from torchmlpr.training.trainer import with_settings
 
 _ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 _ROUGH_SLACK = 50
@@ -52,6 +53,7 @@ def from_near_optimum(model: Model) -> Schedule:
 
 
 def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iterator[Round]:
+    columns_of(model)  # it says what to do if there are no data
     process = Process.of(model)
     with torch.no_grad():
         stages = list((solver := process.solver)._stages(process.problem(), first_order=first_order))
@@ -65,6 +67,7 @@ def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iter
 
         def objective(minibatch: int | None) -> Objective:
             rows = ALL if minibatch is None else slice(minibatch, None, stage.minibatches)
+            # The model's own loss, with its priors, but by a solver that holds this stage's choices.
             return sharing(model, inference=StageSolver(solver, surrogate, rows)).objective()
 
         return objective
@@ -91,23 +94,23 @@ def further_starts(process: Process) -> Iterator[None]:
 
 def _explore(process: Process) -> None:
     """Take a few Newton steps without the lengthscale prior, so that interacting columns can be found."""
-    free = [slot.parameter for slot in slots(process) if slot.is_free]
-    if sum(parameter.numel() for parameter in free) > _MOST_FREED:
+    free, stiffness = [slot for slot in slots(process) if slot.is_free], float(process.rows.y.numel())
+    if sum(slot.parameter.numel() for slot in free) > _MOST_FREED:
         return
-    newton = Newton(free)
+    newton = Newton([slot.parameter for slot in free])
     with suppress(NumericalError, torch.linalg.LinAlgError):
         for _ in range(_FREE_STEPS):
-            newton.step(lambda: penalised(process.evaluate()[0], process.limits()))
+            newton.step(lambda: penalised(process.evaluate()[0], (slot.penalty(stiffness) for slot in free)))
 
 
 def with_copies(model: Model, data: Observations, trainer: Trainer, result: FitResult) -> FitResult | None:
     """Go on fitting with the repeated rows put back. If the noise then collapses, undo that and return None."""
     process, without = Process.of(model), copy.deepcopy(model.state_dict())
-    likelihood, scaling = process.likelihood, process.scaling
+    likelihood, scaling = process.likelihood, process.output_scaling
     watch = NoiseWatch(lambda: (likelihood.noise_variance * scaling.output_scale.square()).log().mean().exp().item())
     callbacks = [watch, *(each for each in trainer.callbacks if hasattr(each, "_store"))]
     process.take(data)
-    further = changed(trainer, schedule=from_near_optimum, restarts=0, callbacks=callbacks).fit(model)
+    further = with_settings(trainer, schedule=from_near_optimum, restarts=0, callbacks=callbacks).fit(model)
     if watch.collapsed:
         model.load_state_dict(without)
         return None

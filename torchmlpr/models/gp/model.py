@@ -11,7 +11,7 @@ from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Forwarded, sharing
+from torchmlpr.core.parts import Forwarded, sharing
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.stored import Stored, stored
@@ -28,12 +28,12 @@ from torchmlpr.kernels.base import Embedded, leaves_of
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.likelihoods.normal import Normal
-from torchmlpr.likelihoods.transforms import TRANSFORMS
-from torchmlpr.models import stopping, usage_warnings
+from torchmlpr.likelihoods.transforms import transform_named
+from torchmlpr.models import usage_warnings
 from torchmlpr.models.base import columns_of
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.diagnostics import limit_notes
-from torchmlpr.models.gp import diagnostics, fitting
+from torchmlpr.models.gp import diagnostics, fitting, pooling
 from torchmlpr.models.gp.backtest import Backtest, backtest
 from torchmlpr.models.gp.means import ZeroMean, make_mean
 from torchmlpr.models.gp.posterior import Posterior
@@ -45,9 +45,10 @@ from torchmlpr.models.registry import register
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.models.repeats import Repeats
 from torchmlpr.models.shares import gathered
+from torchmlpr.models.stopping import fit_with_early_stopping
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.devices import follow_parts
-from torchmlpr.training.trainer import changed, ranks_of
+from torchmlpr.training.trainer import ranks_of, with_settings
 
 _PREVIEW_NEIGHBOURS = 48
 
@@ -73,7 +74,7 @@ class GPRegressor(Regressor):
     """
 
     noise_variance, target_transform = Forwarded("likelihood"), Forwarded("likelihood")
-    output_scale = Forwarded("scaling")
+    output_scale = Forwarded("output_scaling")
     kernel: Kernel
     mean: ZeroMean
     inference: str | Solver
@@ -96,14 +97,20 @@ class GPRegressor(Regressor):
         projection: Any = None,
     ) -> None:
         super().__init__()
-        self.rows, self.likelihood, self.scaling, self.projection = ProcessRows(), Normal(), Scaling(), projection
+        self.rows, self.likelihood, self.output_scaling, self.projection = (
+            ProcessRows(),
+            Normal(),
+            Scaling(),
+            projection,
+        )
         self.kernel, self.mean, self.noise_variance = kernel, mean, noise_variance  # type: ignore[assignment]
         self._cache, self._backtests = Cache[Posterior](), Cache[Backtest]()
         if self.noise_variance.numel() > 1:
             raise InputError("noise_variance must be one number. Pass variances for each row as y_variance.")
         self.inference = inference
         self.repeats = one_of(repeats, "choice of repeats", ("auto", "keep", "drop"))
-        self.target_transform = one_of(target_transform, "target_transform", tuple(TRANSFORMS))
+        self.target_transform = target_transform
+        transform_named(target_transform)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "inference":
@@ -150,11 +157,13 @@ class GPRegressor(Regressor):
 
         if earlier:  # inducing points that it has trained are not chosen again
             trained = earlier.steps > 0 and getattr(self.inference, "trainable", False)
-            result = changed(trainer, schedule=fitting.from_near_optimum if trained else None).fit(self)
+            result = with_settings(trainer, schedule=fitting.from_near_optimum if trained else None).fit(self)
         elif self.search:
             result = self.search._run(self, trainer)
         else:
-            result = stopping.fit(self, changed(trainer, schedule=fitting.from_scratch), self._set_data)
+            result = fit_with_early_stopping(
+                self, with_settings(trainer, schedule=fitting.from_scratch), self._set_data
+            )
 
         notes = repeats.notes("dropped" if drops else "kept")
         if doubtful and not result.interrupted and result.stop_reason != "early_stopping":
@@ -204,7 +213,7 @@ class GPRegressor(Regressor):
 
     def log_marginal_likelihood(self) -> Tensor:
         """The sparse method gives a lower bound on it, and Vecchia's an approximation, both over all rows."""
-        process = Process.of(self)
+        process = self._with_data()
         cached = None if torch.is_grad_enabled() else self._cache.get(process)
         if cached and cached.f.scored is None:
             return cached.log_marginal_likelihood.to(self._output_device)
@@ -213,16 +222,20 @@ class GPRegressor(Regressor):
         return -objective.loss.to(self._output_device)
 
     def _objective(self) -> Objective:
-        return Process.of(self).evaluate()[0]
+        return self._with_data().evaluate()[0]
 
     def _penalties(self) -> Iterator[Penalty]:
-        return Process.of(self)._penalties()
+        yield from super()._penalties()
+        yield from map(pooling.penalty, Process.of(self).pooled)
+
+    def _limit_stiffness(self) -> float:
+        return float(self.rows.y.numel())
 
     def _loss_value(self) -> float:
         posterior = Posterior.of(Process.of(self))
         return sum(penalty.nats.item() for penalty in self._penalties()) - float(posterior.log_marginal_likelihood)
 
-    def _likelihood(self) -> float:
+    def _log_likelihood_value(self) -> float:
         return float(self._posterior().log_marginal_likelihood)
 
     def _likelihood_kind(self) -> str:
@@ -260,10 +273,9 @@ class GPRegressor(Regressor):
         if not (ahead > 0).any():
             return self.predict(x, y_variance=y_variance)
         if (tested := self._backtests.get(self)) is None:
-            tested = backtest(Process.of(self), refit=bool(self.fit_result and self.fit_result.steps))
-            self._backtests.put(self, tested)
+            self._backtests.put(self, tested := backtest(self))
         self._remark([tested.note])
-        usual = self._transform.transformed(self.predict(x, y_variance=y_variance))
+        usual = self._transform.transformed(GPRegressor.predict(self, x, y_variance=y_variance))  # not a subclass's
         widened = usual.variance * self._like_y(tested.at(ahead), device_of(x))
         return self._transform.prediction(NormalPrediction(usual.mean, widened))
 
@@ -306,11 +318,14 @@ class GPRegressor(Regressor):
         return self._loo(rows := self.rows.evenly_spaced(most)), rows
 
     def _posterior(self, *, differentiable: bool = False) -> Posterior:
-        columns_of(self)
         if not differentiable:
-            return Posterior.of(Process.of(self), self._remark)
-        self._remark((posterior := Posterior.with_graph(Process.of(self))).f.notes)
+            return Posterior.of(self._with_data(), self._remark)
+        self._remark((posterior := Posterior.with_graph(self._with_data())).f.notes)
         return posterior
+
+    def _with_data(self) -> Process:
+        columns_of(self)  # it says what to do if there are none
+        return Process.of(self)
 
     def _encode(self, x: Any) -> Tensor:
         if self.columns is not None and self._kernel_fits() > self._known_fits:
@@ -322,7 +337,7 @@ class GPRegressor(Regressor):
         bare = self.columns is None and self.projection is None
         inputs = Columns.of(x).encode(x).to(self.rows.x) if bare else process.projected(self._encode(x))
         columns, kernel, device = process.columns or Columns.of(x), process.kernel, device_of(x)
-        mean, scale = process.mean(inputs), process.scaling.output_scale.reshape(-1)
+        mean, scale = process.mean(inputs), process.output_scaling.output_scale.reshape(-1)
         if len(inputs) > (f.most_joint_rows if f else MOST_JOINT_ROWS) and not differentiable:
             self._remark([PATHWISE])
             return PathwiseGaussian(inputs, mean, scale, kernel, columns, f, flat=self.rows.flat, device=device)
@@ -375,7 +390,7 @@ class GPRegressor(Regressor):
             inputs = counted(len(self.columns), "column") + (f" as {count}" if count else dates)
             lines.append(f"{targets} from {inputs}, {counted(len(self.rows.x), 'row')}")
             kind = {"exact": "", "bound": " (a lower bound)", "approximate": " (approximate)"}[f.kind]
-            lines.append(f"Log marginal likelihood {self._likelihood():.3f}{kind}")
+            lines.append(f"Log marginal likelihood {self._log_likelihood_value():.3f}{kind}")
         return lines
 
     def _arguments(self) -> dict[str, Any]:

@@ -18,9 +18,10 @@ from torchmlpr.models.observations import Observations
 
 @dataclass(frozen=True)
 class Posterior:
-    """It never changes, since its `process` is a copy. `f` is the solver's answer, without the mean and the scale.
+    """It never changes, since its `process` is a copy, except in one that `with_graph` makes for training.
 
-    Its methods take encoded rows, and give moments in the units of y after its transform.
+    `f` is the solver's answer, without the mean and the scale. The methods take encoded rows, and
+    give moments in the units of y after its transform.
     """
 
     process: Process

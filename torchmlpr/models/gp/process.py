@@ -1,8 +1,7 @@
-"""The parts of a Gaussian process, put together: starting values, the problem for a solver, and the loss."""
+"""A Gaussian process with its rows: starting values, the problem for a solver, and the loss."""
 
 import copy
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +9,9 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Part, Positive, sharing, slot_of, slots
+from torchmlpr.core.objective import Objective
+from torchmlpr.core.parameters import Parametrized, Positive, slot_of, slots
+from torchmlpr.core.parts import Part, sharing
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import spread, without_outliers
 from torchmlpr.core.slots import Slot
@@ -25,7 +25,7 @@ from torchmlpr.kernels import Kernel, Periodic, Stationary
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.start import Start
 from torchmlpr.likelihoods.normal import Normal
-from torchmlpr.models.base import Model, columns_of
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.gp import pooling
 from torchmlpr.models.gp.means import ZeroMean
@@ -34,7 +34,7 @@ from torchmlpr.models.hyperpriors import NOISE_SHARE, Hyperprior
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.rows import TrainingRows
 
-_PARTS = ("rows", "likelihood", "scaling", "projection", "kernel", "mean", "inference")
+_CHILDREN = ("rows", "likelihood", "output_scaling", "projection", "kernel", "mean", "inference")
 
 
 class ProcessRows(TrainingRows):
@@ -48,38 +48,39 @@ class Scaling(Part):
     output_scale = Positive()
 
 
-class Process(Model):
+class Process(Parametrized):
     """y = mean(x) + output_scale · f(x), seen through the likelihood, where f has the kernel as its covariance.
 
-    It has no state of its own. `Process.of(model)` shares a `GPRegressor`'s parts, so changing one changes the other.
-    The kernel search, backtests and the evidence work on processes that are copies.
+    `Process.of(model)` is a view of a `GPRegressor`: they share their children, so changing one changes the other.
+    A posterior and the kernel search's candidates have copies.
     """
 
     rows: ProcessRows
     likelihood: Normal
-    scaling: Scaling
+    output_scaling: Scaling
     projection: Projection | None
     kernel: Kernel
     mean: ZeroMean
     inference: str | Solver
 
-    def __init__(self, cache: Cache[Any] | None = None, ranks: Ranks = ALONE, **parts: Any) -> None:
+    def __init__(self, cache: Cache[Any] | None = None, ranks: Ranks = ALONE, **children: Any) -> None:
         super().__init__()
         self.cache, self.ranks = cache or Cache(), ranks  # the cache holds its posterior
-        for name in _PARTS:
-            part = parts.get(name)  # it is not assigned, which would be slow for something done at every step
-            (self._modules if isinstance(part, torch.nn.Module) else vars(self))[name] = part
+        for name in _CHILDREN:
+            child = children.get(name)  # assigning it would be slow, for something that is done at every step
+            (self._modules if isinstance(child, torch.nn.Module) else vars(self))[name] = child
 
     @classmethod
     def of(cls, model: Any) -> "Process":
-        if isinstance(model, cls):
-            return model
-        return cls(model._cache, model._ranks, **{name: getattr(model, name) for name in _PARTS})
+        return cls(model._cache, model._ranks, **{name: getattr(model, name) for name in _CHILDREN})
 
     def frozen(self) -> "Process":
         """A copy that no gradient reaches and no training changes. It shares the tensors of the rows."""
-        parts = copy.deepcopy({name: getattr(self, name) for name in _PARTS[1:]})
-        return Process(rows=sharing(self.rows), **parts).requires_grad_(False)
+        computed = {
+            id(each): each.detach().clone() for each in self.parameters() if not each.is_leaf
+        }  # by a user's tool
+        children = copy.deepcopy({name: getattr(self, name) for name in _CHILDREN[1:]}, computed)
+        return Process(rows=sharing(self.rows), **children).requires_grad_(False)
 
     @property
     def solver(self) -> Solver:
@@ -103,7 +104,7 @@ class Process(Model):
         return self.projected(self.rows.x)
 
     @property
-    def targets(self) -> Tensor:
+    def modelled_y(self) -> Tensor:
         """The (n, p) values of y after its transform."""
         return self.likelihood.transform.forward(self.rows.y)
 
@@ -123,13 +124,13 @@ class Process(Model):
         self.rows.too_large = self.inference == "auto" and not exact_suits(data.x, groups, self.rows.x)
         self.rows.keep(data)
         if self.projection is not None:
-            self.projection._start(self.rows.x, data.columns, self.targets, reset=reset)
+            self.projection._start(self.rows.x, data.columns, self.modelled_y, reset=reset)
         self.start(reset=reset)
 
     @torch.no_grad()
     def start(self, *, reset: bool = False, shrink: Tensor | None = None) -> None:
         """Size every hyperparameter for the data, and start those without a value from the data's scale."""
-        x, columns, y = self.inputs, columns_of(self), self.targets
+        x, columns, y = self.inputs, columns_of(self), self.modelled_y
         self.mean.start(x, columns, y, reset=reset)
         residual = y - self.mean(x)
         size = without_outliers(residual).square().mean(0).sqrt()
@@ -138,8 +139,8 @@ class Process(Model):
         given = any(slot.record.given for slot in slots(self) if slot.name.endswith("variance"))
         several = y.shape[1] > 1
         scale = size if several and not given else torch.ones_like(size)
-        slot_of(self.scaling, "output_scale").start(scale.squeeze(), reset=reset, hold=not several)
-        variance = (size / self.scaling.output_scale).square().mean()
+        slot_of(self.output_scaling, "output_scale").start(scale.squeeze(), reset=reset, hold=not several)
+        variance = (size / self.output_scaling.output_scale).square().mean()
         slot_of(self.likelihood, "noise_variance").start(NOISE_SHARE * variance, reset=reset)
         self.kernel._start(Start(x, columns, residual[:, 0], float(variance), reset, shrink=shrink))
         if isinstance(self.inference, Solver):
@@ -147,7 +148,7 @@ class Process(Model):
 
     def problem(self) -> Problem:
         """At the current hyperparameters, with a new graph."""
-        columns, x, scale = columns_of(self), self.inputs, self.scaling.output_scale.reshape(-1)
+        columns, x, scale = columns_of(self), self.inputs, self.output_scaling.output_scale.reshape(-1)
         y, noise = self.likelihood.for_solver(self.rows.y, self.rows.y_variance, scale)
         return Problem(self.kernel, columns, x, y - self.mean(x), scale, noise)
 
@@ -158,19 +159,8 @@ class Process(Model):
         objective, notes = solver._objective(self, self.problem, ranks or self.ranks)
         return replace(objective, loss=objective.loss - self.log_jacobian), notes
 
-    def limits(self) -> Iterator[Penalty]:
-        """The penalties without the prior that pools lengthscales."""
-        return super()._penalties()
-
-    def _penalties(self) -> Iterator[Penalty]:
-        yield from self.limits()
-        yield from map(pooling.penalty, self.pooled)
-
     def _objective(self) -> Objective:
         return self.evaluate()[0]
-
-    def _limit_stiffness(self) -> float:
-        return float(self.rows.y.numel())
 
     def _suggest_afresh(self) -> None:
         """Each term starts alone, so that its place in the sum does not matter."""
@@ -185,7 +175,7 @@ class Process(Model):
             or not isinstance(leaf, Periodic)
             or (x := leaf._own(self.inputs, self.columns)) is None
         ):
-            return super()._hyperprior(slot)
+            return Hyperprior.usual(slot)
         ends = []
         for values in (column.unique() for column in x.T):
             span = float(values[-1] - values[0]) or 1.0

@@ -24,7 +24,7 @@ from torchmlpr.models.latent.table import Table
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import place
 from torchmlpr.training.lbfgs import Preconditioner, ScaledLBFGS
-from torchmlpr.training.trainer import changed, checked_trainer, ranks_of
+from torchmlpr.training.trainer import checked_trainer, ranks_of, with_settings
 
 NOISE_SHARE = 0.1  # of a cell's variance: where the noise starts, and what its limits are relative to
 
@@ -222,11 +222,11 @@ class LatentModel(Model):
             raise InputError(f"n_components is {components}, but y has only {cause} with values. Use at most {most}.")
 
     def _tuned(self, trainer: Trainer, *, patience: int) -> Trainer:
-        tuned = changed(trainer, callbacks=[_AfterSteps(self._tidy), *trainer.callbacks])
+        tuned = with_settings(trainer, callbacks=[_AfterSteps(self._tidy), *trainer.callbacks])
         if trainer.optimizer != "auto" or trainer.lr is not None:
             return tuned
         optimizer = partial(ScaledLBFGS, guess=self._preconditioner, leap=self._leap)
-        return changed(tuned, optimizer=optimizer, patience=trainer.patience or patience)
+        return with_settings(tuned, optimizer=optimizer, patience=trainer.patience or patience)
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
         yield from self.table.notes(standardize=self.standardize)

@@ -37,7 +37,7 @@ from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.lbfgs import Preconditioner
 from torchmlpr.training.state import unless_interrupted
-from torchmlpr.training.trainer import changed
+from torchmlpr.training.trainer import with_settings
 
 _MOST_EXACT_ROWS = 2000
 _MOST_INDUCING = 1000  # each row takes their number squared
@@ -287,7 +287,7 @@ class GPLVM(LatentModel):
         return replace(result, loss=self._loss_value())  # tidying has moved the points to the prior's scale
 
     def _choose_start(self, trainer: Trainer) -> None:
-        brief = changed(trainer, max_steps=_TRIAL_STEPS, restarts=0, callbacks=[])
+        brief = with_settings(trainer, max_steps=_TRIAL_STEPS, restarts=0, callbacks=[])
         starts = Starts(self.table.rows, self.n_components, trainer.seed)
         candidates = {
             "PPCA": starts.linear(),
@@ -358,7 +358,11 @@ class GPLVM(LatentModel):
         if self.columns is not None:
             name = "Bound on the log marginal likelihood" if self._variational else "Log likelihood, given the points"
             relevance = ", ".join(f"{value:.3g}" for value in self.relevance.tolist())
-            lines += [self._extent(), f"{name}: {self._likelihood():.3f}", f"Relevance of each dimension: {relevance}"]
+            lines += [
+                self._extent(),
+                f"{name}: {self._log_likelihood_value():.3f}",
+                f"Relevance of each dimension: {relevance}",
+            ]
         return lines
 
     def _arguments(self) -> dict[str, Any]:

@@ -227,7 +227,7 @@ class PPCA(LatentModel):
         return [
             f"PPCA: {counted(self.n_components, 'component')} for {self._extent()}, "
             f"with {float(self.explained_variance_ratio.sum()):.1%} of the variance",
-            f"Log marginal likelihood {self._likelihood():.3f}",
+            f"Log marginal likelihood {self._log_likelihood_value():.3f}",
         ]
 
     def _arguments(self) -> dict[str, Any]:

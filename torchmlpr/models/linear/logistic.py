@@ -16,7 +16,8 @@ from torchmlpr.core.labels import classes_of, signs_of
 from torchmlpr.core.linalg import regular_cholesky
 from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Forwarded, slot_of
+from torchmlpr.core.parameters import slot_of
+from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.core.stored import Stored, stored
@@ -269,7 +270,7 @@ class BayesLogistic(LinearModel):
         return solved
 
     def _propagate(self, logits: Logits, sites: Tensor) -> Propagated:
-        return propagate(self.likelihood.log_expected, logits.design, logits.offset, self.rows.signs, sites)
+        return propagate(self.likelihood, logits.design, logits.offset, self.rows.signs, sites)
 
     def _checked_mean(self, value: Any) -> Tensor:
         if (mean := super()._checked_mean(value)).ndim > 1:
@@ -312,7 +313,7 @@ class BayesLogistic(LinearModel):
         names, read = self.weight_names, counted(len(self.columns.positions(self.dims)), "column")
         odds = f'{self.targets[0]} "{self.classes[1]}" against "{self.classes[0]}"'
         lines += [f"{odds} from {read}, {counted(len(self.rows.x), 'row')}"]
-        lines += [f"Log marginal likelihood about {self._likelihood():.3f}"]
+        lines += [f"Log marginal likelihood about {self._log_likelihood_value():.3f}"]
         if 0 < len(names) <= MOST_WEIGHTS_SHOWN:
             width, weights = max(map(len, names)), self.weights
             rows = zip(names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)

@@ -16,7 +16,8 @@ from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Forwarded, Positive, slot_of, slots
+from torchmlpr.core.parameters import Positive, slot_of, slots
+from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.slots import Slot
@@ -24,7 +25,6 @@ from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import listing
 from torchmlpr.inference.problem import Moments
 from torchmlpr.likelihoods.normal import NOISE_LIFT, Normal
-from torchmlpr.models import stopping
 from torchmlpr.models.base import columns_of
 from torchmlpr.models.hyperpriors import NOISE_SHARE, Hyperprior
 from torchmlpr.models.linear import priors, solvers, summary
@@ -36,6 +36,7 @@ from torchmlpr.models.linear.triangle import Summarised
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.registry import register
 from torchmlpr.models.rows import training_rows
+from torchmlpr.models.stopping import fit_with_early_stopping
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import ranks_of
 
@@ -328,7 +329,7 @@ class BayesLinear(Summarising, LinearModel):
     def _train(self, data: Observations, trainer: Trainer, earlier: FitResult | None) -> FitResult:
         self._set_data(data, reset=earlier is None, ranks=ranks_of(trainer))
         self._provisional = False
-        return trainer.fit(self) if earlier else stopping.fit(self, trainer, self._set_data)
+        return trainer.fit(self) if earlier else fit_with_early_stopping(self, trainer, self._set_data)
 
     def _suggest_afresh(self) -> None:
         self._start(reset=True)
@@ -364,10 +365,10 @@ class BayesLinear(Summarising, LinearModel):
         )
         noise = {"log_noise_variance": 2 * self._measured[1, features.count :].log()}
         a, t, normaliser = call_with(self, noise, lambda: self._whitened(level_only))
-        return self._likelihood() + float(solvers.gaussian(a, t).misfit.sum() + normaliser)
+        return self._log_likelihood_value() + float(solvers.gaussian(a, t).misfit.sum() + normaliser)
 
     def _headline(self) -> list[str]:
-        return summary.headline(self, self._likelihood)
+        return summary.headline(self, self._log_likelihood_value)
 
     def _arguments(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in ("weight_prior", "estimate", "keep_data")}

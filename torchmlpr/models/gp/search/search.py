@@ -24,18 +24,19 @@ from torchmlpr.kernels import Kernel, Matern
 from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.likelihoods.normal import Normal
-from torchmlpr.models.base import Model, columns_of
+from torchmlpr.models.base import columns_of
 from torchmlpr.models.gp.fitting import further_starts
 from torchmlpr.models.gp.process import Process, ProcessRows, Scaling
 from torchmlpr.models.gp.search.moves import Moves, structure
 from torchmlpr.models.gp.search.sentences import sentences
 from torchmlpr.models.hyperpriors import HyperPosterior
 from torchmlpr.models.registry import register
+from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.schedule import Schedule
 from torchmlpr.training.search import Move, climb
 from torchmlpr.training.state import unless_interrupted
-from torchmlpr.training.trainer import changed
+from torchmlpr.training.trainer import with_settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,11 +105,11 @@ class KernelSearch(Parametrized):
             rows.append([name, f"{evidence:,.1f}", f"{self._ranking[0][1] - evidence:,.1f}", f"{fit:,.1f}", str(count)])
         return rows
 
-    def _run(self, model: Model, trainer: Trainer) -> FitResult:
+    def _run(self, model: Regressor, trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
         began, columns = time.perf_counter(), columns_of(process := Process.of(model))
         alone, trials = len(columns) == 1, _Trials(self._on_sample(process, trainer.seed), trainer.seed)
-        moves, tried = Moves(process.inputs, process.targets[:, 0], columns), list[_Fitted]()
+        moves, tried = Moves(process.inputs, process.modelled_y[:, 0], columns), list[_Fitted]()
         budget = self.max_fits or _FITS[alone]
         try:
             with (
@@ -133,7 +134,7 @@ class KernelSearch(Parametrized):
         )  # assigning it would end the search's say in later fits
         _copy_values(tried[0].process, process := Process.of(model))
         process.take(process.rows.data)
-        result = _stopped(process) if interrupted else trainer.fit(model)
+        result = _stopped(model) if interrupted else trainer.fit(model)
 
         ranking = {structure(each.process.kernel): each for each in reversed(tried)}  # two may have converged on one
         self._ranking = [[name, f.log_evidence, f.best_fit, f.hyperparameters] for name, f in ranking.items()]
@@ -154,7 +155,12 @@ class KernelSearch(Parametrized):
         rows = torch.randperm(len(data.x), generator=torch.Generator().manual_seed(seed))[:count].sort().values
         mean = copy.deepcopy(process.mean)
         twin = Process(
-            rows=ProcessRows(), likelihood=Normal(), scaling=Scaling(), kernel=Matern(), mean=mean, inference="exact"
+            rows=ProcessRows(),
+            likelihood=Normal(),
+            output_scaling=Scaling(),
+            kernel=Matern(),
+            mean=mean,
+            inference="exact",
         ).to(data.x)
         twin.likelihood.target_transform = process.likelihood.target_transform
         twin.take(data.take(rows.to(data.x.device)), reset=True)
@@ -206,7 +212,7 @@ class _Trials:
                 slot.record.given = None
         try:
             posterior = HyperPosterior(process)
-            result = changed(self._trainer, schedule=lambda _: schedule).fit(posterior)
+            result = with_settings(self._trainer, schedule=lambda _: schedule).fit(posterior)
             log_evidence, best_fit = posterior.laplace()
         except (NumericalError, torch.linalg.LinAlgError) as error:
             self.failure = str(error)
@@ -230,7 +236,7 @@ def _copy_values(source: Process, target: Process, *, records: bool = False) -> 
                 slot.parameter.requires_grad_(known[slot.path].parameter.requires_grad)
 
 
-def _stopped(process: Process) -> FitResult:
+def _stopped(model: Regressor) -> FitResult:
     note = Note("stopped_early", "The kernel search was interrupted. The best kernel so far is kept.", worrying=True)
     with torch.no_grad():
-        return FitResult(process.loss().item(), "interrupted", device=str(process.rows.x.device), notes=(note,))
+        return FitResult(model.loss().item(), "interrupted", device=str(model.rows.x.device), notes=(note,))
