@@ -37,6 +37,6 @@ for found in (Path(torchmlpr.__file__), config_folder()):
     if not found.resolve().is_relative_to(Path(sys.prefix).resolve()):
         sys.exit(f"{found} is not the wheel's copy.")
 PYTHON
-"$work/venv/bin/torchmlpr" train experiment=co2 out=run
+"$work/venv/bin/torchmlpr" train experiment=co2 trainer.max_steps=2 out=run # the tests fit it to the end
 test -s run/model.safetensors -a -s run/report.html
 echo "The wheel of $("$work/venv/bin/torchmlpr" --version) works, and the sdist builds the same one."
