@@ -151,8 +151,10 @@ class Regressor(Supervised):
     def _normal(self, moments: Moments, device: torch.device) -> NormalPrediction:
         return NormalPrediction(*(self._like_y(each, device) for each in moments))
 
-    def _known(self, y_variance: Any, f: Prediction) -> Tensor:
+    def _known(self, y_variance: Any, f: Prediction) -> Tensor | None:
         """New rows' known variances, in a shape that suits the prediction of their f."""
+        if y_variance is None:
+            return None
         return self._like_y(read_variance(y_variance, len(f.mean), len(self.targets)).to(f.mean), f.mean.device)
 
     # What the commands and the figures ask, beyond the public methods.

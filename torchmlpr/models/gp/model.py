@@ -226,7 +226,7 @@ class GPRegressor(Regressor):
 
     def _penalties(self) -> Iterator[Penalty]:
         yield from super()._penalties()
-        yield from map(pooling.penalty, Process.of(self).pooled)
+        yield from map(pooling.penalty, pooling.pooled(self.kernel, self.rows.y.numel()))
 
     def _limit_stiffness(self) -> float:
         return float(self.rows.y.numel())
