@@ -43,9 +43,18 @@ def contents(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
+@pytest.fixture(scope="module")
+def first_training(tmp_path_factory):
+    return tmp_path_factory.mktemp("first_training")
+
+
 @pytest.fixture
-def trained(command):
-    assert command("train", TABLE, LINEAR, "split.test=0.2", "out=trained").status == 0
+def trained(command, first_training):
+    """A finished run in "trained". It is made once, and then copied."""
+    if not any(first_training.iterdir()):
+        assert command("train", TABLE, LINEAR, "split.test=0.2", "out=trained").status == 0
+        shutil.copytree(".", first_training, dirs_exist_ok=True)
+    shutil.copytree(first_training, ".", dirs_exist_ok=True)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ SMALL = (
     "error-bars.trials=10 error-bars.rows=200 error-bars.refits=2 online.rows=40 normal.draws=100 normal.bins=5 "
     "clt.draws=100 clt.terms=[2] clt.tail_terms=[2] covariance.draws=100 covariance.collapse=[1] "
     "linear-posterior.counts=[2] linear-posterior.repeats=2 estimators.sizes=[20] estimators.repeats=2 "
-    "gp-prior.lengthscales=[1] gp-prior.draws=10 spiral.points=20 spiral.turns=0.5 spiral.columns=3 "
+    "gp-prior.lengthscales=[1] gp-prior.draws=10 "
     "occam.prior_variance=2 occam.other_variances=[1] occam.draws=[100]"
 )
 
@@ -19,7 +19,7 @@ def results(folder):
     return json.loads(Path(folder, "results.json").read_text(encoding="utf-8"))
 
 
-def test_all_studies_write_their_folders_and_an_index(command):
+def test_all_studies_write_their_folders_and_an_index_and_the_spiral_is_recovered(command):
     outcome = command("study", "study=all", "out=all", "device=cpu", *(f"study.{each}" for each in SMALL.split()))
     assert (outcome.status, outcome.err) == (0, "")
     index = Path("all/report.html").read_text(encoding="utf-8")
@@ -31,6 +31,11 @@ def test_all_studies_write_their_folders_and_an_index(command):
         assert written["study"] == name
         assert all(sentence in outcome.out for sentence in written["sentences"])
     assert results("all/normal")["settings"]["draws"] == 100
+
+    spiral = results("all/spiral")["results"]  # at its full size, since a smaller one is hardly quicker
+    assert spiral["ppca"]["largest_error"] < 1e-6
+    assert spiral["ppca"]["relative_gradient_gap"] < 1e-10
+    assert spiral["rank_correlation"]["best"] >= 0.98 > spiral["rank_correlation"]["ppca"]
 
 
 def test_the_seed_and_the_settings_decide_the_results_and_the_sentences(command):
