@@ -177,3 +177,10 @@ def test_a_mark_can_hold_for_one_column_and_matches_single_precision(read, tmp_p
     assert table.isna().to_numpy().tolist() == [[True, False], [False, False]]
     pd.DataFrame({"rain": [-999.9, 2.5]}, dtype="float32").to_parquet(tmp_path / "t.parquet")
     assert read_table(tmp_path / "t.parquet", missing=[-999.9]).rain.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("every", [1, 3, 8])
+def test_symbols_among_digits_in_utf8_are_not_taken_for_windows_1252(every, read):
+    values = [-58.75 - row if row % every == 0 else 1000.25 + row for row in range(24)]
+    lines = (f"{row}.05,2021-08-01,west,{str(value).replace('-', '−')}\n" for row, value in enumerate(values))
+    assert read(("dose,day,site,growth\n" + "".join(lines)).encode()).growth.tolist() == values

@@ -89,7 +89,9 @@ class Text:
 def _utf8(content: bytes, file: Path, encoding: str | None) -> bytes:
     if encoding is not None:
         return content.decode(encoding).encode()
-    match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    matches = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    # Other text is hardly ever valid UTF-8, though symbols among digits may look more natural in Windows-1252.
+    match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
     if match is None:
         raise InputError(
             f'"{file}" is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, or set data.encoding.'
