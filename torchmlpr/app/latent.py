@@ -15,7 +15,7 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import counted
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.plots.picture import Picture
 
@@ -68,7 +68,7 @@ def write_results(
         joined = sheets.beside(others, table)
         sheets.write_csv(out, name, joined[[*table.columns, *joined.columns[: others.shape[1]]]])
     if y.isna().to_numpy().any():
-        columns = columns_of(model)
+        columns = required_columns(model)
         filled = model.impute(y.set_axis(columns.names, axis=1))
         means = columns.decode(filled.mean).set_axis(y.columns, axis=1).set_axis(y.index)
         deviations = pd.DataFrame(filled.stddev.numpy(), y.index, y.columns)

@@ -24,7 +24,7 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import count_gaps, fill_gaps
 from torchmlpr.data.steps import following
 from torchmlpr.loading import load
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.models.rows import training_rows
@@ -71,9 +71,9 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
     if out.recorded(run_folder.MODEL):
         raise InputError(f'"{out.path}" holds a fitted model and its own results. Choose another out=.')
     out.reserve(*latent.RESULTS)
-    whole, named, names, _ = new_rows.read(config["data"], columns_of(model), trained)
+    whole, named, names, _ = new_rows.read(config["data"], required_columns(model), trained)
     y = named.set_axis(names, axis=1)
-    for message in extrapolation.suspect_units(columns_of(model), model.y, named):
+    for message in extrapolation.suspect_units(required_columns(model), model.y, named):
         _warn(message)
     log_density = model.log_prob(named).numpy()
     return latent.write_results(out, model, whole, y, model.transform(named), log_density=log_density)
@@ -81,7 +81,7 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
 
 def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Output) -> str:
     out.reserve(_PREDICTIONS, _FAR)
-    columns, noiseless = columns_of(model), config["latent"]
+    columns, noiseless = required_columns(model), config["latent"]
     trained = replace(trained, y_variance=None) if noiseless else trained
     whole, x, _, known = new_rows.read(config["data"], columns, trained)
     for message in filter(None, [*extrapolation.suspect_units(columns, model.rows.x, x), describe_gaps(x)]):

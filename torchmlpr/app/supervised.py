@@ -145,9 +145,9 @@ def _leave_one_out(name: str, model: Regressor) -> list[Check]:
 def _write_metrics(
     out: Output, config: Settings, model: Any, checks: list[Check], notes: tuple[Note, ...], section: str
 ) -> None:
-    content: dict[str, Any] = {"rows": len(model.rows.x)} | (
-        {"classes": model.classes} if model.task == "classification" else {}
-    )
+    content: dict[str, Any] = {"rows": len(model.rows.x)}
+    if model.task == "classification":
+        content["classes"] = model.classes
     content[section] = {each.target: validation.scores_as_json(each.scores) for each in checks}
     scores = {
         f"{section}/{metric}" + f"[{each.target}]" * (len(checks) > 1): estimate.value

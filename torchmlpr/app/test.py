@@ -18,7 +18,7 @@ from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.ledger import record_look
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.loading import load
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.training.devices import place
 
 
@@ -35,7 +35,7 @@ def test(config: Settings, out: Output) -> None:
         raise InputError(f'"{run}" only weighs models. Train the one that it favours with split.test, and test that.')
     if not (run / run_folder.SEALED).is_file():
         raise InputError(f'"{run}" sealed no test set, so its model has seen every row. Train with split.test=0.2.')
-    sealed, baselines, ledger = sealing.read(run, columns := columns_of(model), getattr(model, "classes", None))
+    sealed, baselines, ledger = sealing.read(run, columns := required_columns(model), getattr(model, "classes", None))
     rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model.rows.x)))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         forecasts = {"model": predict_rows(model, rows)} | baselines

@@ -268,26 +268,26 @@ class LogNormalPrediction(Prediction):
     support = constraints.positive
 
     def __init__(self, logarithm: NormalPrediction) -> None:
-        self.logarithm = logarithm
+        self._logarithm = logarithm
         super().__init__(logarithm.batch_shape, validate_args=False)
 
     @property
     def mean(self) -> Tensor:
-        return (self.logarithm.mean + self.logarithm.variance / 2).exp()
+        return (self._logarithm.mean + self._logarithm.variance / 2).exp()
 
     @property
     def mode(self) -> Tensor:
-        return (self.logarithm.mean - self.logarithm.variance).exp()
+        return (self._logarithm.mean - self._logarithm.variance).exp()
 
     @property
     def variance(self) -> Tensor:
-        return self.logarithm.variance.expm1() * self.mean.square()
+        return self._logarithm.variance.expm1() * self.mean.square()
 
     def __getitem__(self, index: Any) -> "LogNormalPrediction":
-        return LogNormalPrediction(self.logarithm[index])
+        return LogNormalPrediction(self._logarithm[index])
 
     def _expanded(self, shape: torch.Size) -> "LogNormalPrediction":
-        return LogNormalPrediction(self.logarithm.expand(shape))  # type: ignore[arg-type]
+        return LogNormalPrediction(self._logarithm.expand(shape))  # type: ignore[arg-type]
 
     def _summaries(self, level: float) -> dict[str, Tensor]:
         return super()._summaries(level) | {"median": self.median}
@@ -297,20 +297,20 @@ class LogNormalPrediction(Prediction):
 
     def log_prob(self, value: Any) -> Tensor:
         log = self._log(value)
-        return torch.where(log.isneginf(), -math.inf, self.logarithm.log_prob(log) - log)
+        return torch.where(log.isneginf(), -math.inf, self._logarithm.log_prob(log) - log)
 
     def cdf(self, value: Any) -> Tensor:
-        return self.logarithm.cdf(self._log(value))
+        return self._logarithm.cdf(self._log(value))
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.logarithm.icdf(value).exp()
+        return self._logarithm.icdf(value).exp()
 
     def entropy(self) -> Tensor:
-        return self.logarithm.entropy() + self.logarithm.mean
+        return self._logarithm.entropy() + self._logarithm.mean
 
     def crps(self, value: Any) -> Tensor:
-        z, width = self.logarithm._standardised(self._log(value)), self.logarithm._width
+        z, width = self._logarithm._standardised(self._log(value)), self._logarithm._width
         return self._observed(value) * (2 * ndtr(z) - 1) - 2 * self.mean * (ndtr(z - width) - ndtr(-width / 2**0.5))
 
     def rsample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
-        return self.logarithm.rsample(sample_shape, generator=generator).exp()
+        return self._logarithm.rsample(sample_shape, generator=generator).exp()

@@ -69,9 +69,8 @@ class Storable(nn.Module):
             destination[f"{prefix}_extra_state"] = self.get_extra_state()
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        with self._register_load_state_dict_pre_hook(
-            _to_attribute_names, with_module=True
-        ):  # after any hooks of the user's
+        # As the latest hook it runs last, so the user's own hooks see the stored names.
+        with self._register_load_state_dict_pre_hook(_to_attribute_names, with_module=True):
             super()._load_from_state_dict(*args, **kwargs)
 
 

@@ -55,7 +55,7 @@ class Logarithm(Transform):
         return LogNormalPrediction(z)
 
     def transformed(self, prediction: LogNormalPrediction) -> Prediction:
-        return prediction.logarithm
+        return prediction._logarithm
 
 
 _NAMED = {None: Transform(), "log": Logarithm()}

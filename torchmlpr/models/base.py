@@ -225,7 +225,7 @@ class Model(Owner):
         self._remarks = {}
 
 
-def columns_of(model: Any) -> Columns:
+def required_columns(model: Any) -> Columns:
     """The columns of a model's data, or an error if it has none."""
     if (columns := getattr(model, "columns", None)) is None:
         name, given = type(model).__name__, "y" if task_of(model) == "latent" else "x, y"

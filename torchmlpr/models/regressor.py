@@ -17,7 +17,7 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.inference.problem import Moments
 from torchmlpr.likelihoods.transforms import Transform, transform_named
 from torchmlpr.models import usage_warnings
-from torchmlpr.models.base import Model, columns_of, evaluating
+from torchmlpr.models.base import Model, evaluating, required_columns
 from torchmlpr.models.observations import Observations, read_variance
 from torchmlpr.models.rows import TrainingInputs, TrainingRows, training_rows
 from torchmlpr.models.shares import read_shares
@@ -42,7 +42,7 @@ class Supervised(Model):
 
     def _encode(self, x: Any) -> Tensor:
         """New rows as (m, d) numbers, like `rows.x`."""
-        columns = columns_of(self)
+        columns = required_columns(self)
         warn_of(precision.coarse_inputs(x, self.rows.x, columns.names))
         return columns.encode(x).to(self.rows.x)
 

@@ -9,7 +9,7 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.parts import Part
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.observations import Observations
 
 
@@ -69,7 +69,7 @@ class TrainingRows(TrainingInputs):
 
 def training_rows(model: Any) -> Observations:
     """A regressor's rows, or an error that says why it has none."""
-    columns_of(model)
+    required_columns(model)
     if not len(model.rows.x):
         raise InputError("This needs the training rows, which keep_data=False has let go.")
     return model.rows.data

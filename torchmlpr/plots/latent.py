@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.data.cells import as_text, kind_of
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.latent.spectrum import Spectrum
 from torchmlpr.plots.style import COLOURS, DATA, MODEL, array, dot_size, literal, panels
@@ -61,7 +61,7 @@ def latent_map(model: LatentModel, *, labels: Any = None) -> Figure:
 
 def positions(model: LatentModel) -> NDArray[np.float64]:
     """(n, 2). A single latent dimension is set against the order of the rows."""
-    columns_of(model)
+    required_columns(model)
     if not model.n_components:
         raise InputError("This model has no components, so there is no latent space to draw.")
     z = array(model.latent[:, :2])
@@ -116,7 +116,7 @@ def _styles(labels: pd.Series | None, count: int) -> Iterator[tuple[NDArray[np.b
 def scree(model: LatentModel) -> Figure:
     """For PPCA, the variance along each principal axis beside the noise. For a GPLVM, each dimension's relevance."""
     figure, (axes,) = panels(size=(7, 3.4))
-    columns_of(model)
+    required_columns(model)
     q = model.n_components
     if (relevance := getattr(model, "relevance", None)) is not None:
         axes.bar([f"z{index + 1}" for index in range(q)], array(relevance), color=MODEL, width=0.6)
@@ -171,7 +171,7 @@ def reconstruction(model: LatentModel) -> Figure:
 
 
 def _names(model: LatentModel) -> list[str]:
-    return [name for index, name in enumerate(columns_of(model).names) if index not in model.table.empty]
+    return [name for index, name in enumerate(required_columns(model).names) if index not in model.table.empty]
 
 
 def _name_columns(axes: Axes, names: list[str]) -> None:

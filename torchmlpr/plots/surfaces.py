@@ -7,7 +7,7 @@ from torch import Tensor
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, of_output
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.plots.curves import axis_positions, require_output
 from torchmlpr.plots.style import array, concise_dates, dot_size, literal, panels
@@ -17,7 +17,7 @@ _MOST_POINTS = 1000  # along each side, which is more than the figure has pixels
 
 
 def has_map(model: Regressor) -> bool:
-    return columns_of(model).levels == [0, 0] and len(model.rows.x) > 0 and bool((model.rows.x.std(0) > 0).all())
+    return required_columns(model).levels == [0, 0] and len(model.rows.x) > 0 and bool((model.rows.x.std(0) > 0).all())
 
 
 def grid_over(model: Regressor, points: int) -> Tensor:
@@ -35,11 +35,11 @@ def maps(model: Regressor, *, points: int = 60, output: int = 0) -> Figure:
         raise InputError("A map needs a model of two inputs that vary, both numbers or dates.")
     require_output(model, output)
     grid = grid_over(model, whole_number(points, "points", least=1, most=_MOST_POINTS))
-    return draw(model, grid, model.predict(columns_of(model).decode(grid)), output)
+    return draw(model, grid, model.predict(required_columns(model).decode(grid)), output)
 
 
 def draw(model: Regressor, grid: Tensor, prediction: Prediction, output: int) -> Figure:
-    columns, points, target = columns_of(model), round(len(grid) ** 0.5), literal(model.targets[output], 30)
+    columns, points, target = required_columns(model), round(len(grid) ** 0.5), literal(model.targets[output], 30)
     # Longitude belongs across, whichever column comes first.
     across, up = (
         (1, 0) if columns[0].name.lower().startswith(("lat", "north")) or columns[0].name.lower() == "y" else (0, 1)

@@ -15,7 +15,7 @@ from torchmlpr.core.parts import sharing
 from torchmlpr.inference.exact.solver import EXACT
 from torchmlpr.inference.problem import ALL
 from torchmlpr.inference.solver import Stage, StageSolver
-from torchmlpr.models.base import Model, columns_of
+from torchmlpr.models.base import Model, required_columns
 from torchmlpr.models.gp import diagnostics, pooling
 from torchmlpr.models.gp.posterior import Posterior
 from torchmlpr.models.gp.process import Process
@@ -53,7 +53,7 @@ def from_near_optimum(model: Model) -> Schedule:
 
 
 def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iterator[Round]:
-    columns_of(model)  # it says what to do if there are no data
+    required_columns(model)
     process = Process.of(model)
     with torch.no_grad():
         stages = list((solver := process.solver)._stages(process.problem(), first_order=first_order))

@@ -30,7 +30,7 @@ from torchmlpr.kernels.expressions import write
 from torchmlpr.likelihoods.normal import Normal
 from torchmlpr.likelihoods.transforms import transform_named
 from torchmlpr.models import usage_warnings
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.diagnostics import limit_notes
 from torchmlpr.models.gp import diagnostics, fitting, pooling
@@ -97,12 +97,8 @@ class GPRegressor(Regressor):
         projection: Any = None,
     ) -> None:
         super().__init__()
-        self.rows, self.likelihood, self.output_scaling, self.projection = (
-            ProcessRows(),
-            Normal(),
-            Scaling(),
-            projection,
-        )
+        self.rows, self.likelihood, self.output_scaling = ProcessRows(), Normal(), Scaling()
+        self.projection = projection
         self.kernel, self.mean, self.noise_variance = kernel, mean, noise_variance  # type: ignore[assignment]
         self._cache, self._backtests = Cache[Posterior](), Cache[Backtest]()
         if self.noise_variance.numel() > 1:
@@ -110,7 +106,7 @@ class GPRegressor(Regressor):
         self.inference = inference
         self.repeats = one_of(repeats, "choice of repeats", ("auto", "keep", "drop"))
         self.target_transform = target_transform
-        transform_named(target_transform)
+        transform_named(target_transform)  # refuses an unknown name
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "inference":
@@ -267,7 +263,7 @@ class GPRegressor(Regressor):
         The latest fifth of the rows is forecast from each point in it, with hyperparameters fitted to the earlier
         rows. Where that missed by more than its error bars, these grow by as much. `summary()` then says so.
         """
-        if columns_of(self).levels != [0]:
+        if required_columns(self).levels != [0]:
             raise InputError("forecast needs a model of one input, of dates or numbers. Use predict for this one.")
         ahead = self.columns.encode(x)[:, 0].to(self.rows.x) - self.rows.x.max()
         if not (ahead > 0).any():
@@ -324,7 +320,7 @@ class GPRegressor(Regressor):
         return posterior
 
     def _with_data(self) -> Process:
-        columns_of(self)  # it says what to do if there are none
+        required_columns(self)
         return Process.of(self)
 
     def _encode(self, x: Any) -> Tensor:
@@ -346,7 +342,7 @@ class GPRegressor(Regressor):
         return ColumnGaussian(self._like_y(mean + scale * offset, device), covariances=covariances)
 
     def _predict_later(self, x: Any, *, y_variance: Any = None) -> Prediction:
-        return (self.forecast if columns_of(self).levels == [0] else self.predict)(x, y_variance=y_variance)
+        return (self.forecast if required_columns(self).levels == [0] else self.predict)(x, y_variance=y_variance)
 
     def _preview(self) -> Self:
         if Process.of(self).solver is EXACT or isinstance(self.inference, Sparse):

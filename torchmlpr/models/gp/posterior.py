@@ -60,7 +60,7 @@ class Posterior:
         own.take(self.process.rows.data.followed_by(more))
         if isinstance(self.f, ExactPosterior) and own.solver is EXACT:
             return Posterior(own, self.f.extended(own.problem()))
-        return Posterior.at(own, {})
+        return Posterior(own, own.solver._posterior(own.problem()))
 
     @property
     def scale(self) -> Tensor:

@@ -25,7 +25,7 @@ from torchmlpr.kernels import Kernel, Periodic, Stationary
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.start import Start
 from torchmlpr.likelihoods.normal import Normal
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.gp import pooling
 from torchmlpr.models.gp.means import ZeroMean
@@ -97,7 +97,7 @@ class Process(Parametrized):
 
     def projected(self, x: Tensor) -> Tensor:
         """Encoded rows as the kernel and the mean see them."""
-        return x if self.projection is None else self.projection(x, columns_of(self.rows))
+        return x if self.projection is None else self.projection(x, required_columns(self.rows))
 
     @property
     def inputs(self) -> Tensor:
@@ -130,7 +130,7 @@ class Process(Parametrized):
     @torch.no_grad()
     def start(self, *, reset: bool = False, shrink: Tensor | None = None) -> None:
         """Size every hyperparameter for the data, and start those without a value from the data's scale."""
-        x, columns, y = self.inputs, columns_of(self), self.modelled_y
+        x, columns, y = self.inputs, required_columns(self), self.modelled_y
         self.mean.start(x, columns, y, reset=reset)
         residual = y - self.mean(x)
         size = without_outliers(residual).square().mean(0).sqrt()
@@ -148,7 +148,7 @@ class Process(Parametrized):
 
     def problem(self) -> Problem:
         """At the current hyperparameters, with a new graph."""
-        columns, x, scale = columns_of(self), self.inputs, self.output_scaling.output_scale.reshape(-1)
+        columns, x, scale = required_columns(self), self.inputs, self.output_scaling.output_scale.reshape(-1)
         y, noise = self.likelihood.for_solver(self.rows.y, self.rows.y_variance, scale)
         return Problem(self.kernel, columns, x, y - self.mean(x), scale, noise)
 

@@ -19,7 +19,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.latent.mapping import observed
 from torchmlpr.inference.problem import Moments
-from torchmlpr.models.base import Model, columns_of
+from torchmlpr.models.base import Model, required_columns
 from torchmlpr.models.latent.table import Table
 from torchmlpr.training import Callback, FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import place
@@ -72,7 +72,7 @@ class LatentModel(Model):
     @property
     def y(self) -> Tensor:
         """The training rows, to within rounding, with NaN in their gaps."""
-        columns_of(self)
+        required_columns(self)
         values = self.table.rows * self.table.scale + self.table.centre
         return self.table.widened(values.nan_to_num(posinf=math.nan)).to(self._output_device)
 
@@ -108,7 +108,7 @@ class LatentModel(Model):
 
         Gradients reach z alone, unless `differentiable=True` lets them reach every parameter.
         """
-        columns_of(self)
+        required_columns(self)
         if isinstance(z, Prediction):
             raise InputError("z must be latent points. Pass the mean of what transform returns: transform(y).mean.")
         points = as_matrix(z, "z").to(self.table.rows)
@@ -125,7 +125,7 @@ class LatentModel(Model):
         A cell that has a value keeps it, with variance 0.
         """
         device = self._output_device if y is None else device_of(y)
-        values = self.y if y is None else columns_of(self).encode(y, "y", gaps=True)
+        values = self.y if y is None else required_columns(self).encode(y, "y", gaps=True)
         rows = self.table.standardised(values)
         gappy = (~rows.isfinite()).any(1)
         mean, variance = torch.zeros_like(rows), torch.zeros_like(rows)
@@ -142,7 +142,7 @@ class LatentModel(Model):
     @torch.no_grad()
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         """New rows, (..., p), each from a latent point drawn from the prior."""
-        shape = draw_shape(sample_shape, 2 * len(columns_of(self)), self.table.rows)  # means and variances
+        shape = draw_shape(sample_shape, 2 * len(required_columns(self)), self.table.rows)  # means and variances
         z = standard_normal((math.prod(shape), self.n_components), self.table.rows, generator)
         draws = self.inverse_transform(z).sample(generator=generator)
         return draws.reshape(*shape, draws.shape[1]).to(self._output_device)
@@ -204,7 +204,7 @@ class LatentModel(Model):
         """Returns whether the parameters started afresh, as they must for another number of columns."""
         before = len(self.columns or ())
         self.table.take(y, standardize=self.standardize, keep_units=not reset, ranks=ranks_of(trainer))
-        reset = reset or before != len(columns_of(self))
+        reset = reset or before != len(required_columns(self))
         place(self, trainer.device, shape=self.table.rows.shape)
         self._start(trainer, reset=reset)
         return reset
@@ -236,9 +236,9 @@ class LatentModel(Model):
             yield Note("at_limit", message)
 
     def _rows(self, y: Any) -> Tensor:
-        values = columns_of(self).encode(y, "y", gaps=True)
+        values = required_columns(self).encode(y, "y", gaps=True)
         if (dtype := self.table.rows.dtype) != torch.float64:
-            require_finite(values, "y", columns_of(self).names, gaps=True, largest=LARGEST[dtype])
+            require_finite(values, "y", required_columns(self).names, gaps=True, largest=LARGEST[dtype])
         return self.table.standardised(values)
 
     def _require_precision(self, dtype: torch.dtype) -> None:

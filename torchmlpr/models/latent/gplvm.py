@@ -26,7 +26,7 @@ from torchmlpr.kernels import RBF, Kernel, parse
 from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.expressions import write
 from torchmlpr.kernels.start import Start
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.moves import LatentMoves
@@ -103,14 +103,14 @@ class GPLVM(LatentModel):
     @property
     def latent_variance(self) -> Tensor:
         """The variance of each training row's latent point, (n, q). Exact inference has points, so 0."""
-        columns_of(self)
+        required_columns(self)
         return self.log_latent_variance.exp() if self._variational else torch.zeros_like(self.latent)
 
     @property
     @torch.no_grad()
     def relevance(self) -> Tensor:
         """How far the rows spread along each latent dimension, in lengthscales, (q,). Near 0, it is switched off."""
-        columns_of(self)
+        required_columns(self)
         z, moves = self._points, []
         for flattened in torch.eye(self.n_components, dtype=torch.bool, device=z.device):
             whole, flat = (embed(self.kernel, each).features for each in (z, torch.where(flattened, z.mean(0), z)))
@@ -134,7 +134,7 @@ class GPLVM(LatentModel):
         return self.inference == "variational" or (self.inference == "auto" and not suits_exact)
 
     def _log_likelihood(self) -> Tensor:
-        columns_of(self)
+        required_columns(self)
         z, table = slot_of(self, "latent").live, self.table
         if self._variational:
             fit = self._collapsed(self.kernel).fit - self._latent_loss()

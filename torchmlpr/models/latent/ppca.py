@@ -16,7 +16,7 @@ from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import counted
 from torchmlpr.inference.latent.mapping import observed
 from torchmlpr.inference.problem import Moments
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.latent.base import NOISE_SHARE, LatentModel, Weights
 from torchmlpr.models.latent.factors import Factors
 from torchmlpr.models.latent.spectrum import Spectrum, signed, supported_components
@@ -70,7 +70,7 @@ class PPCA(LatentModel):
     @property
     def latent(self) -> Tensor:
         """The posterior mean of each training row's z, (n, q)."""
-        columns_of(self)
+        required_columns(self)
         return self._place(self.table.rows).mean.to(self._output_device)
 
     @property
@@ -95,7 +95,7 @@ class PPCA(LatentModel):
         return 2.0 * rows * columns * min(rows, columns)  # the start's, which is more than a step's
 
     def _factors(self, *, live: bool) -> Factors:
-        columns_of(self)
+        required_columns(self)
         table = self.table
         mean, loadings = (
             slot.live if live else slot.value for slot in (slot_of(self, "mean"), slot_of(self, "loadings"))

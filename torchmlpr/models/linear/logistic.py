@@ -26,7 +26,7 @@ from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.inference.propagation import Propagated, propagate
 from torchmlpr.kernels.base import Dims, as_dims
 from torchmlpr.likelihoods.bernoulli import Bernoulli
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.linear.base import MOST_WEIGHTS_SHOWN, LinearModel
 from torchmlpr.models.linear.features import require_few_weights
@@ -109,7 +109,7 @@ class BayesLogistic(LinearModel):
 
     @property
     def weight_names(self) -> list[str]:
-        columns = columns_of(self)
+        columns = required_columns(self)
         names = [name for position in columns.positions(self.dims) for name in columns[position].feature_names]
         return names + ["intercept"] * self.intercept
 
@@ -218,7 +218,7 @@ class BayesLogistic(LinearModel):
 
     def _expanded(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The chosen columns with categories one-hot, and which of those are levels."""
-        columns = columns_of(self)
+        columns = required_columns(self)
         positions = columns.positions(self.dims)
         levels = [columns.levels[position] for position in positions]
         features, owners = expand_categories(x[:, positions], levels, spare=False)
@@ -247,7 +247,7 @@ class BayesLogistic(LinearModel):
 
     def _unseen_variance(self, x: Tensor, factor: Tensor) -> Tensor:
         """A level without a weight is as uncertain as its fellows were before the data."""
-        columns, total, start = columns_of(self), x.new_zeros(len(x)), 0
+        columns, total, start = required_columns(self), x.new_zeros(len(x)), 0
         for position in columns.positions(self.dims):
             if count := columns.levels[position]:
                 total = total + (x[:, position] >= count) * factor[start : start + count].square().sum(1).mean()
@@ -255,7 +255,7 @@ class BayesLogistic(LinearModel):
         return total
 
     def _solved(self, *, differentiable: bool = False) -> Propagated:
-        columns_of(self)
+        required_columns(self)
         if not differentiable and (cached := self._cache.get(self)):
             return cached
         with torch.inference_mode(False), torch.set_grad_enabled(differentiable):

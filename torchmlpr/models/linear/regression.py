@@ -25,7 +25,7 @@ from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import listing
 from torchmlpr.inference.problem import Moments
 from torchmlpr.likelihoods.normal import NOISE_LIFT, Normal
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.hyperpriors import NOISE_SHARE, Hyperprior
 from torchmlpr.models.linear import priors, solvers, summary
 from torchmlpr.models.linear.base import LinearModel
@@ -129,7 +129,7 @@ class BayesLinear(Summarising, LinearModel):
 
     @property
     def weight_names(self) -> list[str]:
-        columns_of(self)
+        required_columns(self)
         return self.features.names
 
     def _take(self, data: Observations, forgetting: float = 1.0, *, stream: bool = False) -> Iterator[Note]:
@@ -260,7 +260,7 @@ class BayesLinear(Summarising, LinearModel):
 
     def _prior(self) -> tuple[priors.Affine, priors.Affine]:
         """The prior on the working weights and on the raw ones. For least squares it only sets the coordinates."""
-        columns_of(self)
+        required_columns(self)
         if not self.features.trainable:
             self._summary()
         features, outputs = self.features, len(self.targets)

@@ -13,7 +13,7 @@ from torchmlpr.core.derivatives import call_with
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.ranks import ALONE, Ranks
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.linear import priors
 from torchmlpr.models.linear.bases import Basis
 from torchmlpr.models.linear.features import Features
@@ -73,7 +73,7 @@ class Summarising(Regressor):
         features, (means, spreads, varies) = self.features, self._measure().double()
         numbers, spreads = features._positions()[0], spreads * varies
         middle, reach = basis._extent(features._shift + means[: features.slopes], spreads, len(numbers))
-        steps, x = means.new_tensor([[-1.2], [0], [1.2]]), means.new_zeros(3, len(columns_of(self)))
+        steps, x = means.new_tensor([[-1.2], [0], [1.2]]), means.new_zeros(3, len(required_columns(self)))
         x[:, numbers] = middle + steps * reach
         y = self._level + means[features.count :] + steps * spreads[features.count :]
         return replace(self.rows.data, x=x, y=y, y_variance=x.new_zeros(3, 1))

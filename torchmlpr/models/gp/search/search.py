@@ -24,7 +24,7 @@ from torchmlpr.kernels import Kernel, Matern
 from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.likelihoods.normal import Normal
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.gp.fitting import further_starts
 from torchmlpr.models.gp.process import Process, ProcessRows, Scaling
 from torchmlpr.models.gp.search.moves import Moves, structure
@@ -107,7 +107,7 @@ class KernelSearch(Parametrized):
 
     def _run(self, model: Regressor, trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
-        began, columns = time.perf_counter(), columns_of(process := Process.of(model))
+        began, columns = time.perf_counter(), required_columns(process := Process.of(model))
         alone, trials = len(columns) == 1, _Trials(self._on_sample(process, trainer.seed), trainer.seed)
         moves, tried = Moves(process.inputs, process.modelled_y[:, 0], columns), list[_Fitted]()
         budget = self.max_fits or _FITS[alone]
@@ -148,7 +148,7 @@ class KernelSearch(Parametrized):
 
     def _on_sample(self, process: Process, seed: int) -> Process:
         """An exact process of the rows that the search sees, with the default kernel, and otherwise like this one."""
-        data = replace(process.rows.data, x=process.inputs, columns=columns_of(process))
+        data = replace(process.rows.data, x=process.inputs, columns=required_columns(process))
         count = min(self.max_rows or _ROWS[len(data.columns) == 1], len(data.x))
         if self.max_rows and _MATRICES * count**2 * data.x.element_size() > total_memory(data.x.device):
             raise InputError(f"A kernel search on {count:,} rows does not fit into the memory. Try max_rows=1000.")

@@ -11,7 +11,7 @@ from torchmlpr.data.columns import Column
 from torchmlpr.kernels import Kernel, Linear, Periodic, Stationary
 from torchmlpr.kernels.base import leaves_of
 from torchmlpr.kernels.composite import terms_of
-from torchmlpr.models.base import columns_of
+from torchmlpr.models.base import required_columns
 from torchmlpr.models.gp.posterior import Posterior
 from torchmlpr.models.gp.process import Process
 
@@ -23,7 +23,12 @@ _TEXTURES = {0.5: "jaggedly", 1.5: "roughly", 2.5: "smoothly", None: "very smoot
 @torch.no_grad()
 def sentences(process: Process) -> list[str]:
     """A sentence for each term. Its size is the standard deviation of its fitted part over the rows."""
-    columns, x, target, posterior = columns_of(process), process.rows.x, process.rows.targets[0], Posterior.of(process)
+    columns, x, target, posterior = (
+        required_columns(process),
+        process.rows.x,
+        process.rows.targets[0],
+        Posterior.of(process),
+    )
     name, found = f"log {target}" if process.likelihood.target_transform else target, []
     for term in terms_of(process.kernel):
         part = posterior.component(x, term).mean[:, 0]
