@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchmlpr import callbacks, data, evaluation, evidence, inference, kernels, models, plots
+    from torchmlpr import callbacks, data, evaluation, evidence, inference, kernels, likelihoods, models, plots
     from torchmlpr.core import (
         ClassPrediction,
         FitWarning,
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torchmlpr.evaluation import compare
     from torchmlpr.evidence import OccamEvidence
     from torchmlpr.loading import load
-    from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor
+    from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPClassifier, GPRegressor
     from torchmlpr.training import Callback, FitResult, Newton, Trainer
 
 __version__ = "0.1.0"
@@ -32,6 +32,7 @@ __all__ = [
     "ClassPrediction",
     "FitResult",
     "FitWarning",
+    "GPClassifier",
     "GPRegressor",
     "Gaussian",
     "InputError",
@@ -49,6 +50,7 @@ __all__ = [
     "fixed",
     "inference",
     "kernels",
+    "likelihoods",
     "load",
     "models",
     "plots",
@@ -62,6 +64,7 @@ _SUBPACKAGES = (
     "evidence",
     "inference",
     "kernels",
+    "likelihoods",
     "models",
     "plots",
     "sklearn",  # not in __all__, where `import *` would hide scikit-learn's own name

@@ -1,4 +1,4 @@
-"""The two labels of a class target, and the prediction that is a choice between them."""
+"""The labels of a class target, and the prediction that is a choice among them."""
 
 import numbers
 import warnings
@@ -14,13 +14,15 @@ from torch.distributions import constraints
 from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, draw_shape, index_for
-from torchmlpr.core.text import listing
+from torchmlpr.core.text import in_words, listing
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Label = bool | int | float | str
-Classes = tuple[Label, Label]
+Classes = tuple[Label, ...]
+
+_MOST_CLASSES = 100
 
 
 def _distinct(y: Any, name: str) -> tuple[list[Label], NDArray[np.intp]]:
@@ -56,19 +58,22 @@ def _plain(label: Any) -> Label:
 
 
 def classes_of(y: Any, known: Classes | None = None) -> Classes:
-    """The two labels in sorted order, or `known` if they will do. A lone label gets its natural partner."""
+    """The labels in sorted order, or `known` if they will do. A lone label gets its natural partner."""
     labels = sorted(set(_distinct(y, "y")[0]), key=lambda label: (isinstance(label, str), label))
     if known is not None and set(labels) <= set(known):
         return known
-    if len(labels) > 2:
+    if len(labels) > _MOST_CLASSES or (len(labels) > 2 and any(isinstance(label, float) for label in labels)):
+        limit = (
+            f"at most {_MOST_CLASSES}" if len(labels) > _MOST_CLASSES else "fractions as labels only if there are two"
+        )
         raise InputError(
-            f"y has {len(labels):,} different labels ({listing(labels, most=5)}), and logistic regression takes two. "
+            f"y has {len(labels):,} different labels ({listing(labels, most=5)}), and a classifier takes {limit}. "
             "Merge some, or leave their rows out; for a number, use a regressor."
         )
     if not labels:
         raise InputError("y has no rows.")
-    if len(labels) == 2:
-        return labels[0], labels[1]
+    if len(labels) > 1:
+        return tuple(labels)
     (lone,), categories = labels, getattr(getattr(y, "dtype", None), "categories", ())
     if len(categories) == 2:
         return classes_of(categories)
@@ -77,20 +82,32 @@ def classes_of(y: Any, known: Classes | None = None) -> Classes:
     return (0, 1) if lone in (0, 1) else (-1, 1) if lone == -1 else (f"not {lone}", lone)
 
 
-def signs_of(y: Any, classes: Classes, name: str = "y") -> Tensor:
-    """−1 for the first class and +1 for the second, as (n,)."""
+def read_order(order: Any) -> Classes | None:
+    """Classes that the user has listed from low to high."""
+    if order is None:
+        return None
+    if isinstance(order, str | set | dict) or not hasattr(order, "__len__") or len(order) < 2:
+        raise InputError(f'order must list the classes from low to high, such as ["low", "high"], not {order!r}.')
+    labels, places = _distinct(list(order), "order")
+    if len(labels) < len(order):
+        raise InputError(f'order lists "{labels[np.bincount(places).argmax()]}" more than once.')
+    return tuple(labels[place] for place in places)
+
+
+def codes_of(y: Any, classes: Classes, name: str = "y") -> Tensor:
+    """Each row's place among the classes, as (n,) floats."""
     labels, places = _distinct(y, name)
     for place, label in enumerate(labels):
         if label not in classes:
-            row = np.argmax(places == place)
-            raise InputError(f'{name}, row {row} is "{label}", but the two labels are {listing(classes)}.')
-    return torch.from_numpy(np.array([1.0 if label == classes[1] else -1.0 for label in labels])[places])
+            row, count = np.argmax(places == place), "two " * (len(classes) == 2)
+            raise InputError(f'{name}, row {row} is "{label}", but the {count}labels are {listing(classes)}.')
+    return torch.from_numpy(np.array([float(classes.index(label)) for label in labels])[places])
 
 
-def _as_codes(is_second: Tensor, like: Tensor) -> Tensor:
-    """0 for the first class and 1 for the second, marked so that they are never taken for the labels 0 and 1."""
+def _as_codes(places: Tensor, like: Tensor) -> Tensor:
+    """Places among the classes, marked so that they are never taken for labels that are numbers."""
     with torch.inference_mode(False):  # or its views would not know their base
-        codes = is_second.to(like, copy=True)
+        codes = places.to(like, copy=True)
     vars(codes)["_codes_at_version"] = codes._version
     return codes
 
@@ -103,19 +120,21 @@ def _is_marked(value: Any) -> bool:
 
 
 class ClassPrediction(Prediction):
-    """A choice between two `classes` for each row, with `probs` and `log_probs` of shape (n, 2) in their order.
+    """A choice among K `classes` for each row, with `probs` and `log_probs` of shape (n, K) in their order.
 
-    Whatever is a number (`mean`, `mode`, a draw, a quantile) counts the first class as 0 and the second as 1.
+    Whatever is a number (`mean`, `mode`, a draw, a quantile) codes the first class as 0, the second as 1, and so on.
     `log_prob` and `crps`, which is the Brier score here, take labels, and also a floating-point tensor of such codes.
-    Where a label is the other class's code, as 1 is among the labels 1 and 2, only the very tensor that `sample`,
+    Where a label is another class's code, as 1 is among the labels 1 and 2, only the very tensor that `sample`,
     `mode` or `quantile` gave, or a view of it, is read as codes.
     """
 
-    support = constraints.boolean
     has_rsample = False
+    support: Any = constraints.boolean
 
     def __init__(self, classes: Classes, log_probs: Tensor) -> None:
         self.classes, self._log_probs = classes, log_probs
+        if len(classes) > 2:
+            self.support = constraints.integer_interval(0, len(classes) - 1)
         super().__init__(log_probs.shape[:-1], validate_args=False)
 
     @property
@@ -128,13 +147,17 @@ class ClassPrediction(Prediction):
 
     @property
     def labels(self) -> NDArray[Any]:
-        """The more probable label of each row."""
-        alike = type(self.classes[0]) is type(self.classes[1])
+        """The most probable label of each row."""
+        alike = len(set(map(type, self.classes))) == 1
         return np.array(self.classes, dtype=None if alike else object)[self.mode.long().cpu().numpy()]
 
     @property
+    def _places(self) -> Tensor:
+        return torch.arange(len(self.classes)).to(self._log_probs)
+
+    @property
     def mean(self) -> Tensor:
-        return self.probs[..., 1]
+        return self.probs @ self._places
 
     @property
     def mode(self) -> Tensor:
@@ -142,7 +165,7 @@ class ClassPrediction(Prediction):
 
     @property
     def variance(self) -> Tensor:
-        return self._log_probs.sum(-1).exp()
+        return (self.probs * (self._places - self.mean[..., None]).square()).sum(-1)
 
     def __getitem__(self, index: Any) -> "ClassPrediction":
         index = index_for(self._log_probs, index)
@@ -159,46 +182,54 @@ class ClassPrediction(Prediction):
         chances = {f"{stem}probability_{name}": probs[:, place].numpy() for place, name in enumerate(self.classes)}
         return pd.DataFrame({f"{stem}predicted": self.labels, **chances})
 
-    def _is_second(self, value: Any) -> Tensor:
+    def _codes(self, value: Any) -> Tensor:
         """For labels in any shape that ends in the batch's, or for marked codes."""
         if _is_marked(value):
-            return self._observed(value) > 0
+            return self._observed(value)
         cells = value if hasattr(value, "shape") else np.asarray(without_tensors(value), dtype=object)
         stacked = hasattr(cells, "reshape") and cells.shape[1:] not in ((), (1,))
-        signs = signs_of(cells.reshape(-1) if stacked else value, self.classes, "value")
-        return self._observed(signs[0] if len(signs) == 1 else signs.view(cells.shape) if stacked else signs) > 0
+        codes = codes_of(cells.reshape(-1) if stacked else value, self.classes, "value")
+        return self._observed(codes[0] if len(codes) == 1 else codes.view(cells.shape) if stacked else codes)
 
     def _is_copy_of_codes(self, value: Any) -> bool:
         """Whether these are codes that have lost their mark. Where they could be labels too, they are labels."""
         unmarked = isinstance(value, Tensor) and value.is_floating_point() and not _is_marked(value)
-        if not unmarked or not ((value == 0) | (value == 1)).all():
+        places = range(len(self.classes))
+        if not unmarked or not (found := set(value.unique().tolist())) <= set(places):
             return False
-        if self.classes[0] != 1 and self.classes[1] != 0:
+        if all(label == place or label not in places for place, label in enumerate(self.classes)):
             return True
-        doubt = f"The labels are {listing(self.classes)}, and a draw codes them as 0 and 1."
+        doubt = f"The labels are {listing(self.classes)}, and a draw codes them as {in_words(places)}."
         advice = "Pass a draw just as sample() gave it, or pass labels as integers."
-        if not set(value.unique().tolist()) <= set(self.classes):
+        if not found <= set(self.classes):
             raise InputError(f"{doubt} value looks like a copy of a draw, which could be misread. {advice}")
-        warnings.warn(f"{doubt} value could be either, and is read as labels. {advice}", stacklevel=3)
+        warnings.warn(f"{doubt} value could be either, and is read as labels. {advice}", stacklevel=4)
         return False
 
+    def _is_class(self, value: Any) -> Tensor:
+        """(..., K): which class each value is."""
+        codes = self._observed(value) if self._is_copy_of_codes(value) else self._codes(value)
+        return codes[..., None] == self._places
+
     def log_prob(self, value: Any) -> Tensor:
-        is_second = self._observed(value) > 0 if self._is_copy_of_codes(value) else self._is_second(value)
-        return torch.where(is_second, self._log_probs[..., 1], self._log_probs[..., 0])
+        return torch.where(self._is_class(value), self._log_probs, 0.0).sum(-1)
 
     def crps(self, value: Any) -> Tensor:
-        return self.log_prob(value).expm1().square()
+        """The squared errors of the probabilities, summed over the classes. Of two classes, only one counts."""
+        errors = torch.where(self._is_class(value), self._log_probs.expm1(), self.probs)
+        return errors.square().sum(-1) / (2 if len(self.classes) == 2 else 1)
 
     def entropy(self) -> Tensor:
         return torch.special.entr(self.probs).sum(-1)
 
     def cdf(self, value: Any) -> Tensor:
-        observed = self._observed(value)
-        return torch.where(observed >= 1, 1.0, self.probs[..., 0] * (observed >= 0))
+        reached = self._observed(value)[..., None] >= self._places
+        return torch.where(reached[..., -1], 1.0, (self.probs * reached).sum(-1))
 
     def icdf(self, value: Tensor) -> Tensor:
         like = self._log_probs
-        return _as_codes(torch.as_tensor(value, dtype=like.dtype, device=like.device) > self.probs[..., 0], like)
+        level = torch.as_tensor(value, dtype=like.dtype, device=like.device)
+        return _as_codes((level[..., None] > self.probs.cumsum(-1)[..., :-1]).sum(-1), like)
 
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         like = self._log_probs

@@ -155,6 +155,11 @@ def invert_factor_in_place(upper: Tensor) -> Tensor:
     return upper
 
 
+def inverse_diagonal(upper: Tensor) -> Tensor:
+    """The diagonal of (UᵀU)⁻¹. It uses U up."""
+    return invert_factor_in_place(upper.triu_()).square_().sum(1)
+
+
 def invert_in_place(upper: Tensor) -> Tensor:
     """Overwrite U with the upper triangle of (UᵀU)⁻¹ = U⁻¹U⁻ᵀ.
 

@@ -35,6 +35,27 @@ class Penalty:
         return cls(parameter, nats, torch.ones_like(parameter) * deviation**-2)
 
 
+def placed(matrix: Tensor, among: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], Tensor]:
+    """A curvature for any parameters, from one `among` some."""
+    places = dict(zip(map(id, among), torch.arange(len(matrix)).split([p.numel() for p in among]), strict=True))
+
+    def curvature(parameters: Sequence[Tensor]) -> Tensor:
+        index = torch.cat([places.get(id(p), torch.full((p.numel(),), len(matrix))) for p in parameters])
+        return torch.nn.functional.pad(matrix, (0, 1, 0, 1))[index][:, index]
+
+    return curvature
+
+
+def added(objectives: Sequence[Objective], weight: float = 1.0) -> Objective:
+    """Their sum, times a weight."""
+
+    def curvature(parameters: Sequence[Tensor]) -> Tensor:
+        return weight * torch.stack([each.curvature(parameters) for each in objectives if each.curvature]).sum(0)
+
+    loss = weight * torch.stack([each.loss for each in objectives]).sum()
+    return Objective(loss, curvature if all(each.curvature for each in objectives) else None)
+
+
 def penalised(objective: Objective, penalties: Iterable[Penalty]) -> Objective:
     terms = list(penalties)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torchmlpr.core.errors import unknown
 from torchmlpr.core.linked import linked
 from torchmlpr.core.precision import require_supported
-from torchmlpr.core.slots import PositiveSlot, RealSlot, Record, Slot
+from torchmlpr.core.slots import BetweenSlot, PositiveSlot, RealSlot, Record, Slot
 from torchmlpr.core.stored import Storable, is_part, with_parts
 
 
@@ -80,6 +80,16 @@ class Positive(Hyperparameter):
     ) -> None:
         super().__init__(restart_spread=restart_spread, lift=lift)
         self.limits, self.may_be_zero = limits, may_be_zero
+
+
+class Between(Positive):
+    """A hyperparameter that lies strictly between two ends, of which the high one may be infinite."""
+
+    _slot_class = BetweenSlot
+
+    def __init__(self, low: float, high: float, *, limits: tuple[float, float]) -> None:
+        super().__init__(limits=limits)
+        self.ends = low, high
 
 
 class Real(Hyperparameter):

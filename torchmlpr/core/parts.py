@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from torch import Tensor, nn
 
+from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.stored import is_part, stored_tensors
 
@@ -47,6 +48,9 @@ class Owner(Parametrized):
         if isinstance(value, Tensor) and not isinstance(value, nn.Parameter) and (path := self._path_in_part(name)):
             part, _, name = path.partition(".")
             return setattr(self._modules[part], name, value)
+        if is_part(value) and (old := self._modules.get(name)) is not None:
+            for tied, _ in old.named_parameters():
+                self._parameters.pop(tied, None)
         super().__setattr__(name, value)
         if is_part(value):
             self._tie_parts()
@@ -85,7 +89,9 @@ class Forwarded:
         return self if module is None else getattr(getattr(module, self._part), self._name)
 
     def __set__(self, module: nn.Module, value: Any) -> None:
-        setattr(getattr(module, self._part), self._name, value)
+        if not hasattr(part := getattr(module, self._part), self._name):
+            raise InputError(f"The {self._part} {part!r} has no {self._name}.")
+        setattr(part, self._name, value)
 
 
 def sharing(module: Module, **children: nn.Module) -> Module:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
-from torch.special import ndtr, ndtri
+from torch.special import log_ndtr, ndtr, ndtri
 
+from torchmlpr.core import numerical
 from torchmlpr.core.checks import as_tensor, require_level
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.memory import require_memory
@@ -59,6 +60,7 @@ class Prediction(Distribution):
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     has_rsample = True
+    support: Any
     _broadcasts = False  # whether values may lack the leading sizes, as after `expand`
 
     @property
@@ -111,6 +113,28 @@ class Prediction(Distribution):
             total = total + 2 * torch.tensordot(weight, error * (level - (error < 0).to(level)), dims=1)
         return total
 
+    def _crps_parts(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """The two parts of the CRPS's integral: below the value, and above it."""
+        shape = torch.broadcast_shapes(value.shape, self.batch_shape)
+        below, above = numerical.crps_parts(self._flattened(shape), value.expand(shape).flatten())
+        return below.view(shape), above.view(shape)
+
+    def _flattened(self, shape: torch.Size) -> "Prediction":
+        """The cells, repeated to this shape, as (n,)."""
+        cells = self if shape == self.batch_shape else self._expanded(shape)
+        return cells[torch.ones(shape, dtype=torch.bool)]
+
+    def _rough_quantiles(self, level: Tensor) -> Tensor:
+        """`icdf`, where its last digits do not matter."""
+        return self.icdf(level)
+
+    def _log_tail(self, value: Tensor, side: Tensor) -> Tensor:
+        """The log probability of at most the value where `side` is −1, and of at least the value where it is +1."""
+        before = value.ceil() - 1 if self.support.is_discrete else value
+        return (
+            torch.where(side < 0, self.cdf(value), 1 - self.cdf(before)).clamp_min(torch.finfo(value.dtype).eps).log()
+        )
+
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         with torch.no_grad():
             return self.rsample(sample_shape, generator=generator)
@@ -149,8 +173,13 @@ class Prediction(Distribution):
     def _summaries(self, level: float) -> dict[str, Tensor]:
         return {"mean": self.mean, "std": self.stddev, **self.interval(level)._asdict()}
 
+    @property
+    def _like(self) -> Tensor:
+        """A tensor of its dtype and device that costs nothing to get."""
+        return self.mean
+
     def _observed(self, value: Any) -> Tensor:
-        tensor = as_tensor(value, "value").to(self.mean)
+        tensor = as_tensor(value, "value").to(self._like)
         shape = self.batch_shape[-tensor.ndim :] if self._broadcasts else self.batch_shape
         return tensor if tensor.ndim == 0 else with_trailing_shape(tensor, shape, "value")
 
@@ -161,6 +190,16 @@ class Prediction(Distribution):
 def of_output(prediction: Prediction, output: int) -> Prediction:
     """One output's predictions as (n,), whether they came as (n,) or (n, p)."""
     return prediction if len(prediction.batch_shape) == 1 else prediction[:, output]
+
+
+def log_score(prediction: Prediction, y: Any, censored: Tensor | None) -> Tensor:
+    """`log_prob`, but for a censored cell the log probability of its side of y."""
+    logs = prediction.log_prob(y)
+    if censored is None:
+        return logs
+    y = prediction._observed(y)
+    sides = censored.to(y).reshape(len(y), -1).expand(-1, y[0].numel()).reshape(y.shape)
+    return logs.masked_scatter(sides != 0, prediction[sides != 0]._log_tail(y[sides != 0], sides[sides != 0]))
 
 
 def index_for(values: Tensor, index: Any) -> Any:
@@ -245,6 +284,9 @@ class NormalPrediction(Prediction):
     def cdf(self, value: Any) -> Tensor:
         return ndtr(self._standardised(value))
 
+    def _log_tail(self, value: Tensor, side: Tensor) -> Tensor:
+        return log_ndtr(-side * self._standardised(value))
+
     def icdf(self, value: Tensor) -> Tensor:
         level = torch.as_tensor(value, dtype=self._mean.dtype, device=self._mean.device)
         return self._mean + self._width * ndtri(level)
@@ -301,6 +343,9 @@ class LogNormalPrediction(Prediction):
 
     def cdf(self, value: Any) -> Tensor:
         return self._logarithm.cdf(self._log(value))
+
+    def _log_tail(self, value: Tensor, side: Tensor) -> Tensor:
+        return self._logarithm._log_tail(self._log(value), side)
 
     def icdf(self, value: Tensor) -> Tensor:
         return self._logarithm.icdf(value).exp()

@@ -177,15 +177,41 @@ class PositiveSlot(Slot):
 
     def log_limits(self) -> tuple[Tensor, Tensor]:
         """The limits in log space, widened where the user's starting value lies near or beyond them."""
-        centre = self.typical.log()
+        centre = self.encoded(self.typical)
         low, high = (centre + math.log(limit) for limit in self.declared.limits)
         if self.record.given is None:
             return low, high
-        start = torch.tensor(self.record.given, dtype=torch.float64).log().to(centre).squeeze()
+        start = self.encoded(torch.tensor(self.record.given, dtype=torch.float64)).to(centre).squeeze()
         return torch.minimum(low, start - 1), torch.maximum(high, start + 1)
 
     def excess(self) -> Tensor:
         return self.parameter - self.parameter.detach().clamp(*self.log_limits()) if self.is_free else super().excess()
+
+
+class BetweenSlot(PositiveSlot):
+    """The parameter is the log of the distance from the low end, over that from the high end if there is one."""
+
+    prefix = "raw_"
+
+    @property
+    def live(self) -> Tensor:
+        low, high = self.declared.ends
+        return low + (self.parameter.exp() if high == math.inf else (high - low) * self.parameter.sigmoid())
+
+    def encoded(self, value: Tensor) -> Tensor:
+        low, high = self.declared.ends
+        return (value - low).log() - (0 if high == math.inf else (high - value).log())
+
+    def register(self) -> None:
+        super().register()
+        self.typical = self.value
+
+    def _checked(self, value: Any) -> Tensor:
+        tensor, (low, high) = Slot._checked(self, value), self.declared.ends
+        if not ((low < tensor) & (tensor < high)).all():
+            allowed = f"above {low:g}" + f" and below {high:g}" * (high < math.inf)
+            raise InputError(f"{self.name} must be {allowed}, not {tensor.tolist()}.")
+        return tensor
 
 
 class RealSlot(Slot):

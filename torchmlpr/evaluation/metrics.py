@@ -36,7 +36,7 @@ def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
     if not isinstance(prediction, Prediction):
         raise InputError(f"Scores need the Prediction that predict returns, not a {type(prediction).__name__}.")
     if isinstance(prediction, ClassPrediction):
-        right = prediction._is_second(y) == prediction.mode.bool()
+        right = prediction._codes(y) == prediction.mode
         parts = -prediction.log_prob(y), prediction.crps(y), right
         return pd.DataFrame({name: each.double().cpu().numpy() for name, each in zip(CLASS_LABELS, parts, strict=True)})
     observed = with_trailing_shape(as_tensor(y, "y"), prediction.batch_shape, "y").to(prediction.mean)

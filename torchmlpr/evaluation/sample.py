@@ -12,7 +12,7 @@ from torch import Tensor
 from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import InputError, unknown
-from torchmlpr.core.labels import Classes, classes_of, signs_of
+from torchmlpr.core.labels import Classes, classes_of, codes_of
 from torchmlpr.core.text import counted
 from torchmlpr.data import frames
 from torchmlpr.data.columns import Columns
@@ -55,7 +55,7 @@ class Sample:
         if labelled and y_variance is not None:
             raise InputError("Labels have no variance, so y_variance cannot be used with them.")
         if classes := classes_of(y) if labelled else None:
-            y = pd.Series((signs_of(y, classes) > 0).double().numpy(), name=getattr(y, "name", None))
+            y = pd.Series(codes_of(y, classes).numpy(), name=getattr(y, "name", None))
         targets = as_matrix(y, "y")
         if len(x) != len(targets) or not len(x):
             raise InputError(f"x has {counted(len(x), 'row')}, and y has {len(targets):,}.")

@@ -11,7 +11,7 @@ from torch.distributions import Distribution
 
 from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import FitWarning, InputError, Note
-from torchmlpr.core.labels import classes_of, signs_of
+from torchmlpr.core.labels import classes_of, codes_of
 from torchmlpr.core.parameters import free_weights
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
@@ -144,7 +144,8 @@ def integrand_of(model: Any, x: Any, y: Any, generator: torch.Generator) -> Inte
     try:
         targets = as_tensor(y, "y").detach()
     except InputError:
-        targets = signs_of(y, classes_of(y))
+        targets = codes_of(y, classes := classes_of(y))
+        targets = 2 * targets - 1 if len(classes) == 2 else targets
     require_finite(as_matrix(targets, "y"), "y")
     if not len(targets) or (inputs is not None and len(inputs) != len(targets)):
         raise InputError(f"x has {counted(0 if inputs is None else len(inputs), 'row')}, and y has {len(targets):,}.")

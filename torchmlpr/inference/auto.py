@@ -19,7 +19,7 @@ from torchmlpr.inference.solver import Solver, Stage, Surrogate
 from torchmlpr.inference.sparse.elbo import Elbo
 from torchmlpr.inference.sparse.inducing import Inducing, greedy, variances
 from torchmlpr.inference.sparse.posterior import SparsePosterior
-from torchmlpr.inference.sparse.solver import Sparse
+from torchmlpr.inference.sparse.solver import AtPoints, Sparse
 from torchmlpr.inference.vecchia.neighbours import has_distance
 from torchmlpr.inference.vecchia.solver import Vecchia
 from torchmlpr.kernels.base import leaves_of
@@ -31,6 +31,8 @@ _MANY_COLUMNS, _WIDE_FACTOR = 32, 1.6  # among so many, near rows are hard to fi
 _NEGLIGIBLE = 2e-3  # of the noise: less than a prediction from a few hundred neighbours loses
 _MOST_WORK = 2**33  # rows times inducing points squared, in a step of a fit
 _CHECKED_ROWS = 32_768
+_PROBES, _SAMPLED_ROWS, _NEIGHBOURS = 64, 2048, 256  # in the trial between the two, for sites
+_SITES_FACTOR = 0.6  # expectation propagation factorises several times in each step
 
 
 def read_method(choice: Any) -> str | Solver:
@@ -43,8 +45,9 @@ def read_method(choice: Any) -> str | Solver:
     return syntax.build(syntax.tree(choice, "inference method"), "inference method", known)
 
 
-def exact_suits(x: Tensor, groups: int, like: Tensor) -> bool:
+def exact_suits(x: Tensor, groups: int, like: Tensor, *, sites: bool = False) -> bool:
     most = _MOST_EXACT_ROWS[like.device.type] * (_WIDE_FACTOR if x.shape[1] > _MANY_COLUMNS else 1)
+    most *= _SITES_FACTOR if sites else 1
     needed = bytes_needed(len(x), groups, like)
     return len(x) <= most and (needed < 2**26 or needed < free_memory(like.device) / 2)
 
@@ -99,7 +102,30 @@ class Automatic(Solver):
         return sparse._sampled(shuffled(problem.x), _MOST_WORK // sparse.inducing**2, problem, ranks)
 
     def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
-        why = f"{len(problem.x):,} rows are too many for exact inference here, "
         if (points := self._sufficient_points(problem)) is None:
-            return self.vecchia._posterior(problem, why=f'{why}so "auto" chose "vecchia". ')
-        return SparsePosterior(problem, points, f'{why}and the function is smooth, so "auto" chose "sparse". ')
+            return self.vecchia._posterior(problem, why=_why(problem, "vecchia"))
+        return SparsePosterior(problem, points, _why(problem, "sparse"))
+
+    @torch.no_grad()
+    def _for_sites(self, problem: Problem, ranks: Ranks, *, rough: bool = False) -> Solver:
+        """Whichever leaves the function less uncertain at some rows. Sites such as those of classes are very noisy, so
+        a few hundred neighbours tell little."""
+        order = shuffled(problem.x)
+        points = greedy(problem, order, self.sparse.inducing, enough=_NEGLIGIBLE / 20)
+        probes, others = problem.take(order[-_PROBES:]), problem.take(order[:-_PROBES])
+        some = others.take(slice(_SAMPLED_ROWS))
+        some = replace(some, noise=some.noise * len(some.x) / len(others.x))  # they stand for all
+        rivals = SparsePosterior(some, points), Vecchia(prediction_neighbours=_NEIGHBOURS)._posterior(others)
+        sparse, vecchia = ((each.marginals(probes.x).variance / probes.noise).mean().item() for each in rivals)
+        is_sparse = ranks.each(lambda: sparse < vecchia + _NEGLIGIBLE)[0]
+        return AtPoints(points, _why(problem, "sparse")) if is_sparse else _Chosen()
+
+
+class _Chosen(Vecchia):
+    def _posterior(self, problem: Problem, *, differentiable: bool = False, why: str = "") -> FunctionPosterior:
+        return super()._posterior(problem, why=_why(problem, "vecchia"))
+
+
+def _why(problem: Problem, method: str) -> str:
+    reason = "and the function is smooth, " * (method == "sparse")
+    return f'{len(problem.x):,} rows are too many for exact inference here, {reason}so "auto" chose "{method}". '

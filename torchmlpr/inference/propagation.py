@@ -1,30 +1,99 @@
-"""Expectation propagation for f = offset + design · u, with u standard normal.
+"""Expectation propagation (Minka, 2001): the one approximation for every likelihood that is not normal.
 
-Each row's likelihood is replaced by a Gaussian site exp(−τf²/2 + νf) in its f, chosen so that the
-posterior's mean and variance are those that the true factor would give (Minka, 2001). Unlike Laplace's
-approximation, this stays accurate when the classes can be separated and the prior is wide.
+Each row's likelihood is replaced by a normal *site* exp(−τf²/2 + νf), which is an observation ν/τ of f with the noise
+variance 1/τ. A row's *cavity* is the distribution of its f given all the other sites. Its site is chosen so that
+cavity × site has the mean and variance of cavity × likelihood. Unlike Laplace's approximation, this stays accurate for
+skewed posteriors, as where classes can be separated.
+
+Sites are tensors whose last dimension holds τ and ν.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from torchmlpr.core.errors import Note, NumericalError
 from torchmlpr.core.memory import TILE_ROWS
-from torchmlpr.likelihoods.base import Likelihood
+from torchmlpr.inference.problem import Moments
+from torchmlpr.likelihoods.quadrature import Tilted
 
-_MOST_SWEEPS = 300
+APPROXIMATE = Note("approximate", "The posterior is a Gaussian approximation, by expectation propagation.")
+
+_MOST_SWEEPS, _PATIENCE = 300, 20  # the second, of sweeps that get no nearer
 _LEAST_STEP = 0.05
+_UNSETTLED = 0.3  # posterior standard deviations that the sites would still move
+
+
+@dataclass(frozen=True)
+class Settled:
+    sites: Tensor
+    cavity: Moments
+    moved: float  # how far one more sweep would move the posterior, in its standard deviations
+
+    @property
+    def converged(self) -> bool:
+        return self.moved < _UNSETTLED
+
+
+def sites_for(values: Tensor, variance: Tensor) -> Tensor:
+    return torch.stack(torch.broadcast_tensors(1 / variance, values / variance), dim=-1)
+
+
+def settle(
+    cavities: Callable[[Tensor], Moments],
+    tilted: Callable[[Moments], Tilted],
+    sites: Tensor,
+    *,
+    tolerance: float,
+    least_leverage: float = 0.0,
+) -> Settled:
+    """Update all sites at once until they settle. Sites that have settled already come back unchanged.
+
+    An outlier can ask for a negative τ, which no noise variance gives. Its site then matches the mean alone, and
+    keeps the precision that gives it the `least_leverage`.
+    """
+    step, before, last, best, waited = 1.0, math.inf, torch.zeros_like(sites), None, 0
+    for _ in range(_MOST_SWEEPS):
+        mean, variance = cavity = cavities(sites)
+        _, slope, curvature = tilted(cavity)
+        curvature = curvature.clamp_min(least_leverage / variance if least_leverage else 0)
+        left = (1 - curvature * variance).clamp_min(torch.finfo(mean.dtype).eps)
+        change = torch.stack([curvature, slope + curvature * mean], dim=-1) / left[..., None] - sites
+        effect = _effect(change.detach(), (mean + slope * variance).detach(), (left * variance).detach())
+        if not math.isfinite(moved := effect.norm().item()):
+            if best is None:
+                raise NumericalError("The likelihood is not finite for some rows at these hyperparameters.")
+            break
+        waited += 1
+        if best is None or moved < best.moved:
+            best, waited = Settled(sites, cavity, moved), 0
+        if moved <= tolerance or waited == _PATIENCE:
+            break
+        swinging = moved > before / 2 and (effect * last).sum() < 0
+        step, before, last = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, 1.0), moved, effect
+        sites = sites + step * change
+    assert best is not None
+    return best
+
+
+def _effect(change: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    """What a change of each site does to its own f: to the log variance, and to the mean in standard deviations."""
+    precision, shift = change.unbind(-1)
+    return torch.stack([precision * variance, (shift - precision * mean) * variance.sqrt()], dim=-1)
+
+
+# For f = offset + design · u, with u standard normal.
 
 
 @dataclass(frozen=True)
 class Propagated:
     mean: Tensor  # (k,)
     root: Tensor  # (k, k), of the covariance
-    sites: Tensor  # (n, 2): τ and ν
-    log_evidence: Tensor
-    converged: bool
+    settled: Settled
+    log_integral: Tensor  # the log evidence, less the rows' log E p(y | f) under their cavities
 
 
 def _given_sites(design: Tensor, offset: Tensor, sites: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -41,41 +110,21 @@ def _given_sites(design: Tensor, offset: Tensor, sites: Tensor) -> tuple[Tensor,
     return root @ pull, root, at_offset + pull.square().sum() / 2 - upper.diagonal().abs().log().sum()
 
 
-def _matched(
-    likelihood: Likelihood, mean: Tensor, variance: Tensor, sites: Tensor, y: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """From the marginals of f: new sites, the present ones' log scale, and how far the marginals would move."""
-    precision, shift = sites.T
-    rest = (1 - precision * variance).clamp_min(torch.finfo(mean.dtype).eps)
-    cavity_mean, cavity_variance = (mean - shift * variance) / rest, variance / rest
-    log_mass, slope, curvature = likelihood.log_expected(y, cavity_mean, cavity_variance)
-    left = (1 - curvature * cavity_variance).clamp_min(torch.finfo(mean.dtype).eps)
-    fresh = torch.stack([curvature, slope + curvature * cavity_mean], dim=1) / left[:, None]
-    exponent = shift.square() * cavity_variance + cavity_mean * (2 * shift - precision * cavity_mean)
-    more_precision, more_shift = (fresh - sites).T
-    moved = more_precision.abs() * variance + (more_shift - more_precision * mean).abs() * variance.detach().sqrt()
-    return fresh, (log_mass - 0.5 * (rest.log() + exponent * rest)).sum(), moved.max()
+def propagate(
+    tilted: Callable[[Moments], Tilted], design: Tensor, offset: Tensor, sites: Tensor, *, through_sites: bool = False
+) -> Propagated:
+    """At settled sites, the evidence's gradient does not depend on theirs. Other gradients need `through_sites`."""
+    eps = torch.finfo(design.dtype).eps
 
+    def cavities(sites: Tensor) -> Moments:
+        (mean, root, _), (precision, shift) = _given_sites(design, offset, sites), sites.T
+        variance = torch.cat([(rows @ root).square().sum(1) for rows in design.split(TILE_ROWS)])
+        rest = (1 - precision * variance).clamp_min(eps)
+        return Moments((offset + design @ mean - shift * variance) / rest, variance / rest)
 
-def propagate(likelihood: Likelihood, design: Tensor, offset: Tensor, y: Tensor, sites: Tensor) -> Propagated:
-    """Update all sites at once until they settle. Sites that have settled already come back unchanged."""
-    step, before, tolerance = 1.0, math.inf, 0.1 * math.sqrt(torch.finfo(design.dtype).eps)
-    last = torch.zeros_like(sites)
-    for sweep in range(_MOST_SWEEPS + 1):
-        mean, root, log_integral = _given_sites(design, offset, sites)
-        tiles = zip(*(part.split(TILE_ROWS) for part in (design, offset, sites, y)), strict=True)
-        fresh, scales, moves = zip(
-            *(
-                _matched(likelihood, at + rows @ mean, (rows @ root).square().sum(1), old, s)
-                for rows, at, old, s in tiles
-            ),
-            strict=True,
-        )
-        moved = torch.stack(moves).max().item()
-        if not moved > tolerance or sweep == _MOST_SWEEPS:
-            break
-        change = torch.cat(fresh) - sites
-        swinging = moved > before / 2 and (change * last).sum() < 0
-        step, before, last = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, 1.0), moved, change
-        sites = sites + step * change
-    return Propagated(mean, root, sites, log_integral + torch.stack(scales).sum(), moved < math.sqrt(tolerance))
+    with torch.set_grad_enabled(through_sites):
+        settled = settle(cavities, tilted, sites, tolerance=math.sqrt(eps))
+    (mean, variance), (precision, shift) = settled.cavity, settled.sites.T
+    exponent, gain = shift.square() * variance + mean * (2 * shift - precision * mean), 1 + precision * variance
+    weights, root, log_integral = _given_sites(design, offset, settled.sites)
+    return Propagated(weights, root, settled, log_integral + 0.5 * (gain.log() - exponent / gain).sum())

@@ -17,7 +17,7 @@ from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.problem import ALL, FunctionPosterior, Problem
+from torchmlpr.inference.problem import ALL, FunctionPosterior, Moments, Problem
 
 FIRST_ORDER_ONLY = 'The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".'
 ROUGH_ROWS = (2048, 2048, 2048, 4096)  # in the stages that only prepare the last
@@ -42,6 +42,10 @@ class Surrogate(Protocol):
     """An approximate likelihood whose discrete choices have been made, so that it is smooth in the parameters."""
 
     def term(self, problem: Problem, ranks: Ranks, minibatch: slice = ALL) -> LossTerm: ...
+
+    def total(self, values: Tensor, ranks: Ranks) -> Tensor:
+        """The sum of a value for each row, estimated from the same rows as the likelihood is."""
+        return values.sum()
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,14 @@ class Solver(Parametrized):
 
     def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
         raise NotImplementedError
+
+    def _for_sites(self, problem: Problem, ranks: Ranks, *, rough: bool = False) -> "Solver":
+        """This solver with the choices made that depend on the noise, which expectation propagation keeps changing."""
+        return self
+
+    def _leave_one_out(self, problem: Problem) -> Callable[[Problem], Moments]:
+        """`leave_one_out` for problems of one output that differ from this one only in their residuals and noise."""
+        return lambda other: self._posterior(other).leave_one_out()
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self._arguments().items())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -95,15 +96,21 @@ def _keep_freed_memory() -> None:
     torch.empty(_SCRATCH_BYTES, dtype=torch.uint8)
 
 
+def _fill(rows: Embedded, buffer: Tensor) -> None:
+    for tile in upper_tiles(buffer, leaves=len(rows.features)):
+        buffer[tile.rows, tile.columns] = Embedded.cross(*tile.split(rows))
+
+
+def upper_triangle(rows: Embedded) -> Tensor:
+    """The kernel matrix, of which only the cells above the diagonal are right."""
+    _fill(rows, buffer := rows.features[0].new_zeros(len(rows), len(rows)))
+    return buffer
+
+
 @torch.no_grad()
 def factorise(rows: Embedded, diagonal: Tensor) -> tuple[Tensor, float]:
     """The upper Cholesky factor of the kernel matrix with the given diagonal, and the jitter it took."""
-
-    def fill(buffer: Tensor) -> None:
-        for tile in upper_tiles(diagonal, leaves=len(rows.features)):
-            buffer[tile.rows, tile.columns] = Embedded.cross(*tile.split(rows))
-
-    return guarded_cholesky(fill, diagonal)
+    return guarded_cholesky(partial(_fill, rows), diagonal)
 
 
 def dense_factor(rows: Embedded, diagonal: Tensor, jitter: float) -> Tensor:

@@ -1,26 +1,177 @@
-"""The interface of a likelihood."""
+"""The interface of a likelihood, and all that follows from its log density."""
 
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
 from torch import Tensor
+from torch.distributions import constraints
 
-from torchmlpr.core.parts import Part
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.parameters import own_slots
+from torchmlpr.core.parts import Part, sharing
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.likelihoods.predictions import SampledPrediction
+from torchmlpr.likelihoods.quadrature import Feature, Tilted, deviation_from, in_tiles, integrate
+from torchmlpr.likelihoods.transforms import Transform, transform_named
+
+_MOST_STARTING_CELLS = 512
+
+
+class Working(NamedTuple):
+    """Rough stand-ins for y on the scale of f, from which a fit starts.
+
+    Each value has normal noise of the given variance. `hidden` is the variance that f may have beyond that of the
+    values, since coarse targets such as classes show little of it.
+    """
+
+    values: Tensor
+    variance: Tensor
+    hidden: Tensor | float = 0.0
 
 
 class Likelihood(Part):
-    """p(y | f), for each cell on its own. Its hyperparameters count as those of the model that holds it.
+    """p(y | f): how a target is distributed, given the value f of the function that a model learns.
 
-    The solvers take normal noise, which `Normal.for_solver` gives them. Any other likelihood is fitted by expectation
-    propagation, through `log_expected`.
+    For one of your own, define `log_prob` and `sample`. Declare any hyperparameters as `Positive()` or `Real()`, and
+    the model learns them. Set `support` if y is restricted, and define `cdf` if rows may be censored.
     """
 
+    support: Any = constraints.real
+    target_transform: str | None = None
+    _name: ClassVar[str | None] = None  # of a built-in one
+    _takes: ClassVar[tuple[str, ...]] = ()  # the names of each row's further values, such as "exposure"
+    _needs = "values in its support"
+
+    def __init__(self, **hyperparameters: Any) -> None:
+        super().__init__()
+        for name, value in hyperparameters.items():
+            if name not in self._records:
+                raise TypeError(f'{type(self).__name__} has no argument "{name}".')
+            setattr(self, name, value)
+
     def log_prob(self, y: Tensor, f: Tensor) -> Tensor:
-        """log p(y | f), cell by cell."""
-        raise NotImplementedError
+        """log p(y | f), cell by cell. y and f broadcast against each other."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_prob(y, f).")
 
-    def predict(self, f: NormalPrediction) -> Prediction:
-        """The distribution of a new y, ∫ p(y | f) p(f) df, in the data's units."""
-        raise NotImplementedError
+    def sample(self, f: Tensor) -> Tensor:
+        """One draw of y for each cell of f, from PyTorch's global generator."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample(f).")
 
-    def log_expected(self, y: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """log E p(y | f) for f ~ N(mean, variance), its slope in the mean, and minus its second derivative."""
-        raise NotImplementedError
+    def cdf(self, y: Tensor, f: Tensor) -> Tensor:
+        """The probability of at most y, given f."""
+        raise InputError(f"Censored rows need {type(self).__name__} to define cdf(y, f).")
+
+    # What inference and prediction ask for. Each row's further values are passed on by name.
+
+    def _tail(self, y: Tensor, f: Tensor, *, upper: bool, **given: Tensor) -> Tensor:
+        """The probability of at most y, or with `upper` of more than y."""
+        return 1 - self.cdf(y, f, **given) if upper else self.cdf(y, f, **given)
+
+    def _feature(self, y: Tensor, **given: Tensor) -> Feature | None:
+        """Where p(y | f) peaks as a function of f, if that is known. It makes the quadrature quicker."""
+        return None
+
+    def _log_factor(self, y: Tensor, f: Tensor, censored: Tensor | None = None, **given: Tensor) -> Tensor:
+        """`log_prob` of (n,) cells at (nodes, n) values of f. For a censored cell it is that of the tail."""
+        if censored is None or not censored.any():
+            return self.log_prob(y, f, **given)
+        logs = torch.zeros_like(f)
+        for side in censored.unique().tolist():
+            rows = censored == side
+            own, at, more = y[rows], f[:, rows], {name: each[rows] for name, each in given.items()}
+            if not side:
+                logs[:, rows] = self.log_prob(own, at, **more)
+                continue
+            own = own.ceil() - 1 if side > 0 and self.support.is_discrete else own
+            chance = self._tail(own, at, upper=side > 0, **more).clamp_min(torch.finfo(f.dtype).tiny)
+            logs[:, rows] = chance.log() * (own > 0 if side > 0 and self.support is constraints.nonnegative else 1)
+        return logs
+
+    def _tilted(self, y: Tensor, mean: Tensor, variance: Tensor, **given: Tensor) -> Tilted:
+        """log E p(y | f) for f ~ N(mean, variance) and its derivatives, by quadrature unless there is a closed form."""
+
+        def tile(mean: Tensor, variance: Tensor, y: Tensor, **given: Tensor) -> Tilted:
+            deviation = deviation_from(variance)
+            feature = self._feature(y, **{name: each for name, each in given.items() if name != "censored"})
+            return integrate(lambda f: self._log_factor(y, f, **given), mean, deviation, feature).tilted(deviation)
+
+        return Tilted(*in_tiles(tile, mean=mean, variance=variance, y=y, **given))
+
+    def _predict(self, f: NormalPrediction, **given: Tensor) -> Prediction:
+        """The distribution of a new y, ∫ p(y | f) p(f) df. It keeps this likelihood, so call it on a `_snapshot`."""
+        return SampledPrediction(self, mean=f.mean, variance=f.variance, **given)
+
+    def _snapshot(self, device: torch.device, *, differentiable: bool = False) -> Self:
+        """A copy on this device that later training does not change."""
+        twin = sharing(self)
+        for tensors in (twin._parameters, twin._buffers):
+            for name, value in tensors.items():
+                tensors[name] = (value if differentiable else value.detach()).to(device, copy=True)  # type: ignore[union-attr, assignment]
+        return twin
+
+    # Taking data.
+
+    @property
+    def _transform(self) -> Transform:
+        return transform_named(self.target_transform)
+
+    def _modelled(self, y: Tensor) -> Tensor:
+        """The (n, p) targets as the other methods take them, with a column for each function."""
+        return self._transform.forward(y)
+
+    def _counted(self, y: Tensor) -> Tensor | None:
+        """Which modelled cells say anything, if not all."""
+        return None
+
+    @property
+    def _label(self) -> str:
+        return self._name or type(self).__name__
+
+    def _require(self, y: Tensor, given: Mapping[str, Tensor], targets: Sequence[str], rows: Any = None) -> None:
+        """Refuse (n, p) targets that it cannot give. `rows` are the rows' labels, if not their positions."""
+        for is_wrong, needs in self._faults(y, **{name: given[name] for name in self._takes if name in given}):
+            if is_wrong.any():
+                row, column = is_wrong.nonzero()[0].tolist()
+                cell = (
+                    f'row {row if rows is None else rows[row]} of "{targets[column]}" is {y[row, column].item():.15g}'
+                )
+                raise InputError(f"The {self._label} likelihood needs {needs(row)}, but {cell}.")
+
+    def _faults(self, y: Tensor, **given: Tensor) -> list[tuple[Tensor, Callable[[int], str]]]:
+        return [(~self.support.check(y), lambda _: self._needs)]
+
+    @torch.no_grad()
+    def _start(self, y: Tensor, *, reset: bool, **given: Tensor) -> None:
+        """Start the hyperparameters that have no value yet, or with `reset` all of them."""
+        typical = self._typical(y, **given)
+        for slot in own_slots(self):
+            usual = torch.tensor(slot.default if slot.record.given is None else slot.record.given, dtype=torch.float64)
+            slot.start(torch.as_tensor(typical.get(slot.name, usual), dtype=torch.float64), reset=reset)
+
+    def _typical(self, y: Tensor, **given: Tensor) -> dict[str, Tensor | float]:
+        """The values that the data suggest. The others start at the value given, or else at 1 or 0."""
+        return {}
+
+    @torch.no_grad()
+    def _working(self, y: Tensor, **given: Tensor) -> Working:
+        """Without knowing the link: each cell's posterior, under the normal prior on f that suits all cells best."""
+        some = y.flatten()[:: math.ceil(y.numel() / _MOST_STARTING_CELLS)].double()
+        zero, widest = some.new_zeros(1), 10 * some.abs().max().clamp_min(1)[None]
+        z, log_terms = integrate(lambda f: self.log_prob(some, f).sum(1, True), zero, widest, Feature(zero, zero + 1))
+        level = widest * (log_terms.softmax(0) * z).sum()
+        variances = widest.square() * torch.logspace(-16, 0, 33, dtype=torch.float64).to(some)
+        fits = self._tilted(some, level, variances[:, None]).value.nan_to_num(-math.inf).sum(1)
+        # Where the data cannot tell, as with rare events, take a variance near 1.
+        variance = variances[(fits - variances.log().square() / 8).argmax()].to(y)
+        _, slope, curvature = self._tilted(y, level.to(y), variance)
+        noise = (1 / curvature.mean().clamp_min(0) - variance).clamp(1e-6 * variance, 1e3 * variance)
+        return Working(level.to(y) + variance * slope, noise.expand_as(y), variance.minimum(noise))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {}
+
+    def __repr__(self) -> str:
+        values = (f"{slot.name}={slot.value.item():.4g}" for slot in own_slots(self) if slot.value.numel() == 1)
+        return f"{self._label}({', '.join(values)})"

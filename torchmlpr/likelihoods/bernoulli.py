@@ -7,30 +7,44 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.labels import Classes, ClassPrediction
-from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.prediction import NormalPrediction
 from torchmlpr.core.stored import Stored, stored
-from torchmlpr.likelihoods.base import Likelihood
+from torchmlpr.likelihoods.base import Likelihood, Working
+from torchmlpr.likelihoods.binomial import working_logits
+from torchmlpr.likelihoods.quadrature import Tilted, in_tiles
 
 
-class Bernoulli(Likelihood):
-    """p(y | f) = σ(yf), where y is −1 for the first of the `classes` and +1 for the second."""
+class Choice(Likelihood):
+    """A likelihood of `classes`. A target is a row's place among them."""
 
     classes: Classes | None = None
     _stored = stored(Stored("classes", read=tuple))
 
+    def _arrange(self, x: Tensor, places: Tensor) -> None:
+        """Lay out whatever depends on the classes, given the rows' standardised inputs and their (n,) places."""
+
+
+class Bernoulli(Choice):
+    """p(y | f) = σ(yf), where y is −1 for the first of two classes and +1 for the second. A y of 0 says nothing."""
+
     def log_prob(self, y: Tensor, f: Tensor) -> Tensor:
-        return torch.nn.functional.logsigmoid(y * f)
+        return torch.nn.functional.logsigmoid(y * f) * y.abs()
 
-    def predict(self, f: NormalPrediction) -> ClassPrediction:
+    def _tilted(self, y: Tensor, mean: Tensor, variance: Tensor, **given: Tensor) -> Tilted:
+        value, slope, curvature = in_tiles(expected_sigmoid, mean=y * mean, variance=variance)
+        return Tilted(y.abs() * value, y * slope, y.abs() * curvature)
+
+    def _sides(self, f: NormalPrediction) -> Tensor:
+        """(..., 2): the log probabilities of −1 and of +1."""
+        signs = f.mean.new_tensor([-1, 1])
+        return self._tilted(signs, f.mean[..., None], f.variance[..., None]).value.log_softmax(-1)
+
+    def _predict(self, f: NormalPrediction, **given: Tensor) -> ClassPrediction:
         assert self.classes is not None
-        tiles = zip(f.mean.split(TILE_ROWS), f.variance.split(TILE_ROWS), strict=True)
-        parts = [torch.stack([expected_sigmoid(y * mean, variance)[0] for y in (-1, 1)], 1) for mean, variance in tiles]
-        return ClassPrediction(self.classes, torch.cat(parts).log_softmax(1))
+        return ClassPrediction(self.classes, self._sides(f))
 
-    def log_expected(self, y: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        value, slope, curvature = expected_sigmoid(y * mean, variance)
-        return value, y * slope, curvature
+    def _working(self, y: Tensor, **given: Tensor) -> Working:
+        return working_logits((y > 0).to(y), y.abs())
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from torchmlpr.models.base import Model
 from torchmlpr.models.baselines import LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models.gp.classifier import GPClassifier
 from torchmlpr.models.gp.model import GPRegressor
 from torchmlpr.models.latent.gplvm import GPLVM
 from torchmlpr.models.latent.ppca import PPCA
@@ -15,6 +16,7 @@ __all__ = [
     "BayesLinear",
     "BayesLogistic",
     "FourierBasis",
+    "GPClassifier",
     "GPRegressor",
     "LastValueBaseline",
     "MeanBaseline",

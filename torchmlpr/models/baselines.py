@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchmlpr.core.checks import as_matrix, as_tensor, device_of, quoted, require_finite
 from torchmlpr.core.errors import InputError
-from torchmlpr.core.labels import ClassPrediction, classes_of, signs_of
+from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, codes_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import varies
 from torchmlpr.data.columns import Columns
@@ -45,16 +45,19 @@ class MeanBaseline:
 
 
 class BaseRateBaseline:
-    """Ignores x, and gives each of two labels its share of the training rows, as if there were one more of each."""
+    """Ignores x, and gives each label its share of the training rows, as if there were one more of each."""
+
+    def __init__(self, classes: Classes | None = None) -> None:
+        self._given = classes
 
     def fit(self, x: Any, y: Any) -> Self:
-        self._classes = classes_of(y)
-        counts = (signs_of(y, self._classes) > 0).long().bincount(minlength=2)
+        self._classes = classes_of(y, self._given)
+        counts = codes_of(y, self._classes).long().bincount(minlength=len(self._classes))
         self._log_probs = (counts + 1).double().log().log_softmax(0)
         return self
 
     def predict(self, x: Any) -> Prediction:
-        return ClassPrediction(self._classes, self._log_probs.to(device_of(x)).expand(len(x), 2))
+        return ClassPrediction(self._classes, self._log_probs.to(device_of(x)).expand(len(x), -1))
 
 
 class _Series:

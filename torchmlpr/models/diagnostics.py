@@ -29,6 +29,11 @@ def _meaning_of_limit(slot: Slot, *, high: bool) -> tuple[str, bool]:
         ("lengthscale", False): ("the kernel acts as noise there. Check the column, or try restarts.", True),
         ("variance", False): ("that part of the kernel has no effect.", False),
         ("variance", True): ('the data may follow a trend. Try mean="linear" or a polynomial term.', True),
+        ("df", False): ("the outliers are extreme, and the tails are as heavy as they can be.", False),
+        ("df", True): ("the noise is about normal.", False),
+        ("dispersion", False): ("the target varies no more than this likelihood always allows.", False),
+        ("power", False): ("the target is like a multiple of a Poisson count.", False),
+        ("power", True): ("the target is like a gamma variable.", False),
         ("alpha", True): ("the kernel has become an RBF.", False),
         ("offset", False): ("the polynomial has only its highest power.", False),
     }.get((slot.name, high), ("give it a starting value, or hold it with fix().", True))

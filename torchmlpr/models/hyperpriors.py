@@ -13,15 +13,16 @@ from torch import Tensor, nn
 
 from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import slots
-from torchmlpr.core.slots import RealSlot, Slot
+from torchmlpr.core.slots import BetweenSlot, RealSlot, Slot
 from torchmlpr.kernels import Sum
 from torchmlpr.kernels.expressions import write
+from torchmlpr.likelihoods import Likelihood
+from torchmlpr.likelihoods.family import Family
 from torchmlpr.models.laplace import Mode, log_standard_normal
 from torchmlpr.training.vectors import assign
 
 # Standard deviations of natural logarithms. Noise has the widest, since simulations are exact to many digits.
 VARIANCE_DEVIATION, _NOISE_DEVIATION, _OTHER_DEVIATION = 3.0, 4.0, 2.0
-NOISE_SHARE = 0.1  # of the target's variance: where the noise starts, and the centre of its prior
 LEVEL_DEVIATION = 10.0  # in spreads of the target, as for the intercept of `BayesLinear`
 _MOST_IMAGES = 6
 
@@ -35,8 +36,11 @@ class Hyperprior(NamedTuple):
     @classmethod
     def usual(cls, slot: Slot) -> "Hyperprior":
         if isinstance(slot, RealSlot):  # slopes centre on 0, not on least squares
-            return cls(0.0, LEVEL_DEVIATION) if slot.name == "constant" else cls(-slot.typical / slot.unit, 1.0)
-        if slot.name == "noise_variance":
+            is_level = slot.name == "constant" or isinstance(slot.module, Likelihood)
+            return cls(0.0, LEVEL_DEVIATION) if is_level else cls(-slot.typical / slot.unit, 1.0)
+        if isinstance(slot, BetweenSlot):
+            return cls(slot.encoded(slot.typical), _OTHER_DEVIATION)
+        if slot.name == "noise_variance" or isinstance(slot.module, Family):  # whose others all set the noise's size
             return cls(slot.typical.log(), _NOISE_DEVIATION)
         is_variance = slot.name.endswith("variance") or slot.name == "offset"
         return cls(slot.typical.log(), VARIANCE_DEVIATION if is_variance else _OTHER_DEVIATION)

@@ -7,8 +7,16 @@ from torchmlpr import kernels
 from torchmlpr.core.parameters import Parametrized
 from torchmlpr.inference import auto
 from torchmlpr.kernels import expressions
+from torchmlpr.likelihoods import names
 
-_PARTS = (kernels.Sum, kernels.Product, kernels.Deep, *expressions.NAMED.values(), *auto.NAMED.values())
+_PARTS = (
+    kernels.Sum,
+    kernels.Product,
+    kernels.Deep,
+    *expressions.NAMED.values(),
+    *auto.NAMED.values(),
+    *names.NAMED.values(),
+)
 
 CLASSES: dict[str, type[Parametrized]] = {part.__name__: part for part in _PARTS}  # loading builds no others
 NAMED: dict[str, Callable[..., Any]] = {}

@@ -1,7 +1,7 @@
-"""Models of y given x, which keep their training rows: what all share, and what regressors add."""
+"""What every regressor shares: how it takes its rows, and what the commands ask of it."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -10,41 +10,23 @@ from torch import Tensor
 
 from torchmlpr.core import precision
 from torchmlpr.core.errors import FitWarning, InputError, Note, warn_of
-from torchmlpr.core.parts import Forwarded
-from torchmlpr.core.prediction import NormalPrediction, Prediction, of_output
+from torchmlpr.core.prediction import NormalPrediction, Prediction, log_score, of_output
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.problem import Moments
 from torchmlpr.likelihoods.transforms import Transform, transform_named
 from torchmlpr.models import usage_warnings
-from torchmlpr.models.base import Model, evaluating, required_columns
-from torchmlpr.models.observations import Observations, read_variance
-from torchmlpr.models.rows import TrainingInputs, TrainingRows, training_rows
+from torchmlpr.models.base import evaluating
+from torchmlpr.models.factors import Factors
+from torchmlpr.models.observations import Observations
+from torchmlpr.models.rows import TrainingRows, training_rows
 from torchmlpr.models.shares import read_shares
 from torchmlpr.models.stopping import fit_with_early_stopping
+from torchmlpr.models.supervised import Supervised
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, ranks_of
 
 _REFERENCE_ROWS, _FEWEST_REFERENCE_ROWS = 500, 10  # training rows, which show what variance is usual
 _UNUSUAL = 3.0  # times the variance that nearly all training rows have, when each is left out
-
-
-class Supervised(Model):
-    """`columns` describes the inputs and `targets` names the outputs, once there are data."""
-
-    columns, targets = Forwarded("rows"), Forwarded("rows")
-    rows: TrainingInputs
-    _refits_from_optimum = False  # whether a fit to more rows should go on from the last fit's values
-
-    def forward(self, x: Any, **options: Any) -> Prediction:
-        """`predict`."""
-        return self.predict(x, **options)
-
-    def _encode(self, x: Any) -> Tensor:
-        """New rows as (m, d) numbers, like `rows.x`."""
-        columns = required_columns(self)
-        warn_of(precision.coarse_inputs(x, self.rows.x, columns.names))
-        return columns.encode(x).to(self.rows.x)
 
 
 class Regressor(Supervised):
@@ -59,22 +41,37 @@ class Regressor(Supervised):
         self.rows = TrainingRows()
 
     def fit(
-        self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None, warm_start: bool = False
+        self,
+        x: Any,
+        y: Any,
+        *,
+        y_variance: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+        trainer: Trainer | None = None,
+        warm_start: bool = False,
     ) -> Self:
         """Learn the hyperparameters by maximising the marginal likelihood, and condition on the data.
 
-        `y_variance` is each row's known variance, which adds to the learned noise. The fit starts from the
-        values last passed or assigned and from the data; with `warm_start`, from the current values.
+        Each row may have a known `y_variance`, which adds to the learned noise; an `exposure`, which multiplies its
+        mean count or amount; a number of `trials`; and `censored`: 0 if y was observed, -1 for "at most y", and 1 for
+        "at least y". The fit starts from the values last passed or assigned and from the data; with `warm_start`,
+        from the current values.
         """
         ranks = ranks_of(trainer := checked_trainer(trainer))
-        data = self._read(x, y, y_variance, keep_columns=warm_start, ranks=ranks)
+        given = {"exposure": exposure, "trials": trials, "censored": censored}
+        data = self._read(x, y, y_variance, given, keep_columns=warm_start, ranks=ranks)
         count = sum(ranks.each(lambda: len(data.x)))  # so that all ranks choose the same kind of device
         earlier = (self.fit_result or FitResult(torch.nan)) if warm_start else None
         return self._fit(trainer, x, (count, data.x.shape[1]), lambda: self._train(data, trainer, earlier))
 
-    def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
+    def condition(
+        self, x: Any, y: Any, *, y_variance: Any = None, exposure: Any = None, trials: Any = None, censored: Any = None
+    ) -> Self:
         """Take these data, without optimising. Hyperparameters that have no value yet start from them."""
-        return self._condition(x, partial(self._take, self._read(x, y, y_variance, keep_columns=True)))
+        given = {"exposure": exposure, "trials": trials, "censored": censored}
+        return self._condition(x, partial(self._take, self._read(x, y, y_variance, given, keep_columns=True)))
 
     def predict(
         self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
@@ -102,14 +99,28 @@ class Regressor(Supervised):
     def _transform(self) -> Transform:
         return transform_named(self.target_transform)
 
-    def _read(self, x: Any, y: Any, y_variance: Any, *, keep_columns: bool, ranks: Ranks = ALONE) -> Observations:
+    def _observations(
+        self, columns: Columns, x: Any, y: Any, y_variance: Any, given: Mapping[str, Any]
+    ) -> Observations:
+        data = Observations.read(columns, x, y, y_variance, positive=self._transform.needs_positive, **given)
+        self._require_suitable(data)
+        return data
+
+    def _require_suitable(self, data: Observations) -> None:
+        """Refuse rows that the model cannot describe."""
+        if data.given:
+            raise InputError(f"A {type(self).__name__} takes no {min(data.given)}.")
+
+    def _read(
+        self, x: Any, y: Any, y_variance: Any, given: Mapping[str, Any], *, keep_columns: bool, ranks: Ranks = ALONE
+    ) -> Observations:
         """These rows, which among several ranks are this one's share."""
 
         def describe() -> Columns:
             return self.rows.columns_for(x, keep=keep_columns)
 
         def read(columns: Columns) -> Observations:
-            data = Observations.read(columns, x, y, y_variance, positive=self._transform.needs_positive)
+            data = self._observations(columns, x, y, y_variance, given)
             if not len(data.x):
                 raise InputError("x has no rows.")
             warn_of(usage_warnings.in_data(x, data))
@@ -138,34 +149,24 @@ class Regressor(Supervised):
 
     # Giving results.
 
-    def _begin_prediction(self, y_variance: Any, *, latent: bool, differentiable: bool) -> None:
-        if latent and y_variance is not None:
-            raise InputError("y_variance is noise, which latent=True leaves out. Pass one or the other.")
-        warn_of(() if differentiable else usage_warnings.in_modes(self))
+    def _observed(
+        self, f: NormalPrediction, given: Mapping[str, Tensor], *, differentiable: bool = False
+    ) -> Prediction:
+        """The prediction of y from that of f, and each row's further values as (n, 1) or (n, p)."""
+        device = f.mean.device
+        shaped = {name: self._like_y(values.to(f.mean.dtype), device) for name, values in given.items()}
+        return self.likelihood._snapshot(device, differentiable=differentiable)._predict(f, **shaped)
 
-    def _like_y(self, values: Tensor, device: torch.device) -> Tensor:
-        """(n, p) values in the shape that y came in."""
-        values = precision.without_overflow(values.to(device))
-        return values[:, 0] if self.rows.flat and values.shape[1] == 1 else values
-
-    def _normal(self, moments: Moments, device: torch.device) -> NormalPrediction:
-        return NormalPrediction(*(self._like_y(each, device) for each in moments))
-
-    def _known(self, y_variance: Any, f: Prediction) -> Tensor | None:
-        """New rows' known variances, in a shape that suits the prediction of their f."""
-        if y_variance is None:
-            return None
-        return self._like_y(read_variance(y_variance, len(f.mean), len(self.targets)).to(f.mean), f.mean.device)
+    def _log_scores(self, data: Observations) -> Tensor:
+        given: dict[str, Any] = {name: values for name, values in data.given.items() if name != "censored"}
+        prediction = self.predict(data.columns.decode(data.x), **given)
+        return log_score(prediction, data.y, data.given.get("censored"))
 
     # What the commands and the figures ask, beyond the public methods.
 
-    def _predict_later(self, x: Any, *, y_variance: Any = None) -> Prediction:
+    def _predict_later(self, x: Any, **given: Any) -> Prediction:
         """`predict`, for rows that are known to come after the training rows in time."""
-        return self.predict(x, y_variance=y_variance)
-
-    def _preview(self) -> Self:
-        """The model, or one that predicts much like it for far less: for pictures during a fit."""
-        return self
+        return self.predict(x, **given)
 
     def _loo_sample(self, most: int) -> tuple[Prediction, Tensor]:
         """`loo()` for at most so many rows, evenly spaced, and their row numbers."""
@@ -177,23 +178,34 @@ class Regressor(Supervised):
 
         `prediction` is that of new observations without known variances, if it is at hand.
         """
-        if len(self.rows.x) < _FEWEST_REFERENCE_ROWS or (noise := self._noise()) is None:
+        noise = 0.0 if self._needs_sites else self._noise()
+        if len(self.rows.x) < _FEWEST_REFERENCE_ROWS or noise is None:
             return torch.zeros(len(x), dtype=torch.bool)
 
         def without_noise(observations: Prediction) -> Tensor:
             return of_output(self._transform.transformed(observations), 0).variance.cpu() - noise
 
-        (loo, rows), known = (
-            self._loo_sample(_REFERENCE_ROWS),
-            self._transform.variance(self.rows.y, self.rows.y_variance),
-        )
-        usual = (without_noise(loo) - known.cpu()[rows, 0]).clamp_min(0)
+        if self._needs_sites:
+            usual, prediction = self._left_out_variances(self.rows.evenly_spaced(_REFERENCE_ROWS)).cpu(), None
+        else:
+            loo, rows = self._loo_sample(_REFERENCE_ROWS)
+            known = self._transform.variance(self.rows.y, self.rows.y_variance)
+            usual = (without_noise(loo) - known.cpu()[rows, 0]).clamp_min(0)
         threshold = _UNUSUAL * usual.quantile(0.99)
         if (prior := self._variance_far_from_data(x)) is not None:  # that much must count as far
             threshold = threshold.minimum(((usual.quantile(0.9) + prior.cpu()) / 2).maximum(1.5 * usual.median()))
         if prediction is None:
             return of_output(self.predict(x, latent=True), 0).variance.cpu() > threshold.clamp_min(1e-3 * noise)
         return without_noise(prediction) > threshold.clamp_min(1e-3 * noise)
+
+    @property
+    def _needs_sites(self) -> bool:
+        """Whether its posterior comes from expectation propagation."""
+        return False
+
+    def _left_out_variances(self, rows: Tensor) -> Tensor:
+        """With sites: the variance of the first output's f at these training rows, when each is left out."""
+        raise NotImplementedError
 
     def _noise(self) -> float | None:
         """The first output's learned noise variance, if a predictive variance is that, the known one and f's."""
@@ -206,14 +218,18 @@ class Regressor(Supervised):
     # Whether a dtype can hold the data.
 
     def _require_room(self, data: Observations, dtype: torch.dtype) -> None:
-        precision.require_room(data.x, dtype, "x", data.columns.names)
+        super()._require_room(data, dtype)
         if not self.target_transform or dtype != torch.float64:  # in float64, the logarithm of any target can be used
             precision.require_room(data.y, dtype, "y", data.targets, target=True)
 
     def _require_precision(self, dtype: torch.dtype) -> None:
         if self.columns is not None and len((data := self._outline()).x):
             self._require_room(data, dtype)
-            y = self._transform.forward(data.y)
+            y = (
+                Factors.of(self.likelihood, data).working().values
+                if self._needs_sites
+                else self._transform.forward(data.y)
+            )
             precision.require_same_answers(self._probed, data.x, y, dtype, (data.columns.names, data.targets))
 
     def _outline(self) -> Observations:
@@ -222,9 +238,10 @@ class Regressor(Supervised):
 
     @torch.no_grad()
     def _probed(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The predictive mean and standard deviation at encoded rows, (m, p), after the target's transform."""
+        """The predictive mean and standard deviation at encoded rows, (m, p), on the scale of f."""
         with warnings.catch_warnings(action="ignore", category=FitWarning), evaluating(self):
-            prediction = self._transform.transformed(self.predict(self.columns.decode(rows)))
+            prediction = self.predict(self.columns.decode(rows), latent=self._needs_sites)
+        prediction = prediction if self._needs_sites else self._transform.transformed(prediction)
         return prediction.mean.reshape(len(rows), -1), prediction.stddev.reshape(len(rows), -1)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:

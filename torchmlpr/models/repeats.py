@@ -31,7 +31,10 @@ class Repeats:
     """The copies among some rows, and the `distinct` rows that are left without them."""
 
     def __init__(self, data: Observations) -> None:
-        self._data, self._first = data, _groups(torch.cat([data.x, data.y, data.y_variance], dim=1))[1]
+        self._data, self._first = (
+            data,
+            _groups(torch.cat([data.x, data.y, data.y_variance, *data.given.values()], dim=1))[1],
+        )
         self._total, self.count = len(data.x), len(data.x) - len(self._first)
         self.distinct = data.take(self._first) if self.count else data
 

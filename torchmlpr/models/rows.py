@@ -10,7 +10,7 @@ from torchmlpr.core.parts import Part
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
 from torchmlpr.models.base import required_columns
-from torchmlpr.models.observations import Observations
+from torchmlpr.models.observations import ROW_VALUES, Observations
 
 
 class TrainingInputs(Part):
@@ -19,6 +19,7 @@ class TrainingInputs(Part):
     _stored = stored(Stored("_x", "x"), Stored("columns", read=Columns.from_json), Stored("targets", read=tuple))
     columns: Columns | None = None
     targets: tuple[str, ...] = ("y",)
+    flat = True  # whether y came as (n,)
     x: Tensor
 
     def __init__(self, *others: str) -> None:
@@ -33,7 +34,7 @@ class TrainingInputs(Part):
 
 
 class TrainingLabels(TrainingInputs):
-    """A classifier's rows. `signs` (n,) is −1 for the first class and +1 for the second."""
+    """A classifier's rows. `signs` (n,) is −1 for the first class and +1 for the second, and goes on in steps of 2."""
 
     _stored = stored(Stored("_signs", "signs"))
     signs: Tensor
@@ -41,26 +42,42 @@ class TrainingLabels(TrainingInputs):
     def __init__(self) -> None:
         super().__init__("signs")
 
+    @property
+    def places(self) -> Tensor:
+        """Of each row's class among the classes."""
+        return (self.signs.long() + 1) // 2
+
 
 class TrainingRows(TrainingInputs):
     """A regressor's rows: the fields of `Observations`, in the model's dtype and on its device."""
 
-    _stored = stored(Stored("_y", "y"), Stored("_y_variance", "y_variance"), "flat")
-    flat = True
+    _stored = stored(
+        Stored("_y", "y"),
+        Stored("_y_variance", "y_variance"),
+        "flat",
+        *(Stored(f"_{name}", name, optional=True) for name in (*ROW_VALUES, "settled")),
+    )
     y: Tensor
     y_variance: Tensor
+    settled: Tensor  # the sites where expectation propagation last settled, from which it starts again; or empty
 
     def __init__(self) -> None:
-        super().__init__("y", "y_variance")
+        super().__init__("y", "y_variance", *ROW_VALUES, "settled")
+
+    @property
+    def given(self) -> dict[str, Tensor]:
+        return {name: values for name in ROW_VALUES if len(values := getattr(self, name))}
 
     @property
     def data(self) -> Observations:
         assert self.columns is not None
-        return Observations(self.columns, self.x, self.y, self.y_variance, self.targets, self.flat)
+        return Observations(self.columns, self.x, self.y, self.y_variance, self.targets, self.flat, self.given)
 
     def keep(self, data: Observations) -> None:
         self.columns, self.targets, self.flat = data.columns, data.targets, data.flat
         self.x, self.y, self.y_variance = (part.to(self.x) for part in (data.x, data.y, data.y_variance))
+        for name in (*ROW_VALUES, "settled"):
+            setattr(self, name, data.given.get(name, self.x.new_zeros(0, 1)).to(self.x))
 
     def evenly_spaced(self, most: int) -> Tensor:
         """The numbers of at most so many rows."""

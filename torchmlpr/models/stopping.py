@@ -1,4 +1,4 @@
-"""Early stopping, for a regressor with a network.
+"""Early stopping, for a model with a network.
 
 The marginal likelihood guards against overfitting only what it integrates over. A network's weights are optimised,
 so they go on to fit the noise, and the error bars shrink to nothing. A trial run without some of the rows shows
@@ -10,7 +10,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 
@@ -23,17 +23,14 @@ from torchmlpr.training.optimizers import has_network
 from torchmlpr.training.state import unless_interrupted
 from torchmlpr.training.trainer import with_settings
 
-if TYPE_CHECKING:
-    from torchmlpr.models.regressor import Regressor
-
 _FEWEST_HELD, _MOST_HELD = 5, 500
 _EVERY = 5  # steps between scores
 _PATIENCE = 100  # steps without a better score, or as many as the best one took if that is more
 
 
 class _Scorer(Callback):
-    def __init__(self, model: "Regressor", held: Observations) -> None:
-        self._model, self._x, self._y = model, held.columns.decode(held.x), held.y
+    def __init__(self, model: Any, held: Observations) -> None:
+        self._model, self._held = model, held
         self.best, self.best_step, self.last_step = -math.inf, 0, 0
 
     @torch.no_grad()
@@ -42,7 +39,7 @@ class _Scorer(Callback):
             return
         try:
             with evaluating(self._model):
-                score = self._model.predict(self._x).log_prob(self._y).mean().item()
+                score = self._model._log_scores(self._held).mean().item()
         except InputError:  # a step has thrown the network so far that its predictions overflow
             score = -math.inf
         if score > self.best:
@@ -59,9 +56,7 @@ class _Stop(Callback):
         state.stop |= state.step >= self._step
 
 
-def fit_with_early_stopping(
-    model: "Regressor", trainer: Trainer, set_data: Callable[[Observations], None]
-) -> FitResult:
+def fit_with_early_stopping(model: Any, trainer: Trainer, set_data: Callable[[Observations], None]) -> FitResult:
     """`trainer.fit(model)`, cut short if it has a network that overfits. `set_data` gives the model other rows."""
     held = min(round(trainer.validation * len(model.rows.x)), _MOST_HELD)
     if held < _FEWEST_HELD or trainer.distributed or not has_network(model):
@@ -80,7 +75,7 @@ def fit_with_early_stopping(
     return replace(result, stop_reason="early_stopping", notes=notes)
 
 
-def _trial(model: "Regressor", trainer: Trainer, set_data: Callable[[Observations], None], held: int) -> _Scorer:
+def _trial(model: Any, trainer: Trainer, set_data: Callable[[Observations], None], held: int) -> _Scorer:
     """It trains the model itself and then undoes that, since a user's optimiser may refer to its very weights."""
     data, start = model.rows.data, copy.deepcopy(model.state_dict())
     order = torch.randperm(len(data.x), generator=torch.Generator().manual_seed(trainer.seed))

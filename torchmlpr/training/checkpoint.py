@@ -115,7 +115,11 @@ def _identity(trainer: "Trainer", model: nn.Module) -> dict[str, dict[str, Any]]
         settings[path or "model"] = type(module).__name__
         attributes = {name: value for _, owner in with_parts(module) for name, value in vars(owner).items()}
         stored = {row.name: tensor for _, tensor, row in stored_tensors(module)}
+        # Older checkpoints know nothing of these, and where sites last settled only affects the speed.
+        unused = {row.name for _, tensor, row in stored_tensors(module) if row.optional and not tensor.numel()}
         for name, value in (attributes | own_tensors(module) | stored).items():
+            if name in unused or name == "_settled":
+                continue
             label = f"{path}.{name}".lstrip(".")
             if isinstance(value, Tensor):
                 tensors[label] = _fingerprint(value)

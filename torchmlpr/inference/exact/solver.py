@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.linalg import invert_factor_in_place, jitter_notes, regular_cholesky, solve, whiten
+from torchmlpr.core.linalg import guarded_cholesky, inverse_diagonal, jitter_notes, regular_cholesky, solve, whiten
 from torchmlpr.core.memory import require_memory, total_memory
 from torchmlpr.core.objective import Objective
 from torchmlpr.core.ranks import Ranks
@@ -15,7 +15,15 @@ from torchmlpr.inference.exact.curvature import average_information
 from torchmlpr.inference.exact.likelihood import Factorised, negative_log_density
 from torchmlpr.inference.problem import ALL, MOST_JOINT_ROWS, Draws, Moments, Problem
 from torchmlpr.inference.solver import Solver, kernel_work
-from torchmlpr.inference.tiles import copies_for, cross_product, dense_factor, factorise, predicting, room_beside_matrix
+from torchmlpr.inference.tiles import (
+    copies_for,
+    cross_product,
+    dense_factor,
+    factorise,
+    predicting,
+    room_beside_matrix,
+    upper_triangle,
+)
 from torchmlpr.kernels.base import Embedded, Kernel
 
 _CELLS_PER_BATCH = 2**18  # of the cross-covariance, while predicting
@@ -35,6 +43,30 @@ class Exact(Solver):
 
     def _posterior(self, problem: Problem, *, differentiable: bool = False) -> "ExactPosterior":
         return ExactPosterior.of(problem, differentiable=differentiable)
+
+    def _leave_one_out(self, problem: Problem) -> Callable[[Problem], Moments]:
+        """The kernel's matrix is made only once."""
+        rows = problem.embed()
+        if torch.is_grad_enabled():
+            return partial(_left_out_with_graph, rows.gram())
+        gram, own = upper_triangle(rows), rows.diagonal()
+
+        def solved(other: Problem) -> Moments:
+            upper, _ = guarded_cholesky(partial(_copied, gram), own + other.noise[:, 0])
+            weights, variance = solve(upper, other.targets), 1 / inverse_diagonal(upper)[:, None]
+            return Moments(other.targets - weights * variance, variance)
+
+        return solved
+
+
+def _copied(source: Tensor, buffer: Tensor) -> None:
+    buffer.copy_(source)
+
+
+def _left_out_with_graph(gram: Tensor, problem: Problem) -> Moments:
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + problem.noise[:, 0].diag()))
+    variance = 1 / inverse.diagonal()[:, None]
+    return Moments(problem.targets - inverse @ problem.targets * variance, variance)
 
 
 EXACT = Exact()
@@ -121,7 +153,7 @@ class ExactPosterior:
 
     def leave_one_out(self, rows: Tensor | slice = ALL) -> Moments:
         """Row i has variance 1/(C⁻¹)ᵢᵢ and mean yᵢ − αᵢ/(C⁻¹)ᵢᵢ (Rasmussen and Williams, 5.12)."""
-        precisions = [invert_factor_in_place(upper.triu()).square_().sum(1) for upper in self._factors]
+        precisions = [inverse_diagonal(upper.clone()) for upper in self._factors]
         variance = 1 / torch.stack(precisions, dim=1)
         return Moments((self.problem.targets - self.weights * variance)[rows], variance[rows])
 

@@ -21,7 +21,7 @@ from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.memory import tile_cells
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.inference.problem import ALL, Problem
-from torchmlpr.inference.solver import FIRST_ORDER_ONLY, LossTerm
+from torchmlpr.inference.solver import FIRST_ORDER_ONLY, LossTerm, Surrogate
 from torchmlpr.inference.sparse.inducing import Inducing, variances
 from torchmlpr.inference.tiles import copies_for
 
@@ -119,7 +119,7 @@ class ElboRows:
 
 
 @dataclass(frozen=True)
-class Elbo:
+class Elbo(Surrogate):
     """The bound for some inducing points, on all rows or on `some`, which then stand for all."""
 
     points: Tensor

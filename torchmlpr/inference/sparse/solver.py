@@ -108,11 +108,15 @@ class Sparse(Solver):
     def _surrogate(self, problem: Problem, ranks: Ranks) -> Surrogate:
         return _Moving(self) if self.trainable else Elbo(_agreed(self._points(problem), ranks))
 
-    def _sampled(self, order: Tensor, rows: int, problem: Problem, ranks: Ranks) -> Surrogate:
+    def _recorded(self, order: Tensor, problem: Problem, ranks: Ranks) -> Tensor:
+        """Points for a round of a fit, which later choices then know of."""
         points = _agreed(self._chosen(problem, order, spare=_SPARE), ranks)
         if len(self._fitted) >= len(points):
             self._fitted.fill_(math.inf)[: len(points)] = points
-        return Elbo(points, order[:rows] if rows < len(order) else None)
+        return points
+
+    def _sampled(self, order: Tensor, rows: int, problem: Problem, ranks: Ranks) -> Surrogate:
+        return Elbo(self._recorded(order, problem, ranks), order[:rows] if rows < len(order) else None)
 
     def _released(self, order: Tensor, problem: Problem, ranks: Ranks) -> Surrogate:
         self._place(_agreed(self._chosen(problem, order, spare=self.inducing), ranks)[: len(self.offsets)])
@@ -131,9 +135,31 @@ class Sparse(Solver):
     def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
         return SparsePosterior(problem, self._points(problem))
 
+    def _for_sites(self, problem: Problem, ranks: Ranks, *, rough: bool = False) -> Solver:
+        if self.trainable and not rough:
+            return self
+        return AtPoints(self._recorded(shuffled(problem.x), problem, ranks) if rough else self._points(problem))
+
+
+class AtPoints(Solver):
+    """Sparse inference whose inducing points have been chosen."""
+
+    def __init__(self, points: Tensor, why: str = "") -> None:
+        super().__init__()
+        self.points, self.why = points, why
+
+    def _surrogate(self, problem: Problem, ranks: Ranks) -> Surrogate:
+        return Elbo(_agreed(self.points, ranks))
+
+    def _stages(self, problem: Problem, *, first_order: bool) -> Iterator[Stage]:
+        yield Stage(self._surrogate, len(problem.x), rough=False)
+
+    def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
+        return SparsePosterior(problem, self.points, self.why)
+
 
 @dataclass(frozen=True)
-class _Moving:
+class _Moving(Surrogate):
     """The bound at wherever the trained points are now."""
 
     method: Sparse

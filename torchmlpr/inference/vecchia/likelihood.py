@@ -20,7 +20,7 @@ from torchmlpr.core.linalg import jitter_notes, stacked_cholesky
 from torchmlpr.core.ranks import Ranks
 from torchmlpr.inference.exact.curvature import by_parameter, lengthscale_leaves
 from torchmlpr.inference.problem import ALL, Problem, WeightedRows
-from torchmlpr.inference.solver import FIRST_ORDER_ONLY, LossTerm
+from torchmlpr.inference.solver import FIRST_ORDER_ONLY, LossTerm, Surrogate
 from torchmlpr.inference.tiles import block_tiles
 from torchmlpr.inference.vecchia.neighbours import NONE, Neighbours
 from torchmlpr.kernels.base import Embedded, leaves_of
@@ -54,7 +54,7 @@ class _Solved:
 
 
 @dataclass(frozen=True)
-class VecchiaLikelihood:
+class VecchiaLikelihood(Surrogate):
     """This rank's part of a sample of rows, each with its neighbours."""
 
     blocks: Tensor  # (b, k + 1): the neighbours' row numbers, then the row's own
@@ -84,6 +84,9 @@ class VecchiaLikelihood:
         loss, jitter = self._every(minibatch).loss(problem)
         sample = self._every(slice(0, None, math.ceil(self.size / _CURVATURE_ROWS)))
         return LossTerm(loss, sample.curvature, jitter_notes(jitter))
+
+    def total(self, values: Tensor, ranks: Ranks) -> Tensor:
+        return ranks.sum(self.weights @ values[self.blocks[:, -1]])
 
     def loss(self, problem: Problem) -> tuple[Tensor, float]:
         if not len(self.blocks):

@@ -11,8 +11,9 @@ from torchmlpr.core.ranks import Ranks
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.exact.solver import EXACT
 from torchmlpr.inference.order import along, shuffled
-from torchmlpr.inference.problem import FunctionPosterior, Problem
+from torchmlpr.inference.problem import FunctionPosterior, Moments, Problem
 from torchmlpr.inference.solver import ROUGH_ROWS, Solver, Stage, Surrogate, kernel_work, require_room
+from torchmlpr.inference.vecchia.left_out import LeftOut
 from torchmlpr.inference.vecchia.likelihood import VecchiaLikelihood
 from torchmlpr.inference.vecchia.posterior import VecchiaPosterior
 
@@ -75,3 +76,6 @@ class Vecchia(Solver):
 
     def _posterior(self, problem: Problem, *, differentiable: bool = False, why: str = "") -> FunctionPosterior:
         return VecchiaPosterior(problem, self.neighbours, self.prediction_neighbours, self.max_rows, why)
+
+    def _leave_one_out(self, problem: Problem) -> Callable[[Problem], Moments]:
+        return LeftOut(problem, self.neighbours)

@@ -26,6 +26,10 @@ _SHARE = 0.2  # of the times, the latest, are forecast
 _FEWEST_ORIGINS, _MOST_FORECAST, _MOST_ROWS = 8, 1000, 3000
 _TOLERANCE, _MOST_STEPS = 0.1, 30  # of the refit, which starts near its optimum
 
+UNTESTED = Note(
+    "backtest", "Backtests need constant normal noise, so the band allows only for what the model describes."
+)
+
 
 @dataclass(frozen=True)
 class Backtest:

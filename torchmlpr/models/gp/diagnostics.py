@@ -42,9 +42,18 @@ def _signal_notes(posterior: Posterior) -> Iterator[Note]:
     """Whether the kernel beats noise alone by more than its free hyperparameters would by chance."""
     process, problem = posterior.process, posterior.f.problem
     y, mean = process.modelled_y, process.mean.kind
-    known = process.likelihood.transform.variance(process.rows.y, process.rows.y_variance)
-    if trouble := target_notes(len(y), is_constant(y), process.rows.targets):
+    known = process.likelihood._transform.variance(process.rows.y, process.rows.y_variance)
+    if trouble := target_notes(
+        len(y), is_constant(process.rows.y if posterior.with_sites else y), process.rows.targets
+    ):
         yield from trouble
+    elif posterior.with_sites:
+        if not process.factors.gain_over_no_inputs(posterior.with_sites.settled.cavity) > 1:
+            message = (
+                "The model found no signal: the inputs do not help to predict rows that are left out. "
+                "Try more rows, other columns, or a kernel that suits them, such as periodic."
+            )
+            yield Note("no_signal", message, worrying=True)
     else:
         # A likelihood that is estimated from some rows is compared on those same rows.
         rows, weights = posterior.f.scored or (ALL, y.new_ones(len(y)))

@@ -1,24 +1,28 @@
 """The phases of a Gaussian process's fit."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
-from torchmlpr.core.errors import NumericalError
-from torchmlpr.core.objective import Objective, penalised
+from torchmlpr.core.errors import Note, NumericalError
+from torchmlpr.core.objective import Objective, added, penalised
 from torchmlpr.core.parameters import slots
 from torchmlpr.core.parts import sharing
 from torchmlpr.inference.exact.solver import EXACT
+from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.problem import ALL
 from torchmlpr.inference.solver import Stage, StageSolver
 from torchmlpr.models.base import Model, required_columns
 from torchmlpr.models.gp import diagnostics, pooling
 from torchmlpr.models.gp.posterior import Posterior
 from torchmlpr.models.gp.process import Process
+from torchmlpr.models.gp.sites import ROUGH, Sites
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.repeats import NoiseWatch
 from torchmlpr.training import FitResult, Newton, Trainer
@@ -27,6 +31,8 @@ from torchmlpr.training.trainer import with_settings
 
 _ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 _ROUGH_SLACK = 50
+_EXACT_ROWS, _SITE_ROWS, _WARM_UP_SLACK = 768, (4096, 4096, 16_384, 32_768), 10
+_CLEAR_GAIN = 3.0  # nats, which is a Bayes factor of 20
 _FREE_STEPS = 6
 _MOST_FREED = 2000  # hyperparameters; a Newton step takes their number cubed
 _CUMULATIVE = ("steps", "evaluations", "runs", "seconds", "history")
@@ -55,6 +61,9 @@ def from_near_optimum(model: Model) -> Schedule:
 def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iterator[Round]:
     required_columns(model)
     process = Process.of(model)
+    if process.needs_sites:
+        yield from _site_rounds(model, last_only=last_only)
+        return
     with torch.no_grad():
         stages = list((solver := process.solver)._stages(process.problem(), first_order=first_order))
     points = solver._points_to_train
@@ -77,10 +86,48 @@ def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iter
         yield Round(partial(begin, stage), stage.rough, slack, stage.minibatches, points * stage.rough)
 
 
+def _site_rounds(model: Model, *, last_only: bool) -> Iterator[Round]:
+    """Exact inference settles the sites for every loss. An approximate solver settles them once in each round.
+
+    The rounds read ever more rows, and the first is exact, which takes the fit most of the way at little cost.
+    """
+    process = Process.of(model)
+    count, order, is_exact = len(process.rows.x), shuffled(process.rows.x), process.solver is EXACT
+    sizes = [count] if is_exact else [min(rows, count) for rows in _SITE_ROWS]
+    if not is_exact and process.inference != "auto":
+        sizes += [count] * (count > sizes[-1])
+    plan = [(rows, is_exact) for rows in sizes]
+    plan = [(min(_EXACT_ROWS, count), True)] * (not is_exact or count > 2 * _EXACT_ROWS) + plan
+
+    @functools.cache
+    def sample(rows: int) -> Model:
+        if rows == count:
+            return model
+        (some := sharing(process.rows)).keep(process.rows.data.take(order[:rows]))
+        return sharing(model, rows=some)
+
+    def begin(rows: int, is_exact: bool, rough: bool) -> Callable[[int | None], Objective]:
+        twin: Any = sharing(sample(rows), inference=EXACT) if is_exact else sharing(sample(rows))
+        if is_exact:
+            twin._site_loss = partial(Sites.loss, tolerance=ROUGH)
+        else:
+            solvers, settled = Sites(Process.of(twin)).held(process.ranks, rough=rough)
+            twin._site_loss = lambda sites, ranks: sites.held_loss(solvers, settled, ranks)
+        return lambda _: added([twin.objective()], count / rows)
+
+    for number, (rows, exact) in list(enumerate(plan, start=1))[-1 if last_only else 0 :]:
+        rough = number < len(plan)
+        slack = (
+            count / rows * (_WARM_UP_SLACK if rough and exact else 1 if exact else max(rows / _ROWS_PER_TOLERANCE, 1))
+        )
+        idle = process.solver._points_to_train * (rough or exact)
+        yield Round(partial(begin, rows, exact, rough), rough, slack, idle=idle)
+
+
 def further_starts(process: Process) -> Iterator[None]:
     """Put the process at other starting points, as where the first run has taken a quick variation for noise."""
     shrink = diagnostics.missed_scales(Posterior.of(process).f)
-    if process.pooled and process.solver is EXACT:
+    if process.pooled and process.solver is EXACT and not process.needs_sites:
         _explore(process)
         yield
     if shrink is not None:
@@ -106,14 +153,36 @@ def _explore(process: Process) -> None:
 def with_copies(model: Model, data: Observations, trainer: Trainer, result: FitResult) -> FitResult | None:
     """Go on fitting with the repeated rows put back. If the noise then collapses, undo that and return None."""
     process, without = Process.of(model), copy.deepcopy(model.state_dict())
-    likelihood, scaling = process.likelihood, process.output_scaling
-    watch = NoiseWatch(lambda: (likelihood.noise_variance * scaling.output_scale.square()).log().mean().exp().item())
+    scaling = process.output_scaling
+    watch = NoiseWatch(
+        lambda: (process.log_noise_variance.exp() * scaling.output_scale.square()).log().mean().exp().item()
+    )
     callbacks = [watch, *(each for each in trainer.callbacks if hasattr(each, "_store"))]
     process.take(data)
     further = with_settings(trainer, schedule=from_near_optimum, restarts=0, callbacks=callbacks).fit(model)
     if watch.collapsed:
         model.load_state_dict(without)
         return None
+    return _continued(result, further)
+
+
+def _continued(result: FitResult, further: FitResult) -> FitResult:
     totals = {name: getattr(result, name) + getattr(further, name) for name in _CUMULATIVE}
-    searched = (note for note in result.notes if note.kind.startswith("kernel_"))
-    return replace(further, **totals, notes=(*searched, *further.notes))
+    kept = (note for note in result.notes if note.kind.startswith("kernel_") or note.kind == "repeats")
+    return replace(further, **totals, notes=(*kept, *further.notes))
+
+
+def with_varying_noise(model: Model, trainer: Trainer, result: FitResult) -> FitResult:
+    """Go on from a fit with constant noise. If varying noise does not clearly raise the likelihood, undo that."""
+    process, constant, before = Process.of(model), copy.deepcopy(model.state_dict()), model._log_likelihood_value()
+    assert process.noise_function is not None
+    process.noise_function.use(True)
+    process.take(process.rows.data)
+    further = with_settings(trainer, schedule=from_current_values, restarts=0).fit(model)
+    if further.interrupted or (gain := model._log_likelihood_value() - before) > _CLEAR_GAIN:
+        return _continued(result, further)
+    model.load_state_dict(constant)
+    message = (
+        f"The noise is taken to be constant, since letting it vary changes the log likelihood by only {gain:+.1f}."
+    )
+    return replace(result, notes=(*result.notes, Note("constant_noise", message)))

@@ -21,8 +21,8 @@ class ZeroMean(Parametrized):
     def forward(self, x: Tensor) -> Tensor:
         return x.new_zeros(len(x), 1)
 
-    def start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
-        pass
+    def start(self, x: Tensor, columns: Columns, y: Tensor, unit: Tensor, *, reset: bool) -> None:
+        """`unit` (p,) is about how much each output varies."""
 
 
 class ConstantMean(ZeroMean):
@@ -34,8 +34,8 @@ class ConstantMean(ZeroMean):
     def forward(self, x: Tensor) -> Tensor:
         return self.constant.reshape(1, -1).expand(len(x), -1)
 
-    def start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
-        slot_of(self, "constant").start_in_units(y.mean(0).squeeze(), spread(y).squeeze(), reset=reset)
+    def start(self, x: Tensor, columns: Columns, y: Tensor, unit: Tensor, *, reset: bool) -> None:
+        slot_of(self, "constant").start_in_units(y.mean(0).squeeze(), unit.squeeze(), reset=reset)
 
 
 class LinearMean(ConstantMean):
@@ -59,8 +59,8 @@ class LinearMean(ConstantMean):
         slope = self.slope.expand(design.shape[1]) if self.slope.ndim == 0 else self.slope
         return super().forward(x) + design @ slope.reshape(design.shape[1], -1)
 
-    def start(self, x: Tensor, columns: Columns, y: Tensor, *, reset: bool) -> None:
-        super().start(x, columns, y, reset=reset)
+    def start(self, x: Tensor, columns: Columns, y: Tensor, unit: Tensor, *, reset: bool) -> None:
+        super().start(x, columns, y, unit, reset=reset)
         if reset or self._columns is None or len(columns) != len(self._columns):
             self._columns = columns
             self._centre = self._design(x).mean(0)
@@ -68,7 +68,7 @@ class LinearMean(ConstantMean):
         scales = spread(design)[:, None]
         standardised = (design - design.mean(0)) * ~is_constant(design) / scales.T
         slope = torch.linalg.pinv(standardised, rtol=torch.finfo(x.dtype).eps ** 0.5) @ (y - y.mean(0)) / scales
-        slot_of(self, "slope").start_in_units(slope.squeeze(1), (spread(y) / scales).squeeze(1), reset=reset)
+        slot_of(self, "slope").start_in_units(slope.squeeze(1), (unit / scales).squeeze(1), reset=reset)
 
     def _entry_names(self, name: str) -> list[str]:
         if name != "slope" or self._columns is None:

@@ -13,6 +13,8 @@ from torchmlpr.inference.exact.solver import EXACT, ExactPosterior
 from torchmlpr.inference.problem import FunctionPosterior, Moments
 from torchmlpr.kernels import Kernel
 from torchmlpr.models.gp.process import Process
+from torchmlpr.models.gp.site_posterior import SitePosterior
+from torchmlpr.models.gp.sites import Sites
 from torchmlpr.models.observations import Observations
 
 
@@ -31,7 +33,9 @@ class Posterior:
     def of(cls, process: Process, report: Callable[[Sequence[Note]], None] = lambda notes: None) -> "Posterior":
         """At the current hyperparameters, and cached until they or the data change. `report` gets a new one's notes."""
         if (posterior := process.cache.get(process)) is None:
-            process.cache.put(process, posterior := cls.at(process, {}))
+            posterior = cls.at(process, {})
+            process.rows.settled = posterior.process.rows.settled
+            process.cache.put(process, posterior)
             report(posterior.f.notes)
         return posterior
 
@@ -43,14 +47,20 @@ class Posterior:
         own = process.frozen()
         for path, value in values.items():
             slot_at(own, path).assign(value)
-        return cls(own, own.solver._posterior(own.problem()))
+        return cls._solved(own)
+
+    @classmethod
+    def _solved(cls, process: Process, *, differentiable: bool = False) -> "Posterior":
+        if process.needs_sites:
+            return cls(process, SitePosterior(Sites(process), differentiable=differentiable))
+        return cls(process, process.solver._posterior(process.problem(), differentiable=differentiable))
 
     @classmethod
     @torch.inference_mode(False)
     @torch.enable_grad()
     def with_graph(cls, process: Process) -> "Posterior":
         """One whose results have gradients for the process's own parameters. It serves until those change."""
-        return cls(process, process.solver._posterior(process.problem(), differentiable=True))
+        return cls._solved(process, differentiable=True)
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -58,9 +68,9 @@ class Posterior:
         """Conditioned on m further rows as well. Exact inference takes O(n²m) for it."""
         own = self.process.frozen()
         own.take(self.process.rows.data.followed_by(more))
-        if isinstance(self.f, ExactPosterior) and own.solver is EXACT:
+        if isinstance(self.f, ExactPosterior) and own.solver is EXACT and not own.needs_sites:
             return Posterior(own, self.f.extended(own.problem()))
-        return Posterior(own, own.solver._posterior(own.problem()))
+        return Posterior._solved(own)
 
     @property
     def scale(self) -> Tensor:
@@ -82,6 +92,16 @@ class Posterior:
     def leave_one_out(self, rows: Tensor | slice) -> Moments:
         """Each of these training observations, with its noise, given all the others."""
         return self._scaled(self.f.leave_one_out(rows), self.process.mean(self.f.problem.x[rows]))
+
+    @property
+    def with_sites(self) -> SitePosterior | None:
+        return self.f if isinstance(self.f, SitePosterior) else None
+
+    def noise_factor(self, x: Tensor) -> Tensor:
+        """What multiplies `noise_variance` at each row of x, as (m, p) or (1, p)."""
+        if self.with_sites and self.process.varies:
+            return self.scale.square() * self.with_sites.noise_factor(self.process.projected(x))
+        return self.scale.square()[None]
 
     def _scaled(self, moments: Moments, mean: Tensor | float) -> Moments:
         return Moments(mean + self.scale * moments.mean, self.scale.square() * moments.variance)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.objective import Objective
+from torchmlpr.core.objective import Objective, Penalty
 from torchmlpr.core.parameters import Parametrized, Positive, slot_of, slots
 from torchmlpr.core.parts import Part, sharing
 from torchmlpr.core.ranks import ALONE, Ranks
@@ -24,17 +25,23 @@ from torchmlpr.inference.solver import Solver
 from torchmlpr.kernels import Kernel, Periodic, Stationary
 from torchmlpr.kernels.composite import terms_of
 from torchmlpr.kernels.start import Start
-from torchmlpr.likelihoods.normal import Normal
+from torchmlpr.likelihoods import Likelihood, Normal
+from torchmlpr.likelihoods.family import NOISE_SHARE
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
+from torchmlpr.models.factors import Factors
 from torchmlpr.models.gp import pooling
 from torchmlpr.models.gp.means import ZeroMean
+from torchmlpr.models.gp.noise import NoiseFunction
 from torchmlpr.models.gp.projection import Projection
-from torchmlpr.models.hyperpriors import NOISE_SHARE, Hyperprior
+from torchmlpr.models.gp.sites import Sites
+from torchmlpr.models.hyperpriors import Hyperprior
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.rows import TrainingRows
 
-_CHILDREN = ("rows", "likelihood", "output_scaling", "projection", "kernel", "mean", "inference")
+_CHILDREN = ("rows", "likelihood", "output_scaling", "projection", "kernel", "mean", "inference", "noise_function")
+
+SiteLoss = Callable[[Sites, Ranks], tuple[Objective, tuple[Note, ...]]]
 
 
 class ProcessRows(TrainingRows):
@@ -56,23 +63,27 @@ class Process(Parametrized):
     """
 
     rows: ProcessRows
-    likelihood: Normal
+    likelihood: Likelihood
     output_scaling: Scaling
     projection: Projection | None
     kernel: Kernel
     mean: ZeroMean
     inference: str | Solver
+    noise_function: NoiseFunction | None
 
-    def __init__(self, cache: Cache[Any] | None = None, ranks: Ranks = ALONE, **children: Any) -> None:
+    def __init__(
+        self, cache: Cache[Any] | None = None, ranks: Ranks = ALONE, site_loss: SiteLoss | None = None, **children: Any
+    ) -> None:
+        """The `cache` holds its posterior. A stage of a fit has a quicker `site_loss` than the usual one."""
         super().__init__()
-        self.cache, self.ranks = cache or Cache(), ranks  # the cache holds its posterior
+        self.cache, self.ranks, self.site_loss = cache or Cache(), ranks, site_loss or Sites.loss
         for name in _CHILDREN:
             child = children.get(name)  # assigning it would be slow, for something that is done at every step
             (self._modules if isinstance(child, torch.nn.Module) else vars(self))[name] = child
 
     @classmethod
     def of(cls, model: Any) -> "Process":
-        return cls(model._cache, model._ranks, **{name: getattr(model, name) for name in _CHILDREN})
+        return cls(model._cache, model._ranks, model._site_loss, **{name: getattr(model, name) for name in _CHILDREN})
 
     def frozen(self) -> "Process":
         """A copy that no gradient reaches and no training changes. It shares the tensors of the rows."""
@@ -104,13 +115,38 @@ class Process(Parametrized):
         return self.projected(self.rows.x)
 
     @property
+    def has_noise(self) -> bool:
+        """Whether the likelihood adds noise to f, of the size `noise_variance`."""
+        return "noise_factor" in self.likelihood._takes
+
+    @property
+    def log_noise_variance(self) -> Tensor:
+        return slot_of(self.likelihood, "noise_variance").parameter
+
+    @property
+    def varies(self) -> bool:
+        """Whether the noise does."""
+        return self.noise_function is not None and self.noise_function.is_used
+
+    @property
+    def needs_sites(self) -> bool:
+        """Whether the rows' likelihood is anything but normal with a constant variance, which the solvers take."""
+        return type(self.likelihood) is not Normal or self.varies or "censored" in self.rows.given
+
+    @property
+    def factors(self) -> Factors:
+        return Factors.of(self.likelihood, self.rows.data, self.output_scaling.output_scale.reshape(-1))
+
+    @property
     def modelled_y(self) -> Tensor:
-        """The (n, p) values of y after its transform."""
-        return self.likelihood.transform.forward(self.rows.y)
+        """(n, p): y after its transform or, for a likelihood with a link, stand-ins for it on the scale of f."""
+        return Factors.of(self.likelihood, self.rows.data).working().values
 
     @property
     def log_jacobian(self) -> Tensor:
-        return self.likelihood.transform.log_jacobian(self.rows.y).sum()
+        """A censored row has a probability, which no transform changes."""
+        terms, sides = self.likelihood._transform.log_jacobian(self.rows.y), self.rows.given.get("censored")
+        return (terms if sides is None else terms * (sides == 0)).sum()
 
     @property
     def pooled(self) -> list[Stationary]:
@@ -118,11 +154,14 @@ class Process(Parametrized):
 
     def take(self, data: Observations, *, reset: bool = False) -> None:
         """Keep these rows, and start the hyperparameters that have no value yet, or with `reset` all of them."""
-        groups = len(data.targets) if data.y_variance.any() else 1
+        self.rows.keep(data)
+        groups, sites = len(data.targets) if data.y_variance.any() else 1, self.needs_sites
+        if sites:  # each function has a factor of its own, and a copy of the kernel's matrix
+            groups = 2 * Sites(self).count
+            Factors.of(self.likelihood, self.rows.data).start(reset=reset)
         if self.inference == "exact":
             require_room(len(data.x), groups, self.rows.x)
-        self.rows.too_large = self.inference == "auto" and not exact_suits(data.x, groups, self.rows.x)
-        self.rows.keep(data)
+        self.rows.too_large = self.inference == "auto" and not exact_suits(data.x, groups, self.rows.x, sites=sites)
         if self.projection is not None:
             self.projection._start(self.rows.x, data.columns, self.modelled_y, reset=reset)
         self.start(reset=reset)
@@ -130,37 +169,61 @@ class Process(Parametrized):
     @torch.no_grad()
     def start(self, *, reset: bool = False, shrink: Tensor | None = None) -> None:
         """Size every hyperparameter for the data, and start those without a value from the data's scale."""
-        x, columns, y = self.inputs, required_columns(self), self.modelled_y
-        self.mean.start(x, columns, y, reset=reset)
+        x, columns = self.inputs, required_columns(self)
+        y, _, hidden = Factors.of(self.likelihood, self.rows.data).start(reset=reset)
+        unseen = torch.as_tensor(hidden).to(y).sqrt()
+        self.mean.start(x, columns, y, spread(y).hypot(unseen), reset=reset)
         residual = y - self.mean(x)
         size = without_outliers(residual).square().mean(0).sqrt()
         size = torch.where(size > 1e-6 * spread(y), size, spread(y))  # the mean may leave nothing over
+        size = size.hypot(unseen)
         # A variance that the user gave is in the units of y, so the outputs then start unscaled.
         given = any(slot.record.given for slot in slots(self) if slot.name.endswith("variance"))
         several = y.shape[1] > 1
         scale = size if several and not given else torch.ones_like(size)
         slot_of(self.output_scaling, "output_scale").start(scale.squeeze(), reset=reset, hold=not several)
         variance = (size / self.output_scaling.output_scale).square().mean()
-        slot_of(self.likelihood, "noise_variance").start(NOISE_SHARE * variance, reset=reset)
+        if self.has_noise:
+            slot_of(self.likelihood, "noise_variance").start(NOISE_SHARE * variance, reset=reset)
+        if self.noise_function is not None:
+            self.noise_function.start(x, columns, reset=reset)
+        if reset:
+            self.rows.settled = y.new_zeros(0, 1)
         self.kernel._start(Start(x, columns, residual[:, 0], float(variance), reset, shrink=shrink))
         if isinstance(self.inference, Solver):
             self.inference._start(x, columns, self.problem, reset=reset)
 
     def problem(self) -> Problem:
-        """At the current hyperparameters, with a new graph."""
+        """At the current hyperparameters, with a new graph. With sites it is rough, and has only the first output."""
+        if self.needs_sites:
+            return (sites := Sites(self)).problem(0, sites.first)
+        assert isinstance(self.likelihood, Normal)
         columns, x, scale = required_columns(self), self.inputs, self.output_scaling.output_scale.reshape(-1)
-        y, noise = self.likelihood.for_solver(self.rows.y, self.rows.y_variance, scale)
+        y, noise = self.likelihood._for_solver(self.rows.y, self.rows.y_variance, scale)
         return Problem(self.kernel, columns, x, y - self.mean(x), scale, noise)
 
     def evaluate(self, ranks: Ranks | None = None) -> tuple[Objective, tuple[Note, ...]]:
         """Minus the log marginal likelihood with its curvature, and any notes on how it was computed."""
         if (solver := self.solver) is EXACT:
             self.cache.clear()  # training is about to outdate it, and it is as large as the loss's own buffer
-        objective, notes = solver._objective(self, self.problem, ranks or self.ranks)
+        if not self.needs_sites:
+            objective, notes = solver._objective(self, self.problem, ranks or self.ranks)
+        else:
+            objective, notes = self.site_loss(Sites(self), ranks or self.ranks)
         return replace(objective, loss=objective.loss - self.log_jacobian), notes
 
     def _objective(self) -> Objective:
         return self.evaluate()[0]
+
+    def priors(self) -> Iterator[Penalty]:
+        """What a fit adds to the loss, besides the limits.
+
+        With sites the likelihood may have no maximum, as for separable classes or counts that are all zero. So every
+        hyperparameter then has the weak prior under which the evidence integrates it out.
+        """
+        yield from map(pooling.penalty, self.pooled)
+        if self.needs_sites:
+            yield from (Penalty.normal(slot.parameter, *self._hyperprior(slot)) for slot in slots(self) if slot.is_free)
 
     def _suggest_afresh(self) -> None:
         """Each term starts alone, so that its place in the sum does not matter."""

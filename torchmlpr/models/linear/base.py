@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchmlpr.core.parameters import Positive, slot_of
 from torchmlpr.models.linear import priors
-from torchmlpr.models.regressor import Supervised
+from torchmlpr.models.supervised import Supervised
 
 MOST_WEIGHTS_SHOWN = 40  # in a summary
 

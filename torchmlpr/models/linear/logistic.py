@@ -1,4 +1,4 @@
-"""Bayesian logistic regression on two labels."""
+"""Bayesian logistic regression on two labels or more."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from torchmlpr.core.checks import device_of, one_of
 from torchmlpr.core.derivatives import with_gradients
 from torchmlpr.core.errors import InputError, Note, NumericalError
 from torchmlpr.core.gaussian import Gaussian
-from torchmlpr.core.labels import classes_of, signs_of
+from torchmlpr.core.labels import ClassPrediction, classes_of
 from torchmlpr.core.linalg import regular_cholesky
 from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.objective import Objective, Penalty
@@ -21,17 +21,20 @@ from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.core.stored import Stored, stored
-from torchmlpr.core.text import counted
+from torchmlpr.core.text import counted, listing
 from torchmlpr.data.columns import Columns, expand_categories
-from torchmlpr.inference.propagation import Propagated, propagate
+from torchmlpr.inference import softmax
+from torchmlpr.inference.problem import Moments
+from torchmlpr.inference.propagation import APPROXIMATE, propagate
 from torchmlpr.kernels.base import Dims, as_dims
 from torchmlpr.likelihoods.bernoulli import Bernoulli
+from torchmlpr.likelihoods.quadrature import Tilted
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
+from torchmlpr.models.classes import rare_class_notes, read_labels
 from torchmlpr.models.linear.base import MOST_WEIGHTS_SHOWN, LinearModel
 from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_variance
-from torchmlpr.models.observations import Observations, require_same_order
 from torchmlpr.models.registry import register
 from torchmlpr.models.rows import TrainingLabels
 from torchmlpr.training import FitResult, Trainer
@@ -40,6 +43,7 @@ from torchmlpr.training.trainer import checked_trainer
 _LOGIT_VARIANCE = 4.0  # that the columns together are first taken to explain
 _LEVEL_DEVIATION = 5.0  # of the logit in the middle of the data: base rates down to 1 in 20,000 are within two
 _NO_SECOND_DERIVATIVE = "BayesLogistic's likelihood has no second derivative. Leave create_graph out."
+_VARIATIONAL = Note("approximate", "The posterior is a variational Gaussian, and the likelihood a lower bound.")
 _SWEEPS = 10  # of expectation propagation in a step, roughly
 
 
@@ -49,6 +53,17 @@ class Logits:
 
     offset: Tensor
     design: Tensor
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """The posterior of u, which has a column for each of J contrasts between the classes. Two classes have one."""
+
+    mean: Tensor  # (k, J)
+    root: Tensor  # (k, J, kJ), of the covariance
+    sites: Tensor  # from which the approximation can start again
+    log_evidence: Tensor
+    converged: bool
 
 
 @dataclass(frozen=True)
@@ -73,15 +88,18 @@ class BayesLogistic(LinearModel):
             the textbook prior on the raw weights, the intercept last. Left None, each slope times its column's
             spread has one learned `weight_variance`, so the answer does not depend on the columns' units.
 
-    y holds any two labels, which `classes` lists in sorted order. The posterior and `log_marginal_likelihood()`
+    y holds any labels, which `classes` lists in sorted order. The posterior and `log_marginal_likelihood()`
     are approximations, by expectation propagation; `OccamEvidence` gives the evidence with an error bar.
+
+    With more than two classes, the probabilities are a softmax, and the approximation is variational. Each class
+    has its own weights, which add up to 0 over the classes. The prior is that of the difference between any two.
     """
 
     task = "classification"
     classes = Forwarded("likelihood")
     rows: TrainingLabels
     _stored = stored(Stored("dims", read=as_dims), "intercept")
-    _sites: Tensor  # (n, 2): where expectation propagation last settled
+    _sites: Tensor  # where the approximation last settled
     _centre: Tensor
     _spread: Tensor
 
@@ -90,21 +108,23 @@ class BayesLogistic(LinearModel):
     ) -> None:
         super().__init__()
         self.dims, self.intercept = as_dims(dims), one_of(intercept, "value of intercept", (True, False))
-        self.rows, self.likelihood, self._cache = TrainingLabels(), Bernoulli(), Cache[Propagated]()
+        self.rows, self.likelihood, self._cache = TrainingLabels(), Bernoulli(), Cache[_Solved]()
         for name in ("_sites", "_centre", "_spread"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
         self.prior_mean, self.prior_variance = prior_mean, prior_variance
 
     @property
     def weights(self) -> Gaussian:
-        """The posterior of the raw weights, the intercept last."""
+        """The posterior of the raw weights, the intercept last: (k,), or (k, K) for more than two classes."""
         if not self.weight_names:
             raise InputError("This model reads no column and has no intercept, so it has no weights.")
         with torch.no_grad():
             (mean, factor), solved = self._prior(), self._solved()
             change = torch.eye(len(mean)).to(mean)
             change[-1, : len(self._centre)] -= self._shift()
-            mean, factor = change @ (mean + factor @ solved.mean), change @ factor @ solved.root
+            mean = change @ (mean[:, None] + factor @ solved.mean) @ self._contrasts
+            factor = torch.einsum("ab,bjd,jc->acd", change @ factor, solved.root, self._contrasts).flatten(0, 1)
+            mean = mean.squeeze(1)
         return Gaussian(mean.to(self._output_device), factor=factor.to(self._output_device))
 
     @property
@@ -112,6 +132,15 @@ class BayesLogistic(LinearModel):
         columns = required_columns(self)
         names = [name for position in columns.positions(self.dims) for name in columns[position].feature_names]
         return names + ["intercept"] * self.intercept
+
+    @property
+    def _is_softmax(self) -> bool:
+        return len(self.classes or ()) > 2
+
+    @property
+    def _contrasts(self) -> Tensor:
+        """From the columns of u to the logits."""
+        return softmax.contrasts(len(self.classes), self.rows.x) if self._is_softmax else self.rows.x.new_ones(1, 1)
 
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn `weight_variance`, unless a prior was given, and condition on the data."""
@@ -133,34 +162,42 @@ class BayesLogistic(LinearModel):
         return self._condition(x, take)
 
     def predict(self, x: Any, *, latent: bool = False, differentiable: bool = False) -> Prediction:
-        """The `classes` with each row's `probs`, averaged over the weights. `latent=True` gives the logit instead.
+        """The `classes` with each row's `probs`, averaged over the weights. `latent=True` gives the logits instead.
 
         Gradients reach x alone, unless `differentiable=True` lets them reach `weight_variance` too.
         """
-        inputs, parts = self._encode(x), []
+        inputs, parts, contrasts = self._encode(x), [], self._contrasts
         with torch.set_grad_enabled(differentiable):
             prior, solved = self._prior(), self._solved(differentiable=differentiable)
-        for tile in inputs.split(TILE_ROWS):
-            logits = self._logits(tile, prior)
-            variance = (logits.design @ solved.root).square().sum(1) + self._unseen_variance(tile, prior[1])
-            parts.append(torch.stack([logits.offset + logits.design @ solved.mean, variance], dim=1))
-        f = NormalPrediction(*precision.without_overflow(torch.cat(parts).to(device_of(x))).T)
-        return f if latent else self.likelihood.predict(f)
+        for tile in inputs.split(softmax.tile_rows(solved.root) if self._is_softmax else TILE_ROWS):
+            logits, unseen = self._logits(tile, prior), self._unseen_variance(tile, prior[1])
+            mean, covariance = softmax.marginals(logits.design, solved.mean, solved.root)
+            covariance = precision.without_overflow(covariance + unseen[:, None].expand_as(mean).diag_embed())
+            if self._is_softmax and not latent:
+                parts.append(softmax.log_softmax_draws(mean, covariance).logsumexp(1).log_softmax(1))
+            else:
+                variance = (covariance @ contrasts * contrasts).sum(1)
+                parts.append(torch.stack([logits.offset[:, None] + mean @ contrasts, variance], dim=1))
+        found = precision.without_overflow(torch.cat(parts).to(device_of(x)))
+        if self._is_softmax and not latent:
+            return ClassPrediction(self.classes, found)
+        f = NormalPrediction(*found.squeeze(2).unbind(1))
+        return f if latent else self.likelihood._predict(f)
 
     def log_marginal_likelihood(self) -> Tensor:
         solved = self._solved()
-        # At settled sites the evidence's gradient is that of the prior alone, under the posterior.
-        squares = (solved.mean.square() + solved.root.square().sum(1))[: len(self._centre)]
+        # Once the approximation has settled, the evidence's gradient is that of the prior alone, under the posterior.
+        squares = (solved.mean.square() + solved.root.square().sum(2))[: len(self._centre)]
         slope = (squares - 1).sum() / 2 * self._learns_prior
         total = with_gradients(solved.log_evidence, [self.log_weight_variance], [slope], refusal=_NO_SECOND_DERIVATIVE)
         return total.to(self._output_device)
 
     def _objective(self) -> Objective:
-        loss, slopes = -self.log_marginal_likelihood().to(self.rows.x), len(self._centre)
+        loss = -self.log_marginal_likelihood().to(self.rows.x)
         if not self.log_weight_variance.requires_grad:
             return Objective(loss)
-        root = self._solved().root[:slopes]
-        information = 0.5 * (torch.eye(slopes).to(root) - root @ root.T).square().sum()
+        root = self._solved().root[: len(self._centre)].flatten(0, 1)
+        information = 0.5 * (torch.eye(len(root)).to(root) - root @ root.T).square().sum()
         return Objective(loss, lambda _: information.reshape(1, 1))
 
     def _penalties(self) -> Iterator[Penalty]:
@@ -189,16 +226,13 @@ class BayesLogistic(LinearModel):
 
     def _set_data(self, x: Any, y: Any, *, reset: bool) -> None:
         known, columns = None if reset else self.columns, self.rows.columns_for(x, keep=not reset)
-        require_same_order(x, y)
         classes = classes_of(y, None if reset else self.classes)
-        data = Observations.read(columns, x, signs_of(y, classes), None, positive=False)
-        self._require_room(data.x, columns, self.rows.x.dtype)
-        name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
-        self.columns, self.classes = columns, classes
-        self.targets = ("y" if name is None else str(name),)
-        self.rows.x, self.rows.signs = data.x.to(self.rows.x), data.y[:, 0].to(self.rows.x)
-        self._sites = self.rows.x.new_zeros(len(self.rows.x), 2)
-        require_few_weights(self._expanded(self.rows.x[:1])[0].shape[1])
+        data = read_labels(columns, x, y, classes)
+        self._require_room_for(data.x, columns, self.rows.x.dtype)
+        self.columns, self.classes, self.targets = columns, classes, data.targets
+        self.rows.x, self.rows.signs = data.x.to(self.rows.x), 2 * data.y[:, 0].to(self.rows.x) - 1
+        self._sites = self.rows.x.new_zeros(0 if self._is_softmax else len(self.rows.x), 2)
+        require_few_weights(self._expanded(self.rows.x[:1])[0].shape[1] * (len(classes) - 1))
         features, is_level = self._expanded(self.rows.x)
         if known is None or known.names != columns.names or features.shape[1] != len(self._centre):
             self._centre = features.mean(0)
@@ -208,13 +242,13 @@ class BayesLogistic(LinearModel):
         typical = torch.tensor(_LOGIT_VARIANCE / max(len(columns.positions(self.dims)), 1), dtype=torch.float64)
         slot_of(self, "weight_variance").start(typical, reset=reset, hold=not self._learns_prior)
 
-    def _require_room(self, x: Tensor, columns: Columns, dtype: torch.dtype) -> None:
+    def _require_room_for(self, x: Tensor, columns: Columns, dtype: torch.dtype) -> None:
         read = columns.positions(self.dims)
         precision.require_room(x if self.dims is None else x[:, read], dtype, "x", [columns[i].name for i in read])
 
     def _require_precision(self, dtype: torch.dtype) -> None:
         if self.columns is not None:
-            self._require_room(self.rows.x, self.columns, dtype)
+            self._require_room_for(self.rows.x, self.columns, dtype)
 
     def _expanded(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The chosen columns with categories one-hot, and which of those are levels."""
@@ -235,6 +269,8 @@ class BayesLogistic(LinearModel):
             if given is not None and given.ndim and len(given) != count:
                 last = ", the intercept last" * self.intercept
                 raise InputError(f"{name} is for {counted(len(given), 'weight')}, but the model has {count}{last}.")
+        if self._is_softmax and self._prior_mean.any():
+            raise InputError("prior_mean favours the second of two classes, so with more classes it must be 0.")
         mean = self._prior_mean.expand(count)
         if variance is not None:
             return mean, torch.linalg.cholesky(variance) if variance.ndim == 2 else variance.sqrt().expand(count).diag()
@@ -254,14 +290,14 @@ class BayesLogistic(LinearModel):
             start += count or 1
         return total
 
-    def _solved(self, *, differentiable: bool = False) -> Propagated:
+    def _solved(self, *, differentiable: bool = False) -> _Solved:
         required_columns(self)
         if not differentiable and (cached := self._cache.get(self)):
             return cached
         with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
             logits = self._logits(self.rows.x, self._prior())
             # A graph has to run through all the sweeps, so it cannot start from settled sites.
-            solved = self._propagate(logits, self._sites * (not differentiable))
+            solved = self._approximated(logits, None if differentiable else self._sites, self._deviations())
             if not solved.log_evidence.isfinite():
                 raise NumericalError("The posterior is not finite. Rescale x, or leave prior_variance None.")
             if not differentiable:
@@ -269,8 +305,29 @@ class BayesLogistic(LinearModel):
                 self._cache.put(self, solved)
         return solved
 
-    def _propagate(self, logits: Logits, sites: Tensor) -> Propagated:
-        return propagate(self.likelihood, logits.design, logits.offset, self.rows.signs, sites)
+    def _deviations(self) -> Tensor:
+        """(k,): how much of each column of the design is owed to `weight_variance`."""
+        slopes = (self.weight_variance.detach().sqrt() if self._learns_prior else self.rows.x.new_ones(())).expand(
+            len(self._centre)
+        )
+        return torch.cat([slopes, slopes.new_ones(int(self.intercept))])
+
+    def _approximated(self, logits: Logits, sites: Tensor | None, deviations: Tensor) -> _Solved:
+        """A softmax's sites are kept in terms of the design without its `deviations`, which change in a fit."""
+        if self._is_softmax:
+            units = deviations.repeat_interleave(len(self.classes) - 1)
+            units = units[:, None] * torch.cat([units, units.new_ones(1)])
+            start = sites * units if sites is not None and len(sites) else None
+            found = softmax.solve(logits.design, self.rows.places, len(self.classes), start)
+            return _Solved(found.mean, found.root, found.natural / units, found.log_evidence, found.converged)
+
+        def tilted(cavity: Moments) -> Tilted:
+            return self.likelihood._tilted(self.rows.signs, *cavity)
+
+        start = self.rows.x.new_zeros(len(self.rows.x), 2) if sites is None else sites
+        ended = propagate(tilted, logits.design, logits.offset, start, through_sites=torch.is_grad_enabled())
+        settled, log_evidence = ended.settled, ended.log_integral + tilted(ended.settled.cavity).value.sum()
+        return _Solved(ended.mean[:, None], ended.root[:, None], settled.sites, log_evidence, settled.converged)
 
     def _checked_mean(self, value: Any) -> Tensor:
         if (mean := super()._checked_mean(value)).ndim > 1:
@@ -290,17 +347,19 @@ class BayesLogistic(LinearModel):
         return variance
 
     def _notes(self, *, fitted: bool) -> tuple[Note, ...]:
-        solved, rows, second = self._solved(), len(self.rows.signs), int((self.rows.signs > 0).sum())
-        notes = [Note("approximate", "The posterior is a Gaussian approximation, by expectation propagation.")]
+        solved, rows = self._solved(), len(self.rows.x)
+        notes = [_VARIATIONAL if self._is_softmax else APPROXIMATE]
+        notes += rare_class_notes(self.rows.places, self.classes) if fitted and self._is_softmax else ()
         if not solved.converged:
             message = "The approximation did not settle. Leave prior_variance None, or rescale x to suit it."
             notes.append(Note("unsettled", message, worrying=True))
-        if fitted and second in (0, rows):
+        if fitted and len(self.rows.places.unique()) == 1:
             message = f'The target "{self.targets[0]}" has only one label. Check that it is the right column.'
             notes.append(Note("constant_target", message, worrying=True))
         elif fitted and self._learns_prior:
             level = self.rows.x.new_full((rows, int(self.intercept)), _LEVEL_DEVIATION)
-            alone = self._propagate(Logits(self.rows.x.new_zeros(rows), level), torch.zeros_like(self._sites))
+            with torch.no_grad():
+                alone = self._approximated(Logits(self.rows.x.new_zeros(rows), level), None, torch.ones_like(level[0]))
             if not solved.log_evidence > alone.log_evidence + 1:
                 message = "The model found no signal: the base rate explains the labels about as well. Try more rows."
                 notes.append(Note("no_signal", message, worrying=True))
@@ -312,12 +371,15 @@ class BayesLogistic(LinearModel):
             return lines
         names, read = self.weight_names, counted(len(self.columns.positions(self.dims)), "column")
         odds = f'{self.targets[0]} "{self.classes[1]}" against "{self.classes[0]}"'
+        odds = f"{self.targets[0]} (classes {listing(self.classes)})" if self._is_softmax else odds
         lines += [f"{odds} from {read}, {counted(len(self.rows.x), 'row')}"]
         lines += [f"Log marginal likelihood about {self._log_likelihood_value():.3f}"]
         if 0 < len(names) <= MOST_WEIGHTS_SHOWN:
             width, weights = max(map(len, names)), self.weights
-            rows = zip(names, weights.mean.tolist(), weights.stddev.tolist(), strict=True)
-            lines += [f"  {name:<{width}}  {mean:.4g} ± {deviation:.2g}" for name, mean, deviation in rows]
+            means, deviations = (each.reshape(len(names), -1).tolist() for each in (weights.mean, weights.stddev))
+            for name, *row in zip(names, means, deviations, strict=True):
+                cells = (f"{mean:.4g} ± {deviation:.2g}" for mean, deviation in zip(*row, strict=True))
+                lines.append(f"  {name:<{width}}  {'   '.join(cells)}")
         return lines
 
     def _arguments(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Bayesian linear regression."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -16,26 +16,35 @@ from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.gaussian import ColumnGaussian, Gaussian
 from torchmlpr.core.memory import TILE_ROWS
 from torchmlpr.core.objective import Objective, Penalty
-from torchmlpr.core.parameters import Positive, slot_of, slots
+from torchmlpr.core.parameters import Positive, fixed, slot_of, slots
 from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.ranks import ALONE, Ranks
+from torchmlpr.core.scale import is_constant
 from torchmlpr.core.slots import Slot
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.core.text import listing
 from torchmlpr.inference.problem import Moments
-from torchmlpr.likelihoods.normal import NOISE_LIFT, Normal
+from torchmlpr.likelihoods import Likelihood, Normal
+from torchmlpr.likelihoods.additive import NOISE_LIFT
+from torchmlpr.likelihoods.family import NOISE_SHARE
+from torchmlpr.likelihoods.names import read_likelihood
+from torchmlpr.models import factors, targets
 from torchmlpr.models.base import required_columns
-from torchmlpr.models.hyperpriors import NOISE_SHARE, Hyperprior
+from torchmlpr.models.cache import Cache
+from torchmlpr.models.factors import Factors
+from torchmlpr.models.hyperpriors import Hyperprior
 from torchmlpr.models.linear import priors, solvers, summary
 from torchmlpr.models.linear.base import LinearModel
 from torchmlpr.models.linear.bases import NAMED, Basis
 from torchmlpr.models.linear.features import Features
+from torchmlpr.models.linear.generalised import Generalised, require_supported
 from torchmlpr.models.linear.summarising import Summarising
 from torchmlpr.models.linear.triangle import Summarised
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.registry import register
 from torchmlpr.models.rows import training_rows
+from torchmlpr.models.shares import gathered
 from torchmlpr.models.stopping import fit_with_early_stopping
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import ranks_of
@@ -45,6 +54,13 @@ class _Noise(Normal):
     """Its limits are multiples of the residual variance, which may be far below the target's."""
 
     noise_variance = Positive(limits=(1e-8, 1e30), may_be_zero=True, lift=NOISE_LIFT)
+
+
+def _as_likelihood(choice: Likelihood | str) -> Likelihood:
+    if type(likelihood := read_likelihood(choice)) is not Normal:
+        return likelihood
+    slot = slot_of(likelihood, "noise_variance")
+    return _Noise(slot.record.given if slot.is_free else fixed(slot.value))
 
 
 def _as_basis(basis: nn.Module | str | None) -> nn.Module:
@@ -60,6 +76,8 @@ class BayesLinear(Summarising, LinearModel):
     Args:
         basis: None for the columns themselves, a basis or its expression such as "polynomial(3)", or any
             `nn.Module`, which gets the columns unscaled and is trained with the rest.
+        likelihood: as for `GPRegressor`. With any but "normal", or with censored rows, this is a generalised linear
+            model of one target, and its posterior comes from expectation propagation.
         weight_prior: "gaussian" learns one variance for all standardised slopes, and "ard" one for each.
             "laplace" gives exact zeros; it needs `estimate="map"`, and takes the variances that "gaussian" learns.
         prior_mean, prior_variance: held. A given `prior_variance` (a number, one per weight, or a covariance)
@@ -84,6 +102,7 @@ class BayesLinear(Summarising, LinearModel):
         self,
         basis: nn.Module | str | None = None,
         *,
+        likelihood: Likelihood | str = "normal",
         weight_prior: str = "gaussian",
         prior_mean: Any = 0.0,
         prior_variance: Any = None,
@@ -100,14 +119,21 @@ class BayesLinear(Summarising, LinearModel):
             raise InputError('A Laplace prior has no closed-form posterior, only a mode. Pass estimate="map" with it.')
         if estimate == "ml" and (prior_variance is not None or weight_prior != "gaussian"):
             raise InputError('estimate="ml" uses no prior. Leave the prior out, or pass estimate="map".')
-        self.likelihood = _Noise()
+        self.likelihood, self._cache = likelihood, Cache[Generalised]()
         self.features = Features(_as_basis(basis), one_of(intercept, "value of intercept", (True, False)))
         self.summarised, self._provisional = Summarised(), False
         for name in ("_row_weights", "_level", "_measured"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.float64))
-        self.prior_mean, self.prior_variance, self.noise_variance = prior_mean, prior_variance, noise_variance
+        self.prior_mean, self.prior_variance = prior_mean, prior_variance
+        if noise_variance is not None:
+            self.noise_variance = noise_variance
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "likelihood":
+            if self.columns is not None:
+                raise InputError("The hyperparameters belong to the present likelihood. Make a new model for another.")
+            super().__setattr__(name, _as_likelihood(value).to(self.rows.x))
+            return require_supported(self) if self._needs_sites else None
         if name != "basis":
             return super().__setattr__(name, value)
         if self.columns is not None:
@@ -138,7 +164,29 @@ class BayesLinear(Summarising, LinearModel):
         self._provisional = (first or self._provisional) and (stream or len(data.x) < 3)
         return self._notes(fitted=False)
 
-    def update(self, x: Any, y: Any, *, y_variance: Any = None, forgetting: float = 1.0) -> Self:
+    @property
+    def _needs_sites(self) -> bool:
+        return self._takes_sites(self.rows.given)
+
+    def _takes_sites(self, given: Mapping[str, Any]) -> bool:
+        return type(self.likelihood) is not _Noise or "censored" in given
+
+    def _require_suitable(self, data: Observations) -> None:
+        if self._takes_sites(data.given):
+            require_supported(self, data)
+        targets.require_suitable(self.likelihood, data)
+
+    def update(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        y_variance: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+        forgetting: float = 1.0,
+    ) -> Self:
         """Add rows, holding the prior and the noise.
 
         With each new row, the weight of every earlier one is multiplied by `forgetting`, so the model remembers
@@ -147,24 +195,38 @@ class BayesLinear(Summarising, LinearModel):
         """
         if not (isinstance(forgetting, int | float) and 0 < forgetting <= 1):
             raise InputError(f"forgetting must be above 0 and at most 1, such as 0.99, not {forgetting!r}.")
+        given = {"exposure": exposure, "trials": trials, "censored": censored}
+        is_faded = forgetting < 1 or bool((self._row_weights < 1).any())
+        if is_faded and (self._needs_sites or censored is not None):
+            raise InputError("forgetting needs normal noise and no censored rows.")
         if self.columns is None:
             if getattr(self.basis, "_laid_out_by_data", False):
                 raise InputError("This basis is laid out over the data, so fit or condition on a first batch of rows.")
-            data = self._read(x, y, y_variance, keep_columns=False)
+            data = self._read(x, y, y_variance, given, keep_columns=False)
             return self._condition(x, partial(self._take, data, forgetting, stream=True))
         for old, new in zip(self.columns, self.columns.extended(x), strict=True):
             if added := new.levels[len(old.levels) :]:
                 raise InputError(f'Column "{old.name}" has no weight for {listing(added)}. Fit again with these rows.')
-        more = self.rows.data.take(slice(0)).followed_by(
-            Observations.read(self.columns, x, y, y_variance, positive=False)
-        )
+        more = self._observations(self.columns, x, y, y_variance, given)
+        if self._needs_sites or more.given:
+            with self._all_or_nothing():
+                self._set_data(self.rows.data.followed_by(more))
+            return self
+        more = self.rows.data.take(slice(0)).followed_by(more)
         self._add(more, forgetting)
         if self._provisional or not self._measured[2, : self.features.slopes].all():
             self._start(reset=False)
         return self
 
     def predict(
-        self, x: Any, *, latent: bool = False, y_variance: Any = None, differentiable: bool = False
+        self,
+        x: Any,
+        *,
+        latent: bool = False,
+        y_variance: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        differentiable: bool = False,
     ) -> Prediction:
         """The distribution of a new observation at each row of x; see `GPRegressor.predict`."""
         self._begin_prediction(y_variance, latent=latent, differentiable=differentiable)
@@ -179,7 +241,10 @@ class BayesLinear(Summarising, LinearModel):
             means.append(design @ weights.T + self._level)
             variances.append((design @ factor).square().sum(2).T + self.features.unseen_variance(tile, prior))
         f = self._normal(Moments(torch.cat(means), torch.cat(variances)), device_of(x))
-        return f if latent else self.likelihood.predict(f, self._known(y_variance, f), differentiable=differentiable)
+        if latent:
+            return f
+        given = targets.of_new_rows(self.likelihood, x, f, y_variance=y_variance, exposure=exposure, trials=trials)
+        return self._observed(f, given, differentiable=differentiable)
 
     def posterior(self, x: Any, *, differentiable: bool = False) -> Gaussian:
         """The joint distribution of the function at the rows of x. Without data, that is the prior."""
@@ -197,7 +262,8 @@ class BayesLinear(Summarising, LinearModel):
         if self.columns is None:
             if self.prior_variance is None:
                 raise InputError("The default prior takes its scale from data. Give prior_variance, or fit first.")
-            return copy.deepcopy(self).condition(x, torch.zeros(len(x))).prior(x)
+            (twin := copy.deepcopy(self)).likelihood = "normal"  # the prior does not depend on it
+            return twin.condition(x, torch.zeros(len(x))).prior(x)
         with torch.set_grad_enabled(differentiable):
             weights = self._prior()[0]
         return self._function(weights, x, live=differentiable)
@@ -206,9 +272,13 @@ class BayesLinear(Summarising, LinearModel):
     def loo(self) -> Prediction:
         """The prediction of each training row from all the others, holding the prior and the noise.
 
-        Under a Laplace prior it also holds which weights are zero, so it is then an approximation.
+        Under a Laplace prior it also holds which weights are zero, so it is then an approximation. So it is under
+        expectation propagation, where it holds the other rows' sites.
         """
-        training_rows(self)
+        data = training_rows(self)
+        if self._needs_sites:
+            f = self._normal(self._generalised().cavity, self._output_device)
+            return self._observed(f, targets.of_training_rows(self.likelihood, data))
         (solution, working, _), design = self._solve(), self._design(self.rows.x, live=False)
         noise = self.noise_variance + self.rows.y_variance
         spread = (design @ working.factor @ solution.root).square().sum(2).T
@@ -224,6 +294,18 @@ class BayesLinear(Summarising, LinearModel):
         """For `estimate="ml"`, which has no prior to integrate over, this is the likelihood at its maximum."""
         return -self._evaluate(ALONE).loss.to(self._output_device)
 
+    def _likelihood_kind(self) -> str:
+        return "approximate" if self._needs_sites else "exact"
+
+    def _left_out_variances(self, rows: Tensor) -> Tensor:
+        return self._generalised().cavity.variance[rows, 0]
+
+    def _generalised(self) -> Generalised:
+        if (found := self._cache.get(self)) is None:
+            with torch.inference_mode(False), torch.no_grad():
+                self._cache.put(self, found := Generalised.of(self, self._prior()[0]))
+        return found
+
     def _work(self, rows: int, columns: int) -> float:
         return 2.0 * rows * max(columns, self.features.count) ** 2
 
@@ -231,6 +313,8 @@ class BayesLinear(Summarising, LinearModel):
         return self._evaluate(self._ranks)
 
     def _evaluate(self, ranks: Ranks) -> Objective:
+        if self._needs_sites:
+            return Generalised.of(self, self._prior()[0]).objective(self, self._pool)
         a, t, normaliser = self._whitened_by(ranks, lambda: self._prior()[0])
         solution = (solvers.least_squares if self.estimate == "ml" else solvers.gaussian)(a, t)
         loss = solution.misfit.sum() + normaliser
@@ -238,14 +322,19 @@ class BayesLinear(Summarising, LinearModel):
 
     @torch.no_grad()
     def _fisher(self, solution: solvers.Solution, parameters: Sequence[Tensor]) -> Tensor:
-        noise, slopes = self.noise_variance.reshape(-1), self.features.slopes
+        noise = self.noise_variance.reshape(-1)
         share = (
             (noise / (noise + self.rows.y_variance)).mean(0) if self.rows.y_variance.any() else torch.ones_like(noise)
         )
-        pool = torch.eye(slopes).to(noise) if self.weight_prior == "ard" else noise.new_ones(slopes, 1)
         covariance = solution.root @ solution.root.mT * (self.estimate != "ml")
         is_noise = [parameter is self.log_noise_variance for parameter in parameters]
-        return solvers.fisher(covariance, pool, self.summarised.count, share, is_noise)
+        return solvers.fisher(covariance, self._pool, self.summarised.count, share, is_noise)
+
+    @property
+    def _pool(self) -> Tensor:
+        """(slopes, variances): which slopes have which `weight_variance`."""
+        slopes = self.features.slopes
+        return torch.eye(slopes).to(self.rows.x) if self.weight_prior == "ard" else self.rows.x.new_ones(slopes, 1)
 
     @property
     def _learns_prior(self) -> bool:
@@ -253,7 +342,10 @@ class BayesLinear(Summarising, LinearModel):
 
     def _penalties(self) -> Iterator[Penalty]:
         stiffness, weak_prior = self._limit_stiffness(), self.estimate != "ml"
-        return (slot.penalty(stiffness, weak_prior=weak_prior) for slot in slots(self) if slot.is_free)
+        for slot in (slot for slot in slots(self) if slot.is_free):
+            yield slot.penalty(stiffness, weak_prior=weak_prior)
+            if self._needs_sites:  # the likelihood may have no maximum, as for counts that are all zero
+                yield Penalty.normal(slot.parameter, *self._hyperprior(slot))
 
     def _limit_stiffness(self) -> float:
         return float(self.summarised.count)
@@ -278,6 +370,9 @@ class BayesLinear(Summarising, LinearModel):
 
     def _solve(self) -> tuple[solvers.Solution, priors.Affine, priors.Affine]:
         working, raw = self._prior()
+        if self._needs_sites:
+            live = Generalised.of(self, working, through_sites=True) if torch.is_grad_enabled() else None
+            return (live or self._generalised()).solution, working, raw
         a, t, _ = self._whitened(working)
         if self.weight_prior != "laplace":
             return (solvers.least_squares if self.estimate == "ml" else solvers.gaussian)(a, t), working, raw
@@ -300,12 +395,24 @@ class BayesLinear(Summarising, LinearModel):
         self, data: Observations, *, reset: bool = False, forgetting: float = 1.0, ranks: Ranks = ALONE
     ) -> None:
         """Summarise the rows, and start whatever has no value yet."""
+        if self._takes_sites(data.given):  # every rank then does the whole fit
+            data, ranks = gathered(data, ranks), ALONE
+            Factors.of(self.likelihood, data.mapped(lambda values: values.to(self.rows.x))).start(reset=reset)
         self._start(reset=reset, remeasure=self._summarise(data, reset, forgetting, ranks))
+
+    def _summarised_y(self, data: Observations) -> Tensor:
+        """With sites, the summary only sets the prior's scale, from stand-ins for y on the scale of f."""
+        data = data.mapped(lambda values: values.to(self.rows.x))
+        return Factors.of(self.likelihood, data).working().values if self._takes_sites(data.given) else data.y
 
     @torch.no_grad()
     def _start(self, *, reset: bool, remeasure: bool = False) -> None:
         """A column that had not varied yet has only a stand-in for its spread, so that one is never held."""
         reset, measured, count = reset or self._provisional, self._measure(), self.features.count
+        if self._needs_sites:
+            measured[1, count:] = (
+                measured[1, count:].square() + Factors.of(self.likelihood, self.rows.data).working().hidden
+            ).sqrt()
         stale = torch.ones_like(measured[2]).bool() if reset or remeasure else measured[2] > self._measured[2]
         self._measured = measured if stale.all() else torch.where(stale, measured, self._measured)
         slopes, total = self.features.slopes, self._measured[1, count:].square()
@@ -314,14 +421,14 @@ class BayesLinear(Summarising, LinearModel):
         )
         resized = remeasure and typical.shape != self.weight_variance.shape
         slot_of(self, "weight_variance").start(typical, reset=reset or resized, hold=not self._learns_prior)
-        if reset or remeasure:
-            design, targets = self.summarised.triangle.tensor_split([count], dim=1)
-            left = solvers.residual_variance(design, targets, self.summarised.count, unbiased=self.estimate != "ml")
+        if (reset or remeasure) and "noise_factor" in self.likelihood._takes:
+            design, values = self.summarised.triangle.tensor_split([count], dim=1)
+            left = solvers.residual_variance(design, values, self.summarised.count, unbiased=self.estimate != "ml")
             noise = total / 2 if left is None else left.maximum(1e-16 * total)
             slot_of(self.likelihood, "noise_variance").start(noise.squeeze(), reset=reset)
 
     def _entry_names(self, name: str) -> list[str]:
-        if name == "noise_variance" or self.weight_prior != "ard" or self.columns is None:
+        if name != "weight_variance" or self.weight_prior != "ard" or self.columns is None:
             return list(self.targets)
         slopes = self.weight_names[: self.features.slopes]
         return [f"{target}: " * (len(self.targets) > 1) + slope for target in self.targets for slope in slopes]
@@ -343,7 +450,7 @@ class BayesLinear(Summarising, LinearModel):
         return priors.checked_variance(value, diagonal_only=self.weight_prior == "laplace")
 
     def _noise(self) -> float | None:
-        return self.noise_variance.reshape(-1)[0].item() if self.estimate == "bayes" else None
+        return self.noise_variance.reshape(-1)[0].item() if self.estimate == "bayes" and not self._needs_sites else None
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
         if self.weight_prior == "laplace":
@@ -352,13 +459,18 @@ class BayesLinear(Summarising, LinearModel):
             with torch.no_grad():
                 undetermined = self._solve()[0].undetermined
             yield from summary.least_squares_notes(self, undetermined)
+        if self._needs_sites:
+            yield from factors.notes_on([self._generalised().propagated.settled], "Leave prior_variance None.")
+            yield from targets.notes_on(self.likelihood, self.rows.data)
         if fitted:
-            constant = self._measured[2, self.features.count :] == 0
+            constant = is_constant(self.rows.y) if self._needs_sites else self._measured[2, self.features.count :] == 0
             yield from summary.notes_on_fit(self, constant, self._gain_over_the_mean if self._learns_prior else None)
 
     @torch.no_grad()
     def _gain_over_the_mean(self) -> float:
         """The log marginal likelihood less that of the same model without slopes, whose noise is the whole variance."""
+        if self._needs_sites:
+            return Factors.of(self.likelihood, self.rows.data).gain_over_no_inputs(self._generalised().cavity)
         prior, features = self._prior()[0], self.features
         level_only = replace(
             prior, factor=prior.factor * (torch.arange(features.count) >= features.slopes).to(prior.mean)
@@ -376,4 +488,5 @@ class BayesLinear(Summarising, LinearModel):
             "basis": None if type(self.basis) is Basis else self.basis,
             "intercept": self.features.intercept,
             **settings,
+            **({} if type(self.likelihood) is _Noise else {"likelihood": self.likelihood}),
         }

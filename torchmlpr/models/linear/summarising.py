@@ -43,7 +43,7 @@ class Summarising(Regressor):
         needs_all = self.keep_data or ranks.size == 1 or getattr(self.features.basis, "_laid_out_by_data", False)
         data = gathered(own if needs_all else own.take(slice(None, None, math.ceil(len(own.x) / _LAYOUT_ROWS))), ranks)
         self._require_room(data, self.rows.x.dtype)
-        x, y, known = data.x.to(self.rows.x), data.y.to(self.rows.x), self.features.columns
+        x, y, known = data.x.to(self.rows.x), self._summarised_y(data), self.features.columns
         fresh = reset or known is None or known.levels != data.columns.levels or len(self._level) != y.shape[1]
         if fresh:
             self.features.start(x, data.columns)
@@ -56,6 +56,9 @@ class Summarising(Regressor):
         self._row_weights = ranks.gather(weights) if self.keep_data else weights.new_zeros(0)
         self.rows.keep(data if self.keep_data else data.take(torch.arange(0)))
         return fresh
+
+    def _summarised_y(self, data: Observations) -> Tensor:
+        raise NotImplementedError
 
     def _add(self, more: Observations, forgetting: float) -> None:
         self._require_usable(more)
@@ -137,7 +140,9 @@ class Summarising(Regressor):
                 raise InputError("The basis has changed, and with keep_data=False the rows are gone. Fit again.")
             with torch.inference_mode(False):
                 self.summarised.restart(
-                    self._tiles(self.rows.x, self.rows.y, self._row_weights), self._row_weights, digest
+                    self._tiles(self.rows.x, self._summarised_y(self.rows.data), self._row_weights),
+                    self._row_weights,
+                    digest,
                 )
         return self.summarised
 
@@ -150,5 +155,5 @@ class Summarising(Regressor):
     def _require_usable(self, data: Observations) -> None:
         if not self.keep_data and (self.features.trainable or data.y_variance.any()):
             raise InputError("y_variance and a trainable basis need the rows at every step, so keep_data must be True.")
-        if not self.noise_variance.all() and not data.y_variance.all():
+        if "noise_factor" in self.likelihood._takes and not self.noise_variance.all() and not data.y_variance.all():
             raise InputError("With noise_variance=0, every row needs a positive y_variance.")

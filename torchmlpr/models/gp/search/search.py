@@ -30,8 +30,9 @@ from torchmlpr.models.gp.process import Process, ProcessRows, Scaling
 from torchmlpr.models.gp.search.moves import Moves, structure
 from torchmlpr.models.gp.search.sentences import sentences
 from torchmlpr.models.hyperpriors import HyperPosterior
+from torchmlpr.models.observations import target_names
 from torchmlpr.models.registry import register
-from torchmlpr.models.regressor import Regressor
+from torchmlpr.models.supervised import Supervised
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.schedule import Schedule
 from torchmlpr.training.search import Move, climb
@@ -105,7 +106,7 @@ class KernelSearch(Parametrized):
             rows.append([name, f"{evidence:,.1f}", f"{self._ranking[0][1] - evidence:,.1f}", f"{fit:,.1f}", str(count)])
         return rows
 
-    def _run(self, model: Regressor, trainer: Trainer) -> FitResult:
+    def _run(self, model: Supervised, trainer: Trainer) -> FitResult:
         """Fit a model that has its data, and leave it with the winning kernel."""
         began, columns = time.perf_counter(), required_columns(process := Process.of(model))
         alone, trials = len(columns) == 1, _Trials(self._on_sample(process, trainer.seed), trainer.seed)
@@ -147,8 +148,14 @@ class KernelSearch(Parametrized):
         )
 
     def _on_sample(self, process: Process, seed: int) -> Process:
-        """An exact process of the rows that the search sees, with the default kernel, and otherwise like this one."""
-        data = replace(process.rows.data, x=process.inputs, columns=required_columns(process))
+        """An exact process of the rows that the search sees, with the default kernel, and otherwise like this one.
+
+        Its noise is normal. For another likelihood, its targets are the stand-ins from which a fit starts.
+        """
+        data = replace(process.rows.data, x=process.inputs, columns=required_columns(process), given={})
+        if type(process.likelihood) is not Normal:
+            y = process.modelled_y
+            data = replace(data, y=y, targets=target_names(None, y.shape[1]))
         count = min(self.max_rows or _ROWS[len(data.columns) == 1], len(data.x))
         if self.max_rows and _MATRICES * count**2 * data.x.element_size() > total_memory(data.x.device):
             raise InputError(f"A kernel search on {count:,} rows does not fit into the memory. Try max_rows=1000.")
@@ -178,6 +185,7 @@ class KernelSearch(Parametrized):
         sample = f" on a sample of {len(twin.rows.x):,} rows" * (len(twin.rows.x) < len(process.rows.x))
         lead = f", by {self._ranking[0][1] - self._ranking[1][1]:.1f} nats" if len(self._ranking) > 1 else ""
         message = f"Of {counted(len(self._ranking), 'kernel')} tried{sample}, this one has the most evidence{lead}."
+        message += " They were compared with normal noise, on the scale of f." * process.needs_sites
         return [Note("kernel_search", message), *(Note("kernel_term", text) for _, text in self.sentences)]
 
 
@@ -236,7 +244,7 @@ def _copy_values(source: Process, target: Process, *, records: bool = False) -> 
                 slot.parameter.requires_grad_(known[slot.path].parameter.requires_grad)
 
 
-def _stopped(model: Regressor) -> FitResult:
+def _stopped(model: Supervised) -> FitResult:
     note = Note("stopped_early", "The kernel search was interrupted. The best kernel so far is kept.", worrying=True)
     with torch.no_grad():
         return FitResult(model.loss().item(), "interrupted", device=str(model.rows.x.device), notes=(note,))

@@ -1,0 +1,34 @@
+"""What classifiers share in taking their rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from torchmlpr.core.errors import Note
+from torchmlpr.core.labels import Classes, codes_of
+from torchmlpr.data.columns import Columns
+from torchmlpr.models.observations import Observations, require_same_order, target_names
+
+_MOST_NAMED = 3
+
+
+def read_labels(columns: Columns, x: Any, y: Any, classes: Classes) -> Observations:
+    """Rows whose target is each one's place among the classes."""
+    require_same_order(x, y)
+    data = Observations.read(columns, x, codes_of(y, classes), None, positive=False)
+    return Observations(columns, data.x, data.y, data.y_variance, target_names(y, 1), flat=True)
+
+
+def rare_class_notes(places: Tensor, classes: Classes) -> Iterator[Note]:
+    """For (n,) places. A class with a single row is often a misspelling of another."""
+    counts = places.long().bincount(minlength=len(classes))
+    lone = (counts == 1).nonzero()[:, 0].tolist()
+    if lone and counts.max() > 1:
+        named = [f'"{classes[place]}" (row {int((places == place).nonzero()[0, 0])})' for place in lone[:_MOST_NAMED]]
+        named += [f"{len(lone) - _MOST_NAMED} more"] * (len(lone) > _MOST_NAMED)
+        message = (
+            f"Only one row has the class {', '.join(named)}, which is too little to learn it from. Check its spelling, "
+            "merge it with another class, or add rows."
+        )
+        yield Note("rare_class", message, worrying=True)

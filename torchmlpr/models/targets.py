@@ -1,0 +1,76 @@
+"""Whether a regressor's rows suit its likelihood, and the further values that rows come with."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.text import counted, in_words
+from torchmlpr.likelihoods import Beta, Likelihood
+from torchmlpr.likelihoods.names import NAMED
+from torchmlpr.models.observations import Observations, read_row_values, read_variance
+
+
+def those_given(**values: Any) -> dict[str, Any]:
+    return {name: each for name, each in values.items() if each is not None}
+
+
+def require_taken(likelihood: Likelihood, name: str) -> None:
+    if name != "censored" and name not in likelihood._takes:
+        others = in_words(f'"{label}"' for label, each in NAMED.items() if name in each._takes).replace(" and ", " or ")
+        raise InputError(f"The {likelihood._label} likelihood takes no {name}. That goes with likelihood={others}.")
+
+
+def require_suitable(likelihood: Likelihood, data: Observations, rows: Any = None) -> None:
+    """`rows` are the rows' labels for a message, if not their positions."""
+    for name in [*data.given, *["y_variance"] * bool(data.y_variance.any())]:
+        require_taken(likelihood, name)
+    likelihood._require(data.y, data.given, data.targets, rows)
+    needs_noise = "noise_factor" in likelihood._takes and (likelihood._name != "normal" or "censored" in data.given)
+    if needs_noise and not likelihood.get_parameter("log_noise_variance").isfinite().all():
+        raise InputError("Student noise and censored rows need a positive noise_variance.")
+
+
+def of_new_rows(likelihood: Likelihood, x: Any, f: Prediction, *, y_variance: Any, **values: Any) -> dict[str, Tensor]:
+    """What the user passed for the rows to be predicted, checked, as (n, 1) or (n, p)."""
+    shape = len(f.mean), f.batch_shape[1:].numel()
+    given = read_row_values(values, x, *shape)
+    if y_variance is not None and (
+        (known := read_variance(y_variance, *shape)).any() or "y_variance" in likelihood._takes
+    ):
+        given["y_variance"] = known
+    for name in given:
+        require_taken(likelihood, name)
+    return given
+
+
+def of_training_rows(likelihood: Likelihood, data: Observations) -> dict[str, Tensor]:
+    """The same for predicting these rows."""
+    return {
+        name: each for name, each in {"y_variance": data.y_variance, **data.given}.items() if name in likelihood._takes
+    }
+
+
+def notes_on(likelihood: Likelihood, data: Observations) -> Iterator[Note]:
+    if (sides := data.given.get("censored")) is not None and sides.all(0).any():
+        message = (
+            f"All {counted(len(sides), 'row')} are censored, so the data give only limits, and the "
+            "predictions rest mostly on the prior. Check that 0 marks an observed value."
+        )
+        yield Note("all_censored", message, worrying=True)
+    if isinstance(likelihood, Beta) and (ends := int(((data.y == 0) | (data.y == 1)).sum())):
+        message = (
+            f"The target is exactly 0 or 1 in {counted(ends, 'row')}, which is read as within "
+            f'{likelihood._margin.item():.2g} of that. For successes out of trials, use likelihood="binomial".'
+        )
+        yield Note("rounded_shares", message)
+
+
+def described(likelihood: Likelihood, given: Mapping[str, Tensor]) -> list[str]:
+    """For the head of a summary."""
+    sizes = "".join(f" with {name}" for name in given if name != "censored")
+    censored = int(given["censored"].any(1).sum()) if "censored" in given else 0
+    own = [f"{likelihood._label} likelihood{sizes}"] * (likelihood._name != "normal")
+    return own + [counted(censored, "censored row")] * bool(censored)
