@@ -20,6 +20,8 @@ data:
   timezone: null  # the place whose clock the times are on, such as Europe/Berlin
   suffixes: []  # marks or units to drop from the ends of numbers
   y_variance: null  # a column with each new row's known variance
+  exposure: null  # a column with each new row's exposure
+  trials: null  # or with its number of trials
 horizon: null  # instead of a file: so many steps beyond the end of a series
 grid: null  # instead of a file: so many points along each of one or two inputs
 level: 0.95  # of the interval between _lower and _upper

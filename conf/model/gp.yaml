@@ -1,5 +1,7 @@
 name: gp
 kernel: null  # matern, or auto for a lone time input; or an expression, such as "rbf + rbf * periodic(period=fixed(365.25))"
+likelihood: null  # normal; or student, poisson, negative_binomial, binomial, beta, gamma or tweedie
+noise: null  # constant; or varying, a smooth function of the inputs
 noise_variance: null  # a starting value, or fixed(value)
 mean: constant  # zero, constant or linear
 inference: auto  # exact, sparse or vecchia; or with settings, such as "sparse(inducing=256)"

@@ -3,16 +3,21 @@
 import ast
 from typing import Any
 
-from torchmlpr.app.inputs import Settings
+from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
+from torchmlpr.models import GPClassifier
 from torchmlpr.models.registry import NAMED
+
+_UNSET = ("likelihood", "noise")  # null stands for the default
 
 
 def model_from(settings: Settings) -> Any:
     """The model of the `model` group."""
-    arguments = dict(settings)
+    arguments = {
+        key: value for key, value in settings.items() if key != "order" and not (key in _UNSET and value is None)
+    }
     build = NAMED[one_of(arguments.pop("name"), "model", NAMED)]
     for name in ("noise_variance", "mean"):
         if isinstance(arguments.get(name), str):
@@ -23,6 +28,24 @@ def model_from(settings: Settings) -> Any:
         return build(**arguments)
     except TypeError as error:
         raise InputError(f"The model settings do not fit: {error}.") from None
+
+
+def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
+    """The model with what the table calls for, where its `settings` leave that open. The summary says so."""
+    if inputs.order and isinstance(model, GPClassifier) and model.order is None:
+        model = GPClassifier(
+            model.search or model.kernel, order=inputs.order, inference=model.inference, projection=model.projection
+        )
+    if inputs.is_series and settings.get("kernel", "") is None and model.task == "regression":
+        model.kernel = "auto"
+        inputs.summary.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
+    is_open = settings.get("target_transform", "") is None and settings.get("likelihood") is None
+    if inputs.has_event and is_open:
+        model.target_transform = "log"
+        inputs.summary.append(
+            "Times to an event are positive, so their log is modelled; model.likelihood sets another."
+        )
+    return model
 
 
 def rivals_from(models: Any) -> dict[str, Any]:
@@ -39,7 +62,7 @@ def _rival(text: str) -> Any:
     if isinstance(node, ast.Tuple):
         raise InputError(f"Put several models in brackets: models=[{text}].")
     if ast.unparse(node.func if isinstance(node, ast.Call) else node).lower() in NAMED:
-        return syntax.build(node, "model", NAMED, nested=("kernel", "basis", "projection", "inference"))
+        return syntax.build(node, "model", NAMED, nested=("kernel", "basis", "projection", "inference", "likelihood"))
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import all_estimators

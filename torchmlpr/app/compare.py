@@ -40,8 +40,10 @@ def compare(config: Settings, out: Output) -> None:
         inputs = read_rows(config["data"], settings).with_values()
     else:
         inputs = read_inputs(config["data"], settings, target="class" if labelled else "number")
-    if inputs.is_series and "gp" in models and not isinstance(config["models"], dict):
-        models["gp"].kernel = "auto"  # as in train
+    plain = {"gp": dict.fromkeys(["kernel", "target_transform"])} if not isinstance(config["models"], dict) else {}
+    models = {
+        name: choices.suited_to(inputs, each, plain.get(name, {})) for name, each in models.items()
+    }  # as in train
     sample, how = validation.sample_of(inputs, settings, labelled=labelled)
     sample, _ = sealing.set_aside(inputs, sample, settings)
     folds = whole_number(settings["folds"], "split.folds", least=1)

@@ -3,7 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchmlpr.app import row_values
 from torchmlpr.app.sharing import joined
 from torchmlpr.core.checks import LARGEST, too_large
 from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.labels import Classes
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.text import as_argument, counted, listing
 from torchmlpr.data import date_formats, suspects, tables
@@ -57,6 +59,9 @@ class Inputs:
     label: pd.Series | None = None
     time: str | None = None  # the input that data.time names, or the only one if it is plainly a time
     notes: tuple[Note, ...] = ()  # on columns that may not mean what they are taken to
+    given: Mapping[str, pd.Series] = field(default_factory=dict)  # exposure, trials, censored
+    order: Classes | None = None
+    has_event: bool = False  # whether the target is a time to an event
 
     @property
     def is_series(self) -> bool:
@@ -93,7 +98,9 @@ def read_inputs(
     source = _source(data, ranks, numbers=split["name"] != "group" and target == "number")
     raw, variance = source.raw, _named(source.raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
+    further = {key: name for key in row_values.ROLES for name in _named(raw, data.get(key))[:1]}
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
+    reasons |= {name: row_values.ROLES[key] for key, name in further.items()}
     time = _named(raw, data["time"])[:1]
     roles = {*reasons, *split_by, *chosen, *time}
     last = list(islice((name for name in raw.columns[::-1] if name not in roles and (raw[name] != "").any()), 1))
@@ -102,11 +109,16 @@ def read_inputs(
         raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
     if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
         raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
+    if twice := [name for name in further.values() if name in targets]:
+        raise InputError(f'Column "{twice[0]}" is the target, so it cannot also be {reasons[twice[0]]}.')
+    if data.get("order") is not None and target == "number":
+        raise InputError("data.order lists classes, but this model needs numbers. Use model=gp_classifier.")
     if set(time) & set(targets):
         raise InputError(f'Column "{time[0]}" is the target, so it cannot also be the time.')
     candidates = dict.fromkeys(chosen + time if chosen else raw.columns)
     features = [name for name in candidates if name not in {*targets, *reasons}]
-    table = _converted(source, data, split, features + targets + variance, targets if target == "class" else [])
+    names = [*features, *targets, *variance, *further.values()]
+    table = _converted(source, data, split, names, targets if target == "class" else [])
 
     for name in variance + (targets if target == "number" else []):
         if kind_of(table[name]) != "number":
@@ -114,7 +126,8 @@ def read_inputs(
             raise InputError(
                 f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but this model needs '
                 "numbers. Choose the column to predict with data.target=NAME."
-                + " For two classes, use model=logistic." * (table[name].nunique() == 2)
+                + " For classes, use model=logistic or model=gp_classifier."
+                * (name in targets and kind_of(table[name]) == "category" and not unread)
                 + f" Its {unread}" * bool(unread)
             )
     used = table.dropna(subset=targets)
@@ -130,7 +143,7 @@ def read_inputs(
     if not features:
         raise InputError(f"No column is left to predict {listing(targets)} from. {_left_out(reasons)}".strip())
     without_target, used = len(table) - len(used), used.dropna(subset=features, how="all")
-    require_usable(used, complete=variance + split_by)
+    require_usable(used, complete=[*variance, *split_by, *further.values()])
     if variance and (negative := used[variance[0]] < 0).any():
         raise InputError(f'Column "{variance[0]}", row {negative.idxmax()} is negative, which no variance can be.')
 
@@ -149,13 +162,16 @@ def read_inputs(
     whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen]
     notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [], source.spelling)
     parts = used[features], used[targets], known, by, whole, source.spelling, summary
-    return Inputs(source.name, source.credit, *parts, time=next(iter(time), None), notes=notes)
+    given, order = row_values.read(used, further), row_values.order_of(data.get("order"), used[targets[0]])
+    return Inputs(
+        source.name, source.credit, *parts, None, next(iter(time), None), notes, given, order, "event" in further
+    )
 
 
 def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Inputs:
     """For a latent model, which takes every row, and every column of numbers that has no other role."""
-    for key in ("target", "y_variance", "time"):
-        if data[key] is not None:
+    for key in ("target", "y_variance", "time", "order", *row_values.ROLES):
+        if data.get(key) is not None:
             raise InputError(
                 f"A latent model describes all its columns alike, so it takes no data.{key}. To colour the plots by "
                 "a column, use data.label; to leave one out, data.ignore."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from torchmlpr.app import run_folder
+from torchmlpr.app import row_values, run_folder
 from torchmlpr.app.inputs import Settings, require_usable
 from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.text import counted
@@ -18,8 +18,8 @@ from torchmlpr.data.tables import Source
 
 def read(
     data: Settings, columns: Columns, trained: run_folder.Reading
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str], pd.Series | None]:
-    """The file's cells, the model's inputs, the file's names for those, and any known variances."""
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str], dict[str, pd.Series]]:
+    """The file's cells, the model's inputs, the file's names for those, and the rows' further values by name."""
     source = _source(data, columns, trained)
     text = source.raw
     if not columns.named and text.shape[1] != len(columns):
@@ -36,13 +36,17 @@ def read(
     variance = [name for name in text.columns if name == trained.y_variance]
     if data["y_variance"] is not None:
         variance = [tables.find_column(text, data["y_variance"])]
-    kinds |= dict.fromkeys(variance, "number")
+    sizes = {key: name for key, name in trained.sizes.items() if tables.has_column(text, name)}
+    sizes = {
+        key: tables.find_column(text, name) for key in row_values.SIZES if (name := data.get(key) or sizes.get(key))
+    }
+    kinds |= dict.fromkeys([*variance, *sizes.values()], "number")
     table = source.converted(list(kinds), kinds)
-    require_usable(table, complete=variance)
+    require_usable(table, complete=[*variance, *sizes.values()])
     for name in (name for name, kind in kinds.items() if kind == "number"):  # the output has one decimal mark
         text[name] = table[name]
     x = _on_training_clocks(table[found], columns)
-    return text, x, found, table[variance[0]] if variance else None
+    return text, x, found, ({"y_variance": table[variance[0]]} if variance else {}) | row_values.read(table, sizes)
 
 
 def _source(data: Settings, columns: Columns, trained: run_folder.Reading) -> Source:

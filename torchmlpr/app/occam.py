@@ -49,6 +49,7 @@ def train(config: Settings, out: Output) -> None:
     if any(kind_of(values) != ("category" if labelled else "number") for _, values in inputs.y.items()):
         inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number")
     models = models or (_for_labels(inputs) if labelled else choices.rivals_from(_for_numbers(inputs)))
+    models = {name: choices.suited_to(inputs, each, {}) for name, each in models.items()}
     occam = OccamEvidence(models, method=settings["method"], draws=settings["draws"])
     trainer = fitting.trainer_from(config, [TensorBoard(out.path), _Announcer(list(models))])
 
@@ -80,10 +81,11 @@ def train(config: Settings, out: Output) -> None:
 
 def _for_numbers(inputs: Inputs) -> dict[str, str]:
     """No signal, a plane, and a smooth and a rough function. A lone column may have a cycle too."""
-    models = {"noise alone": "gp(kernel=constant(0))", "linear": "linear"}
-    models |= {"smooth (rbf)": "gp(kernel=rbf)", "rough (matern12)": "gp(kernel=matern12)"}
+    like = "binomial" if "trials" in inputs.given else "poisson" if "exposure" in inputs.given else "normal"
+    kernels = {"noise alone": "constant(0)", "linear": None, "smooth (rbf)": "rbf", "rough (matern12)": "matern12"}
     lone = inputs.x.shape[1] == 1 and kind_of(inputs.x.iloc[:, 0]) != "category"
-    return models | ({"trend and cycle (matern + periodic)": "gp(kernel=matern+periodic)"} if lone else {})
+    kernels |= {"trend and cycle (matern + periodic)": "matern+periodic"} if lone else {}
+    return {name: f"{f'gp(kernel={each},' if each else 'linear('} likelihood={like})" for name, each in kernels.items()}
 
 
 def _for_labels(inputs: Inputs) -> dict[str, Any]:

@@ -12,9 +12,12 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 _PATHS = {"out", "run", "ledger", "resume", "data.path"}
 _COLUMNS = {"data.label", "data.time", "data.y_variance", "split.column"}
+_COLUMNS |= {"data.exposure", "data.trials", "data.censored", "data.event"}
 _FILE_FORMAT = {"data.sep", "data.decimal", "data.encoding", "data.sheet", "data.date_format", "data.timezone"}
 _MODEL = {"model.kernel", "model.noise_variance", "model.mean", "model.basis", "model.inference", "model.projection"}
+_MODEL |= {"model.likelihood"}
 _COLUMN_LISTS = {"data.target", "data.features", "data.ignore", "data.categories", "split.columns"}
+_COLUMN_LISTS |= {"data.order", "model.order"}
 _FILE_FORMAT_LISTS = {"data.missing", "data.suffixes", "data.lines", "data.header_lines"}
 _MODEL_LISTS = {"models", "model.models"}
 _LISTS = _COLUMN_LISTS | _FILE_FORMAT_LISTS | _MODEL_LISTS

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from torchmlpr import plots
-from torchmlpr.app import extrapolation, fitting, latent, new_rows, run_folder, sheets, validation
+from torchmlpr.app import extrapolation, fitting, latent, new_rows, row_values, run_folder, sheets, validation
 from torchmlpr.app.inputs import Settings, describe_gaps
 from torchmlpr.app.keys import as_keys
 from torchmlpr.app.output import Output, changed_since_written
@@ -82,7 +82,7 @@ def _embed(model: LatentModel, config: Settings, trained: run_folder.Reading, ou
 def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Output) -> str:
     out.reserve(_PREDICTIONS, _FAR)
     columns, noiseless = required_columns(model), config["latent"]
-    trained = replace(trained, y_variance=None) if noiseless else trained
+    trained = replace(trained, y_variance=None, sizes={}) if noiseless else trained
     whole, x, _, known = new_rows.read(config["data"], columns, trained)
     for message in filter(None, [*extrapolation.suspect_units(columns, model.rows.x, x), describe_gaps(x)]):
         _warn(message)
@@ -114,7 +114,7 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     else:
         x = _on_clocks(columns.decode(grid := surfaces.grid_over(model, count)), columns)
         warn_of(suspects.wrapped_longitudes(columns.decode(model.rows.x)))
-    prediction = _regress(model, config, x, x, None, out, later=setting == "horizon")
+    prediction = _regress(model, config, x, x, {}, out, later=setting == "horizon")
     with results_are_saved():
         for output in range(len(model.targets)):
             if setting == "horizon":
@@ -138,22 +138,27 @@ def _regress(
     config: Settings,
     whole: pd.DataFrame,
     x: pd.DataFrame,
-    known: pd.Series | None,
+    known: dict[str, Any],
     out: Output,
     *,
     later: bool,
 ) -> Prediction:
     noiseless = config["latent"]
-    if known is None and model.rows.y_variance.any() and not noiseless:
+    for name in row_values.SIZES if not noiseless else ():
+        if name in model.rows.given and name not in known:
+            unit = "one unit of exposure" if name == "exposure" else "one trial"
+            _warn(f"These predictions are for {unit}. For others, give a file and name their column in data.{name}.")
+    if "y_variance" not in known and model.rows.y_variance.any() and not noiseless:
         _warn("The model was trained with known variances, and these intervals have none. Set data.y_variance.")
-    targets = [f"log_{name}" if noiseless and model.target_transform else name for name in model.targets]
+    link = noiseless and (model.target_transform or getattr(getattr(model, "likelihood", None), "_link", None))
+    targets = [f"{link}_{name}" if link else name for name in model.targets]
     predict = model._predict_later if later and not noiseless else partial(model.predict, latent=noiseless)
-    prediction = predict(x, y_variance=known)
+    prediction = predict(x, **known)
     validation.print_notes([note for note in fitting.backtest_notes(model) if later and not note.worrying])
     table = sheets.beside(whole, prediction.to_frame(targets, level=config["level"]))
     sheets.write_csv(out, _PREDICTIONS, table)
     if config["horizon"] is None:  # a forecast is meant to lie beyond the data
-        far = model._far_rows(x, None if noiseless or known is not None else prediction).numpy()
+        far = model._far_rows(x, None if noiseless or known else prediction).numpy()
         if far.any():
             sheets.write_csv(out, _FAR, table[far])
             first = f", first row {x.index[far][0]}" * (config["grid"] is None)

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 
 from torchmlpr import plots
 from torchmlpr.app.inputs import Inputs
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import write_page
+from torchmlpr.app.row_values import SIZES
 from torchmlpr.app.validation import Check
 from torchmlpr.core.errors import Note
 from torchmlpr.core.labels import ClassPrediction
@@ -43,6 +45,12 @@ _CLASS_TEXTS = {
         "How the labels part",
         "The scored rows, by their true label. The further apart the two are, the better the model tells them apart.",
     ),
+    "confusion": ("The confusion matrix", "The scored rows. Those off the diagonal were taken for another class."),
+    "relevance": _TEXTS["relevance"],
+    "probabilities": (
+        "Each column's effect",
+        "One column moves while the others stay as in the most typical row. The ticks show where the data lie.",
+    ),
     "calibration": (
         "Calibration",
         "Of the rows that were given some probability, about that share should have the label.",
@@ -72,9 +80,11 @@ def write(out: Output, run: Run) -> None:
 
 def test_pictures(checks: list[Check]) -> Iterator[Picture]:
     def figures(check: Check, output: int) -> Iterator[tuple[str, Figure]]:
-        if not isinstance(check.prediction, ClassPrediction):
-            yield "predicted", plots.predicted_against_observed(check.prediction, check.observed, name=check.target)
-        yield "calibration", plots.calibration(check.prediction, check.observed)
+        if isinstance(check.prediction, ClassPrediction):
+            yield "confusion", plots.confusion(check.prediction, check.observed)
+        else:
+            yield "predicted", _predicted(check)
+        yield "calibration", plots.calibration(check.prediction, check.observed, censored=check.censored)
 
     return (replace(each, name=f"test_{each.name}") for each in _pictures(checks, figures))
 
@@ -88,23 +98,40 @@ def _pictures(checks: list[Check], figures: Callable[[Check, int], Iterator[tupl
 
 
 def _class_figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:
-    yield "separation", separation(check.prediction, check.observed)
+    if is_pair := len(run.model.classes) == 2:
+        yield "separation", separation(check.prediction, check.observed)
+    yield "confusion", plots.confusion(check.prediction, check.observed)
     yield "calibration", plots.calibration(check.prediction, check.observed)
-    yield "effects", odds_effects(run.model)
+    if is_pair and hasattr(run.model, "weights"):
+        yield "effects", odds_effects(run.model)
+        return
+    if run.inputs.x.shape[1] > 1:
+        yield "relevance", plots.relevance(run.model)
+    yield "probabilities", plots.effects(run.model)
+
+
+def _predicted(check: Check) -> Figure:
+    return plots.predicted_against_observed(
+        check.prediction, check.observed, name=check.target, censored=check.censored
+    )
 
 
 def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:
     if run.inputs.x.shape[1] == 1:
-        if run.held_out is not None:
-            yield "validation", plots.fit(run.validated, held_out=(run.held_out.x, run.held_out.y), output=output)
+        if (held := run.held_out) is not None:
+            size = next((values for name, values in held.given.items() if name in SIZES), 1)
+            yield (
+                "validation",
+                plots.fit(run.validated, held_out=(held.x, held.targets / torch.as_tensor(size)), output=output),
+            )
         yield "fit", plots.fit(run.model, output=output)
         if hasattr(run.model, "components") and isinstance(run.model.kernel, Sum):
             yield "components", plots.components(run.model, output=output)
     else:
         if has_map(run.model):
             yield "maps", plots.maps(run.model, output=output)
-        yield "predicted", plots.predicted_against_observed(check.prediction, check.observed, name=check.target)
+        yield "predicted", _predicted(check)
         yield "relevance", plots.relevance(run.model, output=output)
         yield "effects", plots.effects(run.model, output=output)
-    yield "residuals", plots.residuals(check.prediction, check.observed, name=check.target)
-    yield "calibration", plots.calibration(check.prediction, check.observed)
+    yield "residuals", plots.residuals(check.prediction, check.observed, name=check.target, censored=check.censored)
+    yield "calibration", plots.calibration(check.prediction, check.observed, censored=check.censored)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchmlpr.app import row_values
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.app.output import Output
 from torchmlpr.core import checksums
@@ -50,6 +51,7 @@ class Reading:
     y_variance: str | None = None  # the column of known variances
     series: bool = False  # whether the only input is a time
     settings: dict[str, Any] = field(default_factory=dict)  # on how cells are written, which hold for new files too
+    sizes: dict[str, str] = field(default_factory=dict)  # the column of the exposure or of the trials
 
 
 def write_reading(out: Output, inputs: Inputs, data: Settings) -> None:
@@ -57,6 +59,8 @@ def write_reading(out: Output, inputs: Inputs, data: Settings) -> None:
     variance = None if inputs.y_variance is None else str(inputs.y_variance.name)
     content |= {"header": data["header"], "y_variance": variance, "series": inputs.is_series}
     content["settings"] = {name: data[name] for name in _INHERITED if data.get(name)}
+    if sizes := {key: str(values.name) for key, values in inputs.given.items() if key in row_values.SIZES}:
+        content["sizes"] = sizes
     out.write_aside(READING, stored(content))
 
 
@@ -65,7 +69,14 @@ def read_reading(folder: Path) -> Reading:
 
     def parse(stored: dict[str, Any]) -> Reading:
         spelling = Spelling(stored["decimal"], stored["dayfirst"], tuple(stored["missing"]))
-        return Reading(spelling, stored["header"], stored["y_variance"], stored["series"], stored.get("settings", {}))
+        return Reading(
+            spelling,
+            stored["header"],
+            stored["y_variance"],
+            stored["series"],
+            stored.get("settings", {}),
+            stored.get("sizes", {}),
+        )
 
     file = folder / READING
     return checksums.read_json(file, parse, RESTORE) if file.is_file() else Reading(Spelling())

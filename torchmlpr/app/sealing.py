@@ -13,7 +13,7 @@ import torch
 from torchmlpr.app import run_folder
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.app.output import Output
-from torchmlpr.app.validation import baseline_forecasts
+from torchmlpr.app.validation import baseline_forecasts, losses_of
 from torchmlpr.core import checksums
 from torchmlpr.core.checks import as_matrix, whole_number
 from torchmlpr.core.errors import InputError
@@ -77,7 +77,7 @@ def ledger_for(config: Settings) -> Path:
     return Path(config["ledger"] or Path(config["out"]).resolve().parent / "test-ledger")
 
 
-def write(out: Output, sealed: Sealed, training: Sample, ledger: Path) -> None:
+def write(out: Output, sealed: Sealed, training: Sample, model: Any, ledger: Path) -> None:
     """The baselines predict now, from the training rows, so that `test` needs nothing but this folder."""
     sample = sealed.sample
     optional = {name: getattr(sample, name) for name in ("y_variance", "groups", "times")}
@@ -88,11 +88,34 @@ def write(out: Output, sealed: Sealed, training: Sample, ledger: Path) -> None:
         "y": sample.targets.tolist(),
         **{name: None if values is None else values.tolist() for name, values in optional.items()},
         "baselines": {
-            name: {"mean": each.mean.tolist(), "variance": each.variance.tolist()}
-            for name, each in baseline_forecasts(training, sample).items()
+            name: _as_stored(each, sample) for name, each in baseline_forecasts(training, sample, model).items()
         },
     }
+    if sample.given:
+        content["given"] = {name: values.tolist() for name, values in sample.given.items()}
+    if len(sample.classes or ()) > 2 or getattr(model, "order", None):
+        content["classes"] = sample.classes
     out.write_aside(run_folder.SEALED, run_folder.stored(content, indent=None))
+
+
+def _as_stored(prediction: Prediction, sample: Sample) -> dict[str, Any]:
+    """Its mean and variance if those describe it, and otherwise its losses."""
+    if isinstance(prediction, NormalPrediction) or len(sample.classes or ()) == 2:
+        return {"mean": prediction.mean.tolist(), "variance": prediction.variance.tolist()}
+    losses = losses_of(prediction, sample)
+    return {"losses": [each.to_dict("list") for each in losses], "measure": losses[0].attrs["measure"]}
+
+
+def _read_losses(stored: dict[str, Any], sample: Sample) -> list[pd.DataFrame]:
+    if "losses" in stored:
+        found = [pd.DataFrame(each, dtype=float).fillna(np.inf) for each in stored["losses"]]
+        for each in found:
+            each.attrs["measure"] = stored["measure"]
+        return found
+    mean = as_matrix(stored["mean"], "mean")
+    if sample.classes:  # the mean is the probability of the second class
+        return losses_of(ClassPrediction(sample.classes, torch.cat([1 - mean, mean], dim=1).log()), sample)
+    return losses_of(NormalPrediction(mean, as_matrix(stored["variance"], "variance")), sample)
 
 
 def _path_from(run: Path, ledger: Path) -> Path:
@@ -103,26 +126,24 @@ def _path_from(run: Path, ledger: Path) -> Path:
         return ledger.resolve()
 
 
-def read(run: Path, columns: Columns, classes: Classes | None = None) -> tuple[Sealed, dict[str, Prediction], Path]:
-    """The sealed rows, the baselines' predictions for them, and the ledger."""
+def read(
+    run: Path, columns: Columns, classes: Classes | None = None
+) -> tuple[Sealed, dict[str, list[pd.DataFrame]], Path]:
+    """The sealed rows, the baselines' losses on them, and the ledger."""
 
-    def parse(stored: dict[str, Any]) -> tuple[Sealed, dict[str, Prediction], Path]:
+    def parse(stored: dict[str, Any]) -> tuple[Sealed, dict[str, list[pd.DataFrame]], Path]:
         text = pd.DataFrame(stored["x"])[columns.names]
         x = convert(text, Spelling(decimal="."), {column.name: column.kind for column in columns})
         x = frames.on_clocks(x, columns.items)
         optional: list[Any] = [stored[name] and np.array(stored[name]) for name in ("y_variance", "groups", "times")]
-        baselines: dict[str, Prediction] = {
-            name: NormalPrediction(as_matrix(each["mean"], "mean"), as_matrix(each["variance"], "variance"))
-            for name, each in stored["baselines"].items()
-        }
-        if classes:  # the stored mean is the probability of the second class
-            for name, each in stored["baselines"].items():
-                chance = as_matrix(each["mean"], "mean")
-                baselines[name] = ClassPrediction(classes, torch.cat([1 - chance, chance], dim=1).log())
-        sealed = Sealed(replace(Sample(x, np.array(stored["y"]), *optional), classes=classes), stored["fingerprints"])
-        parts = x, stored["y"], stored["fingerprints"], *(each.mean for each in baselines.values()), *optional
+        given = {name: np.array(values) for name, values in stored.get("given", {}).items()}
+        means = (each["mean"] for each in stored["baselines"].values() if "mean" in each)
+        parts = x, stored["y"], stored["fingerprints"], *means, *optional, *given.values()
         if len({len(part) for part in parts if part is not None}) > 1:
             raise InputError("its lists differ in length.")
-        return sealed, baselines, (run / stored["ledger"]).resolve()
+        own = tuple(stored["classes"]) if "classes" in stored else classes
+        sample = replace(Sample(x, np.array(stored["y"]), *optional), classes=own, given=given)
+        baselines = {name: _read_losses(each, sample) for name, each in stored["baselines"].items()}
+        return Sealed(sample, stored["fingerprints"]), baselines, (run / stored["ledger"]).resolve()
 
     return checksums.read_json(run / run_folder.SEALED, parse, run_folder.RESTORE)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchmlpr.app import fitting, report, run_folder, sealing, validation
+from torchmlpr.app import choices, fitting, report, run_folder, sealing, validation
 from torchmlpr.app.inputs import Inputs, Settings, read_inputs
 from torchmlpr.app.keys import with_keys
 from torchmlpr.app.output import Output
@@ -20,32 +20,32 @@ from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
 from torchmlpr.evaluation import advice, shortfalls
-from torchmlpr.evaluation.fitting import predict_rows
+from torchmlpr.evaluation.fitting import baselines_for, predict_rows, require_possible
 from torchmlpr.evaluation.sample import Sample
-from torchmlpr.models import BayesLinear, MeanBaseline
+from torchmlpr.models import targets
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 from torchmlpr.training.trainer import ranks_of
 
-_MOST_SCORED = 10_000  # by Vecchia's predictions, which take milliseconds each; the scores are precise by then
+_MOST_SCORED = 10_000  # by approximate predictions, which take milliseconds each; the scores are precise by then
 
 
 def train(model: Any, config: Settings, out: Output) -> None:
     trainer, labelled = fitting.trainer_from(config, [TensorBoard(out.path)]), model.task == "classification"
     ranks = ranks_of(trainer)
-    inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number", ranks=ranks)
+    data = {**config["data"], "order": config["model"].get("order") or config["data"].get("order")}
+    inputs = read_inputs(data, config["split"], target="class" if labelled else "number", ranks=ranks)
+    model = choices.suited_to(inputs, model, config["model"])
     if getattr(model, "target_transform", None):
         _require_positive_targets(inputs)
-    if inputs.is_series and config["model"].get("kernel", "") is None:
-        model.kernel = "auto"
-        inputs.summary.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
     sample, how = validation.sample_of(inputs, config["split"], labelled=labelled)
+    _require_usable(model, sample)
     sample, sealed = sealing.set_aside(inputs, sample, config["split"])
     training, held_out, why_not = validation.hold_out(sample, config["split"], trainer.seed)
     validation.print_inputs(inputs)
     run_folder.write_reading(out, inputs, config["data"])
     if sealed is not None and ranks.rank == 0:
-        sealing.write(out, sealed, sample, sealing.ledger_for(config))
+        sealing.write(out, sealed, sample, model, sealing.ledger_for(config))
 
     with fitting.saving(lambda: model, out):
         validated = _fit(model, training, trainer)
@@ -74,7 +74,7 @@ def train(model: Any, config: Settings, out: Output) -> None:
     validation.print_checks(heading, checks)
 
     with working("Checking the columns"):
-        advised = [*with_keys(fitting.backtest_notes(validated)), *_advice(config["model"], sample, checks)]
+        advised = [*with_keys(fitting.backtest_notes(validated)), *_advice(config["model"], model, sample, checks)]
     validation.print_notes(advised)
     notes = (*inputs.notes, *model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
     _write_metrics(out, config, model, checks, notes, section)
@@ -93,14 +93,24 @@ def _require_positive_targets(inputs: Inputs) -> None:
             )
 
 
-def _advice(settings: Settings, sample: Sample, checks: list[Check]) -> Iterator[Note]:
+def _require_usable(model: Any, sample: Sample) -> None:
+    """A single model must use all that the settings name, where one among rivals may go without."""
+    for name in [*sample.given, *["y_variance"] * (sample.y_variance is not None)]:
+        if not model._takes(name) and hasattr(model, "likelihood"):
+            targets.require_taken(model.likelihood, name)
+        if not model._takes(name):
+            raise InputError(f"This model takes no data.{name}.")
+    require_possible(model, sample)
+
+
+def _advice(settings: Settings, model: Any, sample: Sample, checks: list[Check]) -> Iterator[Note]:
     """A setting is suggested only if the model has it, and it is not set."""
     if sample.classes is not None:
         return
     yield from advice.leaks(sample.x, pd.DataFrame(sample.y))
     if settings.get("projection", "") is None:
         yield from advice.collinearity(sample.x)
-    if settings.get("target_transform", "") is None and len(checks) == 1:
+    if "target_transform" in settings and not (model.target_transform or model._needs_sites) and len(checks) == 1:
         if sample.times is not None and sample.x.shape[1] == 1:  # a forecast's errors grow for other reasons
             series = sample.targets[sample.times.argsort(kind="stable"), 0]
             yield from advice.logarithm(series[:-1], series[1:])
@@ -126,20 +136,23 @@ def _most_scored(model: Regressor, rows: int) -> int:
 
 def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -> list[Check]:
     prediction = predict_rows(model, held_out.filled(training))
-    forecasts = {name: prediction} | validation.baseline_forecasts(training, held_out)
-    checks = validation.check(forecasts, held_out, model.targets, len(training))
+    forecasts = validation.baseline_forecasts(training, held_out, model)
+    baselines = {key: validation.losses_of(each, held_out) for key, each in forecasts.items()}
+    checks = validation.check(name, prediction, baselines, held_out, model.targets, len(training))
     return validation.with_notes(checks, shortfalls.of_hold_out(training, held_out))
 
 
 def _leave_one_out(name: str, model: Regressor) -> list[Check]:
-    x, y = model.x, model.y
-    ours, scored = model._loo_sample(_most_scored(model, len(y)))
-    baselines: dict[str, Any] = {"mean baseline": MeanBaseline().fit(x, y)}
-    with suppress(InputError):  # too many columns for it
-        known = model.rows.y_variance
-        baselines["linear baseline"] = BayesLinear().fit(x, y, y_variance=known, trainer=Trainer(device="cpu"))
-    forecasts = {name: ours} | {key: each.loo()[scored] for key, each in baselines.items()}
-    return validation.check(forecasts, Sample(pd.DataFrame(x), y).take(scored.numpy()), model.targets, len(y))
+    given = {key: values.cpu().numpy() for key, values in model.rows.given.items()}
+    rows = Sample(model.x, model.y.cpu(), model.rows.y_variance.cpu().numpy(), given=given)
+    ours, scored = model._loo_sample(_most_scored(model, len(rows)))
+    shown, baselines = rows.take(scored.numpy()), {}
+    for key, each in baselines_for(rows, [model]).items():
+        with suppress(InputError):  # too many columns for it
+            is_ours = isinstance(each, Regressor)
+            fitted = rows.passed_to(each.fit, trainer=Trainer(device="cpu")) if is_ours else each.fit(rows.x, rows.y)
+            baselines[key] = validation.losses_of(fitted.loo()[scored], shown)
+    return validation.check(name, ours, baselines, shown, model.targets, len(rows))
 
 
 def _write_metrics(

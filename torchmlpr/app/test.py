@@ -38,8 +38,8 @@ def test(config: Settings, out: Output) -> None:
     sealed, baselines, ledger = sealing.read(run, columns := required_columns(model), getattr(model, "classes", None))
     rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model.rows.x)))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        forecasts = {"model": predict_rows(model, rows)} | baselines
-    checks = validation.check(forecasts, rows, model.targets, len(model.rows.x))
+        prediction = predict_rows(model, rows)
+    checks = validation.check("model", prediction, baselines, rows, model.targets, len(model.rows.x))
     trained = rows if rows.classes else Sample(None, pd.DataFrame(model.rows.y.cpu().numpy(), columns=model.targets))
     checks = validation.with_notes(checks, shortfalls.of_hold_out(trained, rows))
 

@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.errors import InputError, Note, labelled
-from torchmlpr.core.prediction import Prediction, of_output
+from torchmlpr.core.prediction import Prediction, measure_of, of_output
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import aligned
 from torchmlpr.data.cells import kind_of
@@ -49,8 +50,9 @@ def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> 
     if inputs.y.columns.empty:
         return cells.sample_of(inputs.x, groups=groups, time=time), how
     y = inputs.y.iloc[:, 0] if inputs.y.shape[1] == 1 else inputs.y
+    given: dict[str, Any] = {"y_variance": inputs.y_variance, **inputs.given}
     return Sample.of(
-        inputs.x, y, y_variance=inputs.y_variance, groups=groups, time=time, gaps=True, labelled=labelled
+        inputs.x, y, groups=groups, time=time, gaps=True, labelled=labelled, order=inputs.order, **given
     ), how
 
 
@@ -87,15 +89,12 @@ def hold_out(sample: Sample, settings: Settings, seed: int) -> tuple[Sample, Sam
     return sample.take(train), sample.take(held_out), ""
 
 
-def baseline_forecasts(training: Sample, new: Sample) -> dict[str, Prediction]:
-    """What each baseline predicts. One that these rows do not allow, such as a single time, is left out."""
+def baseline_forecasts(training: Sample, new: Sample, model: Any) -> dict[str, Prediction]:
+    """What each of the model's baselines predicts. One that these rows do not allow is left out."""
     forecasts = {}
-    for name, baseline in baselines_for(training).items():
-        try:
-            with warnings.catch_warnings(action="ignore"), working(f"The {name}"):
-                forecasts[name] = fit_and_predict(baseline, training, new, Trainer(device="cpu"))
-        except InputError:
-            continue
+    for name, baseline in baselines_for(training, [model]).items():
+        with suppress(InputError), warnings.catch_warnings(action="ignore"), working(f"The {name}"):
+            forecasts[name] = fit_and_predict(baseline, training, new, Trainer(device="cpu"))
     return forecasts
 
 
@@ -108,31 +107,59 @@ class Check:
     observed: Any  # a tensor, or the labels of a class target
     scores: dict[str, dict[str, Estimate]]  # by model, then by metric
     notes: tuple[Note, ...]
+    censored: Any = None
 
     @property
     def cells(self) -> list[list[str]]:
         return [
             [self.target, *labels_of(next(iter(self.scores.values()))).values()],
-            *([name, *map(str, row.values())] for name, row in self.scores.items()),
+            *(
+                [name, *("" if math.isnan(each.value) else str(each) for each in row.values())]
+                for name, row in self.scores.items()
+            ),
         ]
 
 
-def check(forecasts: Mapping[str, Prediction], rows: Sample, targets: tuple[str, ...], trained_on: int) -> list[Check]:
-    """A `Check` for each target. The first forecast of these rows is the model's, fitted to so many other rows."""
+def losses_of(prediction: Prediction, rows: Sample) -> list[pd.DataFrame]:
+    """Each row's losses, for each target. They remember what kind of log score they have."""
+    found = []
+    for output in range(rows.targets.shape[1]):
+        observed = rows.targets[:, output] if rows.classes is None else rows.observed
+        found.append(row_losses(of_output(prediction, output), observed, censored=_sides(rows, output)))
+        found[-1].attrs["measure"] = measure_of(prediction.support)
+    return found
+
+
+def _sides(rows: Sample, output: int) -> Any:
+    return None if rows.censored is None else np.broadcast_to(rows.censored, rows.targets.shape)[:, output]
+
+
+def check(
+    name: str,
+    ours: Prediction,
+    baselines: Mapping[str, list[pd.DataFrame]],
+    rows: Sample,
+    targets: tuple[str, ...],
+    trained_on: int,
+) -> list[Check]:
+    """A `Check` for each target, from the prediction of a model that was fitted to so many other rows."""
     plan = Plan([Split(len(rows) + np.arange(trained_on), np.arange(len(rows)))], rows.groups, rows.times)
-    checks, name, order, labelled = [], next(iter(forecasts)), plan.scored, rows.classes is not None
+    checks, order, labelled = [], plan.scored, rows.classes is not None
+    every, rows = {name: losses_of(ours, rows), **baselines}, rows.take(order)
     for output, target in enumerate(targets):
-        predictions = {key: of_output(each, output)[order] for key, each in forecasts.items()}
-        ours = predictions[name]
-        observed = rows.take(order).observed if labelled else rows.targets[order, output].to(ours.mean)
-        losses = {key: row_losses(each, observed) for key, each in predictions.items()}
+        prediction, sides = of_output(ours, output)[order], _sides(rows, output)
+        observed = rows.observed if labelled else rows.targets[:, output].to(ours.mean)
+        losses = {key: each[output].iloc[order].reset_index(drop=True) for key, each in every.items()}
         comparison = Comparison("log_loss" if labelled else "rmse", losses, plan)
         notes = (
             *_against_baselines(comparison, name),
-            *(() if labelled else findings(ours, observed, **plan.dependence)),
+            *(() if labelled else findings(prediction, observed, censored=sides, **plan.dependence)),
         )
         named = tuple(replace(note, message=f"{target}: " * (len(targets) > 1) + note.message) for note in notes)
-        checks.append(Check(target, ours, observed, {key: comparison.scores(key) for key in forecasts}, named))
+        scores = {key: comparison.scores(key) for key in every}
+        for key in (key for key, each in losses.items() if each.attrs != losses[name].attrs):
+            scores[key]["nlpd"] = Estimate(math.nan, math.nan)  # a density's cannot be set against a probability's
+        checks.append(Check(target, prediction, observed, scores, named, sides))
     return checks
 
 

@@ -17,7 +17,7 @@ from torchmlpr.callbacks.latent_view import LatentView
 from torchmlpr.core.errors import WriteWarning
 from torchmlpr.core.prediction import of_output
 from torchmlpr.evidence import OccamEvidence
-from torchmlpr.models import Model
+from torchmlpr.models import GPClassifier, Model
 from torchmlpr.models.base import task_of
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Callback, TrainingState
@@ -92,7 +92,7 @@ class TensorBoard(Callback):
         with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
             if self._view is not None:
                 self._log_image("fit/latent", self._view.picture(), step)
-            elif isinstance(model, Regressor) and len(model.rows.x):
+            elif isinstance(model, Regressor | GPClassifier) and len(model.rows.x):
                 self._log_image("fit/picture", _picture(model), step)
 
     def _log_evidence(self, occam: OccamEvidence) -> None:
@@ -134,14 +134,17 @@ class TensorBoard(Callback):
             self._broken = True
 
 
-def _picture(model: Regressor) -> Any:
+def _picture(model: Any) -> Any:
     model = model._preview()
-    if model.columns is not None and len(model.columns) == 1:
+    if model.task == "classification":
+        figure = plots.calibration(model.loo(), [model.classes[place] for place in model.rows.places.tolist()])
+    elif model.columns is not None and len(model.columns) == 1:
         figure = plots.fit(model)
     else:
         loo, rows = model._loo_sample(_MOST_PICTURED_ROWS)
         name = f"{model.targets[0]} (leave-one-out)"
-        figure = plots.predicted_against_observed(of_output(loo, 0), model.rows.y[rows, 0], name=name)
+        sides = model.rows.censored[rows, 0] if "censored" in model.rows.given else None
+        figure = plots.predicted_against_observed(of_output(loo, 0), model.rows.y[rows, 0], name=name, censored=sides)
     return _image(figure)
 
 

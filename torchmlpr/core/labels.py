@@ -1,5 +1,6 @@
 """The labels of a class target, and the prediction that is a choice among them."""
 
+import math
 import numbers
 import warnings
 from collections.abc import Sequence
@@ -170,6 +171,13 @@ class ClassPrediction(Prediction):
     def __getitem__(self, index: Any) -> "ClassPrediction":
         index = index_for(self._log_probs, index)
         return ClassPrediction(self.classes, torch.stack([part[index] for part in self._log_probs.unbind(-1)], -1))
+
+    def _among(self, classes: Classes, rows: int) -> "ClassPrediction":
+        """For these classes. One that was in none of the model's `rows` gets the share of one further row."""
+        unseen = torch.full_like(self._log_probs[..., 0], -math.log(rows + 1))
+        known = dict(zip(self.classes, self._log_probs.unbind(-1), strict=True))
+        logs = torch.stack([known.get(label, unseen) for label in classes], dim=-1)
+        return self if classes == self.classes else ClassPrediction(classes, logs.log_softmax(-1))
 
     def _expanded(self, shape: torch.Size) -> "ClassPrediction":
         return ClassPrediction(self.classes, self._log_probs.expand(*shape, -1))

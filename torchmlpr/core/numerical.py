@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MOST_STEPS = 200
 _FURTHEST = 700.0  # on a logarithmic scale, where numbers overflow
 _TAIL = 1e-4  # of the probability: the CRPS integrates its square, so nothing beyond it counts
-_NODES, _TERMS = 24, 64  # of each integral; and of a sum over counts, after which an integral stands in for it
+_NODES, _TERMS = 12, 64  # of each integral; and of a sum over counts, after which an integral stands in for it
 
 
 class Line(NamedTuple):
@@ -95,20 +95,27 @@ def crps_parts(cells: "Prediction", y: Tensor) -> tuple[Tensor, Tensor]:
 
 def _integral(cells: "Prediction", low: Tensor, high: Tensor, of: Callable[[Tensor], Tensor]) -> Tensor:
     """∫ of(F(t)) dt, by Gauss–Legendre quadrature. Between whole numbers, a count's F is interpolated."""
-    nodes, weights = (torch.from_numpy(each).to(low) for each in np.polynomial.legendre.leggauss(_NODES // 2))
-    # A long right tail is drawn in by a logarithm, whose origin lies a little way below the range.
-    unit = ((high - low) / 20).minimum(low + 1e-3 * high if hasattr(cells.support, "lower_bound") else high - low)
-    span = ((high - low) / unit).nan_to_num(0.0).log1p()
     total = torch.zeros_like(low)
-    for node, weight in zip(nodes, weights, strict=True):
-        growth = (span * (node + 1) / 2).exp()
-        t = low + unit * (growth - 1)
+    for node, weight in zip(*np.polynomial.legendre.leggauss(_NODES), strict=True):
+        t, rate = _along(cells.support, low, high, (node + 1) / 2)
         if cells.support.is_discrete:
             value = torch.lerp(of(cells.cdf(t.floor())), of(cells.cdf(t.floor() + 1)), t - t.floor())
         else:
             value = of(cells.cdf(t))
-        total = total + weight / 2 * span * unit * growth * value
+        total = total + weight / 2 * rate * value
     return total
+
+
+def _along(support: constraints.Constraint, low: Tensor, high: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """The point that is this share of the way from low to high, on a scale that draws in long tails; and its speed."""
+    if support is constraints.unit_interval:
+        first, last = (end.logit(1e-7) for end in (low, high))
+        t = torch.lerp(first, last, share).sigmoid()
+        return t, (last - first) * t * (1 - t)
+    # A logarithm, whose origin lies a little way below the range.
+    unit = ((high - low) / 20).minimum(low + 1e-3 * high if hasattr(support, "lower_bound") else high - low)
+    span = ((high - low) / unit).nan_to_num(0.0).log1p()
+    return low + unit * (share * span).expm1(), span * unit * (share * span).exp()
 
 
 def _sum(cells: "Prediction", start: Tensor, stop: Tensor, of: Callable[[Tensor], Tensor]) -> Tensor:

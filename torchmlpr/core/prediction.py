@@ -192,13 +192,25 @@ def of_output(prediction: Prediction, output: int) -> Prediction:
     return prediction if len(prediction.batch_shape) == 1 else prediction[:, output]
 
 
-def log_score(prediction: Prediction, y: Any, censored: Tensor | None) -> Tensor:
+def measure_of(support: Any) -> str:
+    """What `log_prob` is on this support. Log scores can be compared only where that is the same."""
+    if getattr(support, "is_discrete", False):
+        return "a probability"
+    return "a probability at 0 and a density elsewhere" if support is constraints.nonnegative else "a density"
+
+
+def sides_like(censored: Any, y: Tensor) -> Tensor:
+    """(n,), (n, 1) or (n, p) censoring in the shape of y."""
+    return as_tensor(censored, "censored").to(y).reshape(len(y), -1).expand(-1, y[0].numel()).reshape(y.shape)
+
+
+def log_score(prediction: Prediction, y: Any, censored: Any) -> Tensor:
     """`log_prob`, but for a censored cell the log probability of its side of y."""
     logs = prediction.log_prob(y)
     if censored is None:
         return logs
     y = prediction._observed(y)
-    sides = censored.to(y).reshape(len(y), -1).expand(-1, y[0].numel()).reshape(y.shape)
+    sides = sides_like(censored, y)
     return logs.masked_scatter(sides != 0, prediction[sides != 0]._log_tail(y[sides != 0], sides[sides != 0]))
 
 

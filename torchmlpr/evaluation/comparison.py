@@ -3,7 +3,7 @@
 import itertools
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from torchmlpr.core.errors import FitWarning, InputError, Note, unknown, warn_of
+from torchmlpr.core.prediction import measure_of
 from torchmlpr.core.progress import Work, working
-from torchmlpr.core.text import aligned, in_words
+from torchmlpr.core.text import aligned, in_words, listing
 from torchmlpr.evaluation import cells, paired, shortfalls
 from torchmlpr.evaluation.estimates import Estimate
-from torchmlpr.evaluation.fitting import baselines_for, fit_and_predict, require_model, takes_labels
+from torchmlpr.evaluation.fitting import baselines_for, fit_and_predict, require_model, require_possible, takes_labels
 from torchmlpr.evaluation.metrics import (
     ALL_LABELS,
     CLASS_LABELS,
@@ -28,8 +29,11 @@ from torchmlpr.evaluation.metrics import (
 from torchmlpr.evaluation.paired import Paired
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Plan, Split, plan
+from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 from torchmlpr.training.trainer import checked_trainer
+
+_UNLIKE = "Some models give the target a probability and others a density, so their NLPD cannot be compared."
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Comparison:
     _plan: Plan = field(repr=False)
     failures: Mapping[str, str] = field(default_factory=dict)  # why a model has no losses
     notes: tuple[Note, ...] = ()  # what the splits cannot show, and what the fits warned of
+    _has_unlike_log_scores: bool = field(default=False, repr=False)  # as a probability and a density are
 
     @property
     def splits(self) -> list[Split]:
@@ -109,7 +114,7 @@ class Comparison:
 
     def __str__(self) -> str:
         failed = [f"{name} failed {reason}" for name, reason in self.failures.items()]
-        return "\n".join([aligned(self.cells()), *failed, self.verdict])
+        return "\n".join([aligned(self.cells()), *failed, *[_UNLIKE] * self._has_unlike_log_scores, self.verdict])
 
     def cells(self) -> list[list[str]]:
         """The ranked table as text, with its header first."""
@@ -129,7 +134,10 @@ class Comparison:
         return [name for name in self.ranking() if name in columns or not repeats]
 
     def _metric(self, metric: str | None) -> str:
-        return loss_metric(metric or self.metric, classes=self.metric in CLASS_LABELS)
+        name = loss_metric(metric or self.metric, classes=self.metric in CLASS_LABELS)
+        if name == "nlpd" and self._has_unlike_log_scores:
+            raise InputError(f'{_UNLIKE} Use metric="crps".')
+        return name
 
     def _losses_of(self, name: str) -> pd.DataFrame:
         if name in self.failures:
@@ -171,6 +179,9 @@ def compare(
     groups: Any = None,
     time: Any = None,
     y_variance: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    censored: Any = None,
     metric: str = "nlpd",
     baselines: bool = True,
     fill_gaps: bool = False,
@@ -183,14 +194,17 @@ def compare(
     A model that fails in some split is reported and left out; the others are kept.
 
     Without y, the models are latent ones and x is their table. Each cell of a held-out row is then predicted from
-    most of that row's other cells, beside the column means. With `BayesLogistic` or scikit-learn classifiers, y holds
-    two labels, and the scores are the log loss, the Brier score and the accuracy, beside the base rate's.
+    most of that row's other cells, beside the column means. With classifiers, this library's or scikit-learn's, y
+    holds labels, and the scores are the log loss, the Brier score and the accuracy, beside the base rate's.
 
     Args:
         models: by name: models of this library, scikit-learn regressors, or functions that return either.
         cv, groups, time, seed: see `split`.
         y_variance: known variances, which follow their rows. Only this library's models use them.
-        metric: "nlpd", "crps", "rmse" or "mae", to rank by. All are computed.
+        exposure, trials, censored: as in `fit`, or the name of a column of x, which is then no input. A model that
+            cannot use them goes without, but all are scored with censored rows as censored.
+        metric: "nlpd", "crps", "rmse" or "mae", to rank by. All are computed. If some models give a probability and
+            others a density, as for counts, "nlpd" gives way to "crps".
         baselines: whether to add the mean, the linear and, with `time`, the last-value baseline; and the seasonal
             one, if the series has a clear cycle.
         fill_gaps: whether to fill empty inputs with each training part's medians, instead of refusing them.
@@ -200,7 +214,8 @@ def compare(
         sample = cells.sample_of(x, groups=groups, time=time)
     else:
         labelled = isinstance(models, Mapping) and takes_labels(models)
-        sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time, gaps=fill_gaps, labelled=labelled)
+        given = {"y_variance": y_variance, "exposure": exposure, "trials": trials, "censored": censored}
+        sample = Sample.of(x, y, groups=groups, time=time, gaps=fill_gaps, labelled=labelled, **given)
     trainer = Trainer(seed=seed) if trainer is None else checked_trainer(trainer)
     if trainer.distributed:
         raise InputError("compare cannot be split among ranks. Set distributed=False.")
@@ -226,9 +241,10 @@ def run(
     for name, model in named.items():
         require_model(model, name)
     latent = not sample.targets.shape[1]
-    simple = {"column means": cells.ColumnMeans()} if latent else baselines_for(sample)
+    simple = {"column means": cells.ColumnMeans()} if latent else baselines_for(sample, named.values())
     named |= {name: model for name, model in simple.items() if baselines and name not in named}
-    losses, failures, notes = {}, {}, shortfalls.of_plan(sample, layout)
+    losses, failures, measures = {}, {}, set()
+    notes = [*shortfalls.of_plan(sample, layout), *_unused_values(models, sample)]
     with working("Comparing", show=trainer.progress):
         for place, (name, model) in enumerate(named.items(), start=1):
             on_model(name)
@@ -237,6 +253,7 @@ def run(
             if failure:
                 failures[name] = failure
             else:
+                measures.add(parts[0].attrs.get("measure"))
                 losses[name] = pd.concat(parts).groupby(level=0).mean().reindex(layout.scored, fill_value=0.0)
             for alike in warned[:3] if name in models else ():
                 where = f"in {len(alike)} of {len(layout.splits)} splits"
@@ -244,7 +261,25 @@ def run(
     if not losses:
         causes = {why: name for name, why in reversed(failures.items())}
         raise InputError("Every model failed. " + " ".join(f'"{name}" {why}' for why, name in causes.items()))
-    return Comparison(metric, losses, layout, failures, tuple(notes))
+    if (are_unlike := len(measures) > 1) and metric == "nlpd":
+        metric, notes = "crps", [*notes, Note("ranked_by_crps", "The models are ranked by CRPS in place of NLPD.")]
+    return Comparison(metric, losses, layout, failures, tuple(notes), are_unlike)
+
+
+def _unused_values(models: Mapping[str, Any], sample: Sample) -> Iterator[Note]:
+    for name in sample.given:
+        without = [
+            key
+            for key, each in models.items()
+            if hasattr(each, "fit")
+            and not isinstance(each, type)
+            and not (isinstance(each, Regressor) and each._takes(name))
+        ]
+        if without:
+            message = (
+                f"{listing(without)} cannot use {'the censoring' if name == 'censored' else name}, and went without."
+            )
+            yield Note("unused_values", message, worrying=len(without) == len(models))
 
 
 def _in_each_split(
@@ -253,6 +288,10 @@ def _in_each_split(
     """One model's losses in each split, its warnings grouped by their text, and why it failed if it did."""
     split_losses = _split_losses if sample.targets.shape[1] else cells.split_losses
     parts, warned, failure = [], dict[str, list[str]](), ""
+    try:
+        require_possible(model, sample)
+    except InputError as error:
+        return [], [], f"on these rows: {error}"
     for number, split in enumerate(layout.splits, start=1):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", FitWarning)
@@ -270,7 +309,9 @@ def _in_each_split(
 
 def _split_losses(model: Any, sample: Sample, split: Split, trainer: Trainer) -> pd.DataFrame:
     new = sample.take(split.held_out)
-    losses = row_losses(fit_and_predict(model, sample.take(split.train), new, trainer), new.observed)
+    prediction = fit_and_predict(model, sample.take(split.train), new, trainer)
+    losses = row_losses(prediction, new.observed, censored=new.censored)
+    losses.attrs["measure"] = measure_of(prediction.support)
     if losses.isna().to_numpy().any():
         raise InputError("Its predictions are not finite.")
     return losses.set_axis(pd.Index(split.held_out, name="row"))

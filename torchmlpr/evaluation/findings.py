@@ -10,26 +10,43 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.prediction import Prediction
+from torchmlpr.core.prediction import Prediction, measure_of, sides_like
 from torchmlpr.evaluation.estimates import mean_of
 
 _CLEAR = 2.5  # standard errors: several things are checked at once, and chance should seldom raise one
 _OUTLYING = 4.0  # standard deviations
 
 
-def standardised_residuals(prediction: Prediction, y: Tensor) -> Tensor:
+def probability_transform(prediction: Prediction, y: Tensor, censored: Any = None) -> Tensor:
+    """The quantile that each observation has in its predictive distribution, which is uniform if that is right.
+
+    A count, an exact zero or a censored value stands for a range of quantiles, so one is drawn with a fixed seed.
+    """
+    y = prediction._observed(y)
+    high = low = prediction.cdf(y).double()
+    if (measure := measure_of(prediction.support)) != "a density":
+        low = prediction.cdf(y - 1).double() if measure == "a probability" else high * (y != 0)
+    if censored is not None:
+        sides = sides_like(censored, y)
+        low, high = low.masked_fill(sides < 0, 0), high.masked_fill(sides > 0, 1)
+    return torch.lerp(low, high, torch.rand(y.shape, generator=torch.Generator().manual_seed(0)).to(high))
+
+
+def standardised_residuals(prediction: Prediction, y: Tensor, censored: Any = None) -> Tensor:
     """The standard normal value that has the same quantile as each observation has in its predictive distribution."""
-    return torch.special.ndtri(prediction.cdf(y).double().clamp(1e-15, 1 - 1e-15))
+    return torch.special.ndtri(probability_transform(prediction, y, censored).clamp(1e-15, 1 - 1e-15))
 
 
-def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: bool = False) -> Iterator[Note]:
+def findings(
+    prediction: Prediction, y: Tensor, *, censored: Any = None, groups: Any = None, ordered: bool = False
+) -> Iterator[Note]:
     """Notes on one output's predictions, all of shape (n,)."""
 
     def mean(values: NDArray[Any]) -> tuple[float, float]:
         estimate = mean_of(values, groups=groups, ordered=ordered)
         return estimate.value, estimate.standard_error
 
-    z, predicted = standardised_residuals(prediction, y).cpu().numpy(), prediction.mean.cpu().numpy()
+    z, predicted = standardised_residuals(prediction, y, censored).cpu().numpy(), prediction.mean.cpu().numpy()
     covered, error = mean(np.abs(z) <= 1.959964)
     if 0.95 - covered > _CLEAR * max(math.sqrt(0.95 * 0.05 / len(z)), np.nan_to_num(error) / 2):
         cause = "a forecast meets changes that the past did not show" if ordered else "the model may not suit the data"
@@ -48,8 +65,8 @@ def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: 
 
     if (outliers := int((np.abs(z - np.median(z)) > _OUTLYING).sum())) > 0.002 * len(z) and not ordered:
         message = (
-            f"{outliers:,} of {len(z):,} rows missed by more than {_OUTLYING:g} standard deviations, which normal "
-            "noise almost never does. Look for wrong entries, or a cause that no column records."
+            f"{outliers:,} of {len(z):,} rows missed by more than {_OUTLYING:g} standard deviations, which the "
+            "model's noise almost never does. Look for wrong entries, or a cause that no column records."
         )
         yield Note("outliers", message, True)
 
@@ -60,6 +77,6 @@ def findings(prediction: Prediction, y: Tensor, *, groups: Any = None, ordered: 
         if ratio > 0 and abs(math.log(ratio)) > max(_CLEAR * 1.5 / math.sqrt(len(z)), math.log(1.5)):
             message = (
                 f"For their error bars, the errors are {max(ratio, 1 / ratio):.1f} times as large where predictions "
-                f"are {'high' if ratio > 1 else 'low'}, but the model has one noise level for all rows."
+                f"are {'high' if ratio > 1 else 'low'}, so the model does not describe how the noise changes."
             )
             yield Note("uneven_noise", message, True)

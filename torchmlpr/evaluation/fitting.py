@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,11 @@ from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.shortfalls import scorable
 from torchmlpr.evaluation.splits import plan
+from torchmlpr.likelihoods import Likelihood
 from torchmlpr.models import BayesLinear, LastValueBaseline, MeanBaseline, SeasonalBaseline
 from torchmlpr.models.base import task_of
-from torchmlpr.models.baselines import BaseRateBaseline, has_season
+from torchmlpr.models.baselines import BaseRateBaseline, LevelBaseline, has_season
+from torchmlpr.models.observations import row_labels, target_names
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 from torchmlpr.training.state import unless_interrupted
@@ -28,10 +30,18 @@ from torchmlpr.training.state import unless_interrupted
 _INNER_FOLDS = 3
 
 
-def baselines_for(sample: Sample) -> dict[str, Any]:
+def baselines_for(sample: Sample, models: Iterable[Any] = ()) -> dict[str, Any]:
+    """The mean and the line have the likelihood of the first of the models that has a link, if any has."""
     if sample.classes is not None:
-        return {"base rate": BaseRateBaseline()}
-    named = {"mean baseline": MeanBaseline(), "linear baseline": BayesLinear()}
+        return {"base rate": BaseRateBaseline(sample.classes)}
+    likelihoods: Iterable[Any] = (getattr(each, "likelihood", None) for each in models if isinstance(each, Regressor))
+    like = next((each._name for each in likelihoods if getattr(each, "_link", None)), None)
+    named: dict[str, Any] = {"mean baseline": MeanBaseline(), "linear baseline": BayesLinear()}
+    if (like or sample.censored is not None) and sample.targets.shape[1] == 1:
+        named = {
+            name: kind(likelihood=like or "normal")
+            for name, kind in zip(named, (LevelBaseline, BayesLinear), strict=True)
+        }
     if sample.times is None:
         return named
     seasonal = {"seasonal baseline": SeasonalBaseline()} if has_season(sample.times, sample.targets) else {}
@@ -59,6 +69,13 @@ def require_model(model: Any, name: str) -> None:
             f'"{name}" has a network that was trained already, perhaps on the rows to be held out, and fit never '
             "resets one. Pass a function that builds the model afresh."
         )
+
+
+def require_possible(model: Any, sample: Sample) -> None:
+    """Refuse targets that the model's likelihood cannot give, before any are held out."""
+    if isinstance(model, Regressor) and isinstance(likelihood := getattr(model, "likelihood", None), Likelihood):
+        given, y = {name: torch.from_numpy(values) for name, values in sample.given.items()}, sample.targets
+        likelihood._require(y, given, target_names(sample.y, y.shape[1]), row_labels(sample.y))
 
 
 def fresh(model: Any) -> Any:
@@ -98,8 +115,11 @@ def _fit_another_kind(model: Any, training: Sample, new: Sample, seed: int) -> P
 def predict_rows(model: Any, new: Sample, trained_on: Tensor | None = None) -> Prediction:
     """The prediction by which a fitted model is scored. Rows that were held out by time are forecast."""
     if new.classes is not None:
-        return model.predict(new.x)
-    prediction = (model.predict if new.times is None else model._predict_later)(new.x, y_variance=new.y_variance)
+        return model.predict(new.x)._among(new.classes, len(model.rows.x))
+    given = new.values_for(model, predicting=True)
+    prediction = (model.predict if new.times is None else model._predict_later)(new.x, **given)
+    if not model._takes("y_variance"):  # its error bars follow from its mean
+        return prediction
     return scorable(prediction, model._outline().y if trained_on is None else trained_on, new)
 
 
@@ -108,9 +128,10 @@ def _classify(model: Any, training: Sample, new: Sample, seed: int) -> Predictio
     if not hasattr(model, "predict_proba"):
         return model.fit(training.x, training.observed).predict(new.x)
     probabilities = as_matrix(_fitted(_seeded(model, seed), training, "predict_proba")(new), "probabilities")
-    if probabilities.shape[1] != 2:
+    if len(seen := np.unique(training.class_codes)) < 2:
         raise InputError("Its training rows have only one label.")
-    return ClassPrediction(training.classes, probabilities.log())
+    own = ClassPrediction(tuple(training.classes[place] for place in seen), probabilities.log())
+    return own._among(training.classes, len(training))
 
 
 def _seeded(estimator: Any, seed: int) -> Any:

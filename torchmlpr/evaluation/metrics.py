@@ -11,8 +11,9 @@ import torch
 from torchmlpr.core.checks import as_matrix, as_tensor, one_of, require_finite
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import ClassPrediction
-from torchmlpr.core.prediction import Prediction, with_trailing_shape
+from torchmlpr.core.prediction import Prediction, log_score, sides_like, with_trailing_shape
 from torchmlpr.evaluation.estimates import Estimate, mean_of
+from torchmlpr.models.observations import read_row_values
 
 LABELS = {"rmse": "RMSE", "mae": "MAE", "nlpd": "NLPD", "crps": "CRPS", "coverage": "95% coverage"}
 CLASS_LABELS = {"log_loss": "log loss", "brier": "Brier score", "accuracy": "accuracy"}
@@ -20,18 +21,23 @@ ALL_LABELS = LABELS | CLASS_LABELS
 _FOR_CLASSES = {"nlpd": "log_loss", "crps": "brier"}  # the same scores, under their usual names
 
 
-def score(prediction: Prediction, y: Any, *, groups: Any = None, ordered: bool = False) -> dict[str, Estimate]:
+def score(
+    prediction: Prediction, y: Any, *, censored: Any = None, groups: Any = None, ordered: bool = False
+) -> dict[str, Estimate]:
     """Return "rmse", "mae", "nlpd" (negative log predictive density), "crps" and "coverage" (of the 95% interval).
 
     For a choice between classes they are "log_loss", "brier" and "accuracy".
     Several outputs are averaged within each row; `prediction[:, j]` scores one alone. The standard errors take
     rows as independent, unless they share a label in `groups`, or are `ordered` in time.
+
+    `censored` is as in `fit`. Such a row's NLPD is that of its side of y. Its other scores count only what is certainly
+    wrong: the part of the prediction on the other side.
     """
-    return summarise(row_losses(prediction, y), groups=groups, ordered=ordered)
+    return summarise(row_losses(prediction, y, censored=censored), groups=groups, ordered=ordered)
 
 
 @torch.no_grad()
-def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
+def row_losses(prediction: Prediction, y: Any, *, censored: Any = None) -> pd.DataFrame:
     """Each row's term in each metric's mean. Under "rmse" that is the squared error."""
     if not isinstance(prediction, Prediction):
         raise InputError(f"Scores need the Prediction that predict returns, not a {type(prediction).__name__}.")
@@ -43,6 +49,8 @@ def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
     if observed.shape != prediction.batch_shape or not len(observed):
         raise InputError(f"y has shape {tuple(observed.shape)}, where one value for each prediction is needed.")
     require_finite(as_matrix(observed, "y"), "y")
+    found = read_row_values({"censored": censored}, y, len(observed), observed[0].numel())
+    sides = sides_like(found["censored"], observed) if found else torch.zeros_like(observed)
     certain = prediction.variance == 0
     if certain.ndim == 2 and (certain.any(1) & ~certain.all(1)).any() and (certain.any(0) & ~certain.all(0)).any():
         raise InputError(
@@ -50,12 +58,16 @@ def row_losses(prediction: Prediction, y: Any) -> pd.DataFrame:
             "only the hidden ones: score(prediction[hidden], y[hidden])."
         )
     lower, upper = prediction.interval(0.95)
+    errors, crps, cut = observed - prediction.mean, prediction.crps(observed), sides != 0
+    errors = errors.masked_fill(errors * sides < 0, 0)
+    if found:
+        crps = crps.masked_scatter(cut, torch.where(sides[cut] > 0, *prediction[cut]._crps_parts(observed[cut])))
     losses = {
-        "rmse": (observed - prediction.mean).square(),
-        "mae": (observed - prediction.mean).abs(),
-        "nlpd": -prediction.log_prob(observed),
-        "crps": prediction.crps(observed),
-        "coverage": (lower <= observed) & (observed <= upper),
+        "rmse": errors.square(),
+        "mae": errors.abs(),
+        "nlpd": -log_score(prediction, observed, found.get("censored")),
+        "crps": crps,
+        "coverage": ((lower <= observed) | (sides > 0)) & ((observed <= upper) | (sides < 0)),
     }
     return pd.DataFrame(
         {name: each.double().reshape(len(each), -1).mean(1).cpu().numpy() for name, each in losses.items()}

@@ -43,6 +43,9 @@ def refit_spread(
     groups: Any = None,
     time: Any = None,
     y_variance: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    censored: Any = None,
     seed: int = 0,
     trainer: Trainer | None = None,
 ) -> RefitSpread:
@@ -53,7 +56,8 @@ def refit_spread(
     The other arguments are those of `compare`.
     """
     seed, refits = whole_number(seed, "seed"), whole_number(refits, "refits", least=2, most=_MOST_REFITS)
-    sample = Sample.of(x, y, y_variance=y_variance, groups=groups, time=time)
+    given = {"y_variance": y_variance, "exposure": exposure, "trials": trials, "censored": censored}
+    sample = Sample.of(x, y, groups=groups, time=time, **given)
     layout, trainer, scores = plan(sample, cv, seed), copy.copy(checked_trainer(trainer)), {}
     with working("Refitting", refits, unit="seed", show=trainer.progress) as work:
         for each in range(seed, seed + refits):

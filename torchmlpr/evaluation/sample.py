@@ -1,7 +1,7 @@
 """The rows to evaluate on, with everything that must follow them into a split."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from torchmlpr.core.text import counted
 from torchmlpr.data import frames
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import fill_gaps
-from torchmlpr.models.observations import read_variance, require_same_order
+from torchmlpr.models.observations import read_row_values, read_variance, require_same_order
+from torchmlpr.models.regressor import Regressor
 
 Rows = NDArray[np.intp]
 
@@ -29,7 +30,8 @@ class Sample:
     y_variance: NDArray[np.float64] | None = None
     groups: Rows | None = None
     times: NDArray[np.float64] | None = None
-    classes: Classes | None = None  # of a class target, whose y is then 0 or 1
+    classes: Classes | None = None  # of a class target, whose y is then each row's place among them
+    given: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # exposure, trials, censored
 
     @classmethod
     def of(
@@ -42,10 +44,13 @@ class Sample:
         time: Any = None,
         gaps: bool = False,
         labelled: bool = False,
+        order: Classes | None = None,
+        **given: Any,
     ) -> "Sample":
         """Check the rows once, so that an error names a row of the whole rather than of some fold.
 
-        A column that `groups` names is removed from x. With `gaps`, x may have empty cells.
+        A column that `groups` or one of the `given` values names is removed from x.
+        With `gaps`, x may have empty cells.
         """
         require_same_order(x, y)
         if gaps or hasattr(x, "iloc") or Columns.of(x) != Columns.numbered(len(Columns.of(x))):
@@ -54,7 +59,9 @@ class Sample:
             x = as_matrix(x, "x").detach().cpu().numpy()
         if labelled and y_variance is not None:
             raise InputError("Labels have no variance, so y_variance cannot be used with them.")
-        if classes := classes_of(y) if labelled else None:
+        if labelled and (named := [name for name, values in given.items() if values is not None]):
+            raise InputError(f"{named[0]} is for a target of numbers, so it cannot be used with labels.")
+        if classes := (order or classes_of(y)) if labelled else None:
             y = pd.Series(codes_of(y, classes).numpy(), name=getattr(y, "name", None))
         targets = as_matrix(y, "y")
         if len(x) != len(targets) or not len(x):
@@ -62,12 +69,23 @@ class Sample:
         require_finite(targets, "y")
         labels = None if groups is None else pd.factorize(_per_row(groups, "groups", x))[0]
         times = None if time is None or time is False else _times(time, x)
-        x = x.drop(columns=groups) if isinstance(groups, str) else x
+        columns = {name: _per_row(each, name, x).to_numpy() for name, each in given.items() if isinstance(each, str)}
+        further = {
+            name: each.cpu().numpy() for name, each in read_row_values(given | columns, x, *targets.shape).items()
+        }
+        if named := [each for each in (groups, *given.values()) if isinstance(each, str)]:
+            x = x.drop(columns=named)
         complete = fill_gaps(x) if gaps else x
         Columns.of(complete).encode(complete)
         known = None if y_variance is None else read_variance(y_variance, *targets.shape).cpu().numpy()
         return cls(
-            x, y if hasattr(y, "iloc") else as_tensor(y, "y").detach().cpu().numpy(), known, labels, times, classes
+            x,
+            y if hasattr(y, "iloc") else as_tensor(y, "y").detach().cpu().numpy(),
+            known,
+            labels,
+            times,
+            classes,
+            further,
         )
 
     def __len__(self) -> int:
@@ -90,7 +108,17 @@ class Sample:
         """Call the `fit` or `condition` of one of this library's models with these rows."""
         if self.classes is not None:
             return method(self.x, self.observed, **options)
-        return method(self.x, self.y, y_variance=self.y_variance, **options)
+        return method(self.x, self.y, **self.values_for(getattr(method, "__self__", None)), **options)
+
+    @property
+    def censored(self) -> NDArray[np.float64] | None:
+        return self.given.get("censored")
+
+    def values_for(self, model: Any, *, predicting: bool = False) -> dict[str, Any]:
+        """The rows' further values that a regressor takes. The rest mean nothing to its likelihood."""
+        values = {"y_variance": self.y_variance, **self.given}
+        values = {name: each for name, each in values.items() if name != "censored" or not predicting}
+        return {name: each for name, each in values.items() if not isinstance(model, Regressor) or model._takes(name)}
 
     @property
     def class_codes(self) -> Rows:
@@ -101,7 +129,8 @@ class Sample:
         def pick(values: Any) -> Any:
             return None if values is None else getattr(values, "iloc", values)[rows]
 
-        return Sample(*map(pick, (self.x, self.y, self.y_variance, self.groups, self.times)), classes=self.classes)  # type: ignore[misc]
+        parts = {name: pick(getattr(self, name)) for name in ("x", "y", "y_variance", "groups", "times")}
+        return replace(self, **parts, given={name: pick(values) for name, values in self.given.items()})
 
     def filled(self, training: "Sample | None" = None) -> "Sample":
         """With empty input cells filled from the training rows alone; by default these are the training rows."""

@@ -24,7 +24,16 @@ class StreamResult:
 
 
 def score_stream(
-    model: Any, x: Any, y: Any, *, y_variance: Any = None, batch_size: int = 1, forgetting: float = 1.0
+    model: Any,
+    x: Any,
+    y: Any,
+    *,
+    y_variance: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    censored: Any = None,
+    batch_size: int = 1,
+    forgetting: float = 1.0,
 ) -> StreamResult:
     """Predict each batch of rows in order, and only then `update` a copy of the model with it.
 
@@ -41,13 +50,14 @@ def score_stream(
     encoded, model, parts = model.columns.encode(x), copy.deepcopy(model), []
     if len(model.targets) > 1 and sorted(getattr(y, "columns", ()), key=str) == sorted(model.targets):
         y = y[list(model.targets)]
-    sample = Sample.of(encoded, y, y_variance=y_variance)
+    sample = Sample.of(encoded, y, y_variance=y_variance, exposure=exposure, trials=trials, censored=censored)
     inputs = pd.DataFrame(x).iloc if any(model.columns.levels) else encoded  # a table is slow to read row by row
     with working("Scoring the stream", len(sample), unit="row") as work:
         for start in range(0, len(sample), size):
             batch, rows = sample.take(slice(start, start + size)), inputs[start : start + size]
-            parts.append(row_losses(model.predict(rows, y_variance=batch.y_variance), batch.targets))
-            model.update(rows, batch.y, y_variance=batch.y_variance, **options)
+            prediction = model.predict(rows, **batch.values_for(None, predicting=True))
+            parts.append(row_losses(prediction, batch.targets, censored=batch.censored))
+            model.update(rows, batch.y, **batch.values_for(None), **options)
             work.advance(len(batch))
     losses = pd.concat(parts, ignore_index=True)
     return StreamResult(summarise(losses, ordered=True), losses, model)

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ from torch.nn.functional import logsigmoid
 
 from torchmlpr.core.errors import NumericalError
 from torchmlpr.core.parameters import fixed, slot_of
+from torchmlpr.core.parts import sharing
 from torchmlpr.evidence import stacked
 from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand, climb, normal
 from torchmlpr.kernels import Constant
 from torchmlpr.models.gp.means import ConstantMean
 from torchmlpr.models.gp.process import Process
+from torchmlpr.models.gp.sites import ROUGH, Sites
 from torchmlpr.models.hyperpriors import LEVEL_DEVIATION, VARIANCE_DEVIATION, HyperPosterior
 from torchmlpr.models.laplace import Mode, log_standard_normal
 from torchmlpr.models.linear.logistic import BayesLogistic
@@ -35,13 +38,18 @@ class Hyperparameters(Integrand):
         is_gp = hasattr(model, "kernel")
         self._posterior = posterior = HyperPosterior(Process.of(model) if is_gp else model)
         self._device, self._fitted = posterior.centre.device, posterior.standardised.detach().cpu()
-        self.dimension = len(self._fitted)
+        self.dimension, self._roughly = len(self._fitted), sharing(posterior.model) if is_gp else model
+        if is_gp:
+            self._roughly.site_loss = partial(Sites.loss, tolerance=ROUGH)
         names = ", ".join(dict.fromkeys(slot.name for slot in posterior.free))
         exactly = "the function" + " and its level" * with_level if is_gp else "the weights"
-        self.integrated = f"{exactly} exactly{'; ' * bool(names)}{names}"
+        has_sites = model._likelihood_kind() == "approximate"
+        self.integrated = f"{exactly} {'approximately' if has_sites else 'exactly'}{'; ' * bool(names)}{names}"
         costly = is_gp and len(model.rows.x) > _FEW_ROWS
         self.draws = max(int(4096 * _FEW_ROWS / len(model.rows.x)), 1024) if costly else 4096
-        self.random_starts = 2 if is_gp and not costly else 0
+        self.random_starts = 2 if is_gp and not costly and not has_sites else 0
+        if has_sites:  # each draw costs several sweeps, and the approximation's own error is no smaller than this
+            self.draws, self.precision = 1024, 0.1
         self.draws_per_report = stacked.EMBEDDED if stacked.can_stack(posterior) else 4
 
     @torch.no_grad()
@@ -51,7 +59,7 @@ class Hyperparameters(Integrand):
         for index in values.isnan().nonzero()[:, 0].tolist():
             self._posterior.move_to(points[index])
             try:
-                values[index] = -self._posterior.model._objective().loss.item()
+                values[index] = -self._roughly._objective().loss.item()
             except (NumericalError, torch.linalg.LinAlgError):  # far out in the tails, where a variance overflows
                 values[index] = -math.inf
         return values.nan_to_num(-math.inf, -math.inf, -math.inf)
@@ -94,7 +102,11 @@ class Hyperparameters(Integrand):
 def _fold_level_into_kernel(model: Any) -> bool:
     """A constant mean with a normal prior is a constant kernel. Sampled, it would make a funnel with the variance."""
     mean = getattr(model, "mean", None)
-    if not isinstance(mean, ConstantMean) or not (slot := slot_of(mean, "constant")).is_free or len(model.targets) > 1:
+    if (
+        not isinstance(mean, ConstantMean)
+        or not (slot := slot_of(mean, "constant")).is_free
+        or slot.parameter.numel() > 1
+    ):
         return False
     mean.constant = fixed(slot.typical)
     deviation = LEVEL_DEVIATION * slot.unit / model.output_scale.detach()

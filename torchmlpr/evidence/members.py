@@ -13,13 +13,17 @@ from torchmlpr.core.checks import as_matrix, as_tensor, require_finite
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.labels import classes_of, codes_of
 from torchmlpr.core.parameters import free_weights
+from torchmlpr.core.prediction import measure_of
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Columns
 from torchmlpr.evidence.hypothesis import Hypothesis, Parameters
 from torchmlpr.evidence.integrand import Integrand
 from torchmlpr.evidence.integrands import Hyperparameters, LogisticWeights, LogisticWeightsAndVariance
-from torchmlpr.models import BayesLinear, GPRegressor, Model
+from torchmlpr.inference.exact.solver import EXACT
+from torchmlpr.models import BayesLinear, Model
 from torchmlpr.models.base import task_of
+from torchmlpr.models.gp.base import ProcessModel
+from torchmlpr.models.gp.process import Process
 from torchmlpr.models.linear.logistic import BayesLogistic
 from torchmlpr.models.repeats import Repeats
 from torchmlpr.training import Trainer
@@ -31,6 +35,10 @@ _KINDS = {
     "approximate": 'an approximation. Pass inference="exact", on a random sample of the rows if need be',
     "optimised latents": "taken at optimised latents, which are not integrated out. Compare it on held-out rows",
 }
+_APPROXIMATE = Note(
+    "approximate",
+    "Its evidence rests on a Gaussian approximation of the posterior, whose error is not in the error bar.",
+)
 
 
 @contextmanager
@@ -42,7 +50,7 @@ def blamed_on(name: str) -> Iterator[None]:
 
 
 def is_own(model: Any) -> bool:
-    return not isinstance(model, GPRegressor | BayesLinear | BayesLogistic)
+    return not isinstance(model, ProcessModel | BayesLinear | BayesLogistic)
 
 
 def checked(models: Any) -> dict[str, nn.Module]:
@@ -61,6 +69,15 @@ def checked(models: Any) -> dict[str, nn.Module]:
             f'"{kinds[True]}" gives labels a probability and "{kinds[False]}" gives numbers a density, so their '
             "evidences cannot be compared."
         )
+    regressors: dict[str, Any] = {
+        name: model for name, model in named.items() if not is_own(model) and model.task == "regression"
+    }
+    measures = {measure_of(model.likelihood.support): name for name, model in regressors.items()}
+    if len(measures) > 1:
+        first, second = (f'"{name}" gives the target {measure}' for measure, name in list(measures.items())[:2])
+        raise InputError(
+            f"{first} and {second}, so their evidences cannot be compared. Use compare, which has the CRPS."
+        )
     return named
 
 
@@ -75,12 +92,15 @@ def _as_module(model: Any) -> nn.Module:
         _require_exact(model)
         raise InputError(f"A {type(model).__name__} has no prior on its parameters. Compare it on held-out rows.")
     raise InputError(
-        "It must be a GPRegressor, a BayesLinear, a BayesLogistic, or have log_likelihood(theta, x, y) and a prior "
-        "that is a torch Distribution."
+        "It must be a GPRegressor, a GPClassifier, a BayesLinear, a BayesLogistic, or have log_likelihood(theta, x, y) "
+        "and a prior that is a torch Distribution."
     )
 
 
 def _require_exact(model: Model) -> None:
+    """A GP's solver must be exact, but its sites are allowed to be approximate."""
+    if isinstance(model, ProcessModel) and Process.of(model).solver is EXACT:
+        return
     if (kind := model._likelihood_kind()) != "exact":
         raise InputError(f"Its likelihood cannot be compared with the others': it is {_KINDS[kind]}.")
 
@@ -88,12 +108,12 @@ def _require_exact(model: Model) -> None:
 def give_data(model: Any, x: Any, y: Any, options: dict[str, Any], trainer: Trainer | None) -> list[Note]:
     """Fit a model of this library to all rows or, with no trainer, condition it. Returns what marks its evidence."""
     if options and (is_own(model) or model.task != "regression"):
-        raise InputError("It takes no y_variance.")
+        raise InputError(f"It takes no {min(options)}.")
     if is_own(model):
         return []
     if free_weights(model):
         raise InputError("Its network's weights have no prior. Freeze them with requires_grad_(False).")
-    is_gp = isinstance(model, GPRegressor)
+    is_gp = isinstance(model, ProcessModel)
     with warnings.catch_warnings(action="ignore", category=FitWarning), _keeping_repeats(model):
         if trainer is None or (is_gp and len(y) > _MANY_ROWS):
             model.condition(x, y, **options)
@@ -102,18 +122,23 @@ def give_data(model: Any, x: Any, y: Any, options: dict[str, Any], trainer: Trai
         if trainer is not None:
             model.fit(x, y, trainer=trainer, **options)
     unless_interrupted(model.fit_result)
+    is_approximate = model._likelihood_kind() == "approximate" and not _has_sampled_weights(model)
+    notes = [_APPROXIMATE] * is_approximate
     if not is_gp:
-        return []
+        return notes
     _require_exact(model)
     if (kept := len(model.rows.x)) < len(y):
         raise InputError(
             f'repeats="drop" leaves it {kept:,} of the {len(y):,} rows, and evidence for other rows cannot be '
             "compared. Drop the repeats from x and y instead."
         )
-    notes = []
     if model.search is not None and trainer is not None:
         notes.append(Note("searched", "Its kernel was chosen on these same rows, which flatters its evidence."))
-    if (repeats := Repeats(model.rows.data)).look_like_copies():
+    if (
+        Process.of(model).has_noise
+        and not model.rows.given
+        and (repeats := Repeats(model.rows.data)).look_like_copies()
+    ):
         message = f"{counted(repeats.count, 'row')} repeat others in both x and y, and it is credited with predicting"
         notes.append(Note("repeats", f"{message} them. If they are copies, drop them.", worrying=True))
     return notes
@@ -132,9 +157,13 @@ def _keeping_repeats(model: Any) -> Iterator[None]:
         model.repeats = "auto"
 
 
+def _has_sampled_weights(model: Any) -> bool:
+    return isinstance(model, BayesLogistic) and len(model.classes) == 2
+
+
 def integrand_of(model: Any, x: Any, y: Any, generator: torch.Generator) -> Integrand:
     """A model of this library has its data already."""
-    if isinstance(model, BayesLogistic):
+    if _has_sampled_weights(model):
         return (LogisticWeightsAndVariance if model.log_weight_variance.requires_grad else LogisticWeights)(
             model, generator
         )

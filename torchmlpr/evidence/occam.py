@@ -23,6 +23,7 @@ from torchmlpr.evidence.grid import grid_models
 from torchmlpr.evidence.labelings import Labelings, over_labelings
 from torchmlpr.models.base import Model
 from torchmlpr.models.registry import register
+from torchmlpr.models.targets import those_given
 from torchmlpr.training import FitResult, Trainer, TrainingState
 from torchmlpr.training.devices import place, resolve_device, work_of
 from torchmlpr.training.state import call_hook
@@ -55,8 +56,8 @@ class OccamEvidence(Model):
     """The evidence p(y | x, model) of each of several models, with all that is not held integrated out.
 
     Args:
-        models: by name: `GPRegressor`, `BayesLinear`, `BayesLogistic`, or your own (see `evidence.Hypothesis`). By
-            default the four grid models. `fit` fits them, so each can predict afterwards.
+        models: by name: `GPRegressor`, `GPClassifier`, `BayesLinear`, `BayesLogistic`, or your own (see
+            `evidence.Hypothesis`). By default the four grid models. `fit` fits them, so each can predict afterwards.
         method: "auto" is importance sampling from a trained Student-t proposal, moving to "smc" (tempered
             sequential Monte Carlo) where that is unreliable. The others are "importance", "monte_carlo" (draws from
             the prior), "quadrature" (up to three parameters) and "laplace". A closed form is always used.
@@ -86,13 +87,27 @@ class OccamEvidence(Model):
         """The name of the most probable model."""
         return self._ranked()[0][0]
 
-    def fit(self, x: Any, y: Any, *, y_variance: Any = None, trainer: Trainer | None = None) -> Self:
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        y_variance: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
+        censored: Any = None,
+        trainer: Trainer | None = None,
+    ) -> Self:
         """Fit each model, and estimate its evidence. The trainer's callbacks see one step for each model."""
-        return self._weigh(x, y, y_variance, checked_trainer(trainer), fit=True)
+        given = those_given(y_variance=y_variance, exposure=exposure, trials=trials, censored=censored)
+        return self._weigh(x, y, given, checked_trainer(trainer), fit=True)
 
-    def condition(self, x: Any, y: Any, *, y_variance: Any = None) -> Self:
+    def condition(
+        self, x: Any, y: Any, *, y_variance: Any = None, exposure: Any = None, trials: Any = None, censored: Any = None
+    ) -> Self:
         """As `fit`, but the models' own hyperparameters stay as they are."""
-        return self._weigh(x, y, y_variance, Trainer(device=self._anchor.device), fit=False)
+        given = those_given(y_variance=y_variance, exposure=exposure, trials=trials, censored=censored)
+        return self._weigh(x, y, given, Trainer(device=self._anchor.device), fit=False)
 
     def over_labelings(
         self, x: Any, *, method: str | None = None, draws: Any = None, seed: int = 0, device: Any = "auto"
@@ -169,13 +184,13 @@ class OccamEvidence(Model):
     def _work(self, rows: int, columns: int) -> float:
         return _DRAWS_AT_ONCE * max(work_of(model, (rows, columns)) for model in self.members)
 
-    def _weigh(self, x: Any, y: Any, y_variance: Any, trainer: Trainer, *, fit: bool) -> Self:
+    def _weigh(self, x: Any, y: Any, options: dict[str, Any], trainer: Trainer, *, fit: bool) -> Self:
         if ranks_of(trainer).size > 1:
             raise InputError("OccamEvidence cannot split its rows among ranks. Run it in one process.")
         if self.draws is not None:
             whole_number(self.draws, "draws", most=_MOST_DRAWS)
         began, state = time.perf_counter(), TrainingState(self, len(self.members))
-        quiet, options = with_settings(trainer, callbacks=[]), {} if y_variance is None else {"y_variance": y_variance}
+        quiet = with_settings(trainer, callbacks=[])
         notes: list[Note] = []
         labels = {name: f'"{name}" ({place} of {len(self._names)})' for place, name in enumerate(self._names, start=1)}
         # Ctrl-C undoes it too, since probabilities among some of the models would mislead.

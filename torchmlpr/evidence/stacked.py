@@ -26,6 +26,7 @@ def can_stack(posterior: HyperPosterior) -> bool:
     model = posterior.model
     return (
         isinstance(model, Process)
+        and not model.needs_sites
         and len(model.rows.x) <= _MOST_ROWS
         and bool(posterior.free)
         and all(type(k) in (Sum, Product, *NAMED.values()) for k in model.modules() if isinstance(k, Kernel))

@@ -22,7 +22,9 @@ from torchmlpr.likelihoods.quadrature import Tilted
 
 APPROXIMATE = Note("approximate", "The posterior is a Gaussian approximation, by expectation propagation.")
 
-_MOST_SWEEPS, _PATIENCE = 300, 20  # the second, of sweeps that get no nearer
+_MOST_SWEEPS = 300
+_PATIENCE = {False: 40, True: 8}  # sweeps that get no nearer, by whether it is near already
+_OVERSHOT = 2.0  # a step that leaves the sites this many times further from settling is taken again, shorter
 _LEAST_STEP = 0.05
 _UNSETTLED = 0.3  # posterior standard deviations that the sites would still move
 
@@ -55,7 +57,8 @@ def settle(
     An outlier can ask for a negative τ, which no noise variance gives. Its site then matches the mean alone, and
     keeps the precision that gives it the `least_leverage`.
     """
-    step, before, last, best, waited = 1.0, math.inf, torch.zeros_like(sites), None, 0
+    step, best, waited = 1.0, None, 0
+    before, origin, direction, last = math.inf, sites, torch.zeros_like(sites), torch.zeros_like(sites)
     for _ in range(_MOST_SWEEPS):
         mean, variance = cavity = cavities(sites)
         _, slope, curvature = tilted(cavity)
@@ -63,18 +66,20 @@ def settle(
         left = (1 - curvature * variance).clamp_min(torch.finfo(mean.dtype).eps)
         change = torch.stack([curvature, slope + curvature * mean], dim=-1) / left[..., None] - sites
         effect = _effect(change.detach(), (mean + slope * variance).detach(), (left * variance).detach())
-        if not math.isfinite(moved := effect.norm().item()):
-            if best is None:
-                raise NumericalError("The likelihood is not finite for some rows at these hyperparameters.")
-            break
-        waited += 1
-        if best is None or moved < best.moved:
+        moved, waited = effect.norm().nan_to_num(math.inf, math.inf).item(), waited + 1
+        if moved < (best.moved if best else math.inf):
             best, waited = Settled(sites, cavity, moved), 0
-        if moved <= tolerance or waited == _PATIENCE:
+        if best is None:
+            raise NumericalError("The likelihood is not finite for some rows at these hyperparameters.")
+        if moved <= tolerance or waited > _PATIENCE[best.converged] or (moved == math.inf and step == _LEAST_STEP):
             break
-        swinging = moved > before / 2 and (effect * last).sum() < 0
-        step, before, last = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, 1.0), moved, effect
-        sites = sites + step * change
+        if moved > _OVERSHOT * before and step > _LEAST_STEP:
+            step = max(0.4 * step, _LEAST_STEP)
+        else:
+            swinging = moved > before / 2 and (effect * last).sum() < 0
+            step = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, 1.0)
+            before, origin, direction, last = moved, sites, change, effect
+        sites = origin + step * direction
     assert best is not None
     return best
 

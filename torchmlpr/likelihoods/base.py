@@ -43,6 +43,8 @@ class Likelihood(Part):
     _name: ClassVar[str | None] = None  # of a built-in one
     _takes: ClassVar[tuple[str, ...]] = ()  # the names of each row's further values, such as "exposure"
     _needs = "values in its support"
+    _link: str | None = None  # from the mean of y to f, if that is known and is not the identity
+    _worth = 1.0  # of one target, in measured numbers, for what it tells of the hyperparameters
 
     def __init__(self, **hyperparameters: Any) -> None:
         super().__init__()
@@ -102,6 +104,10 @@ class Likelihood(Part):
     def _predict(self, f: NormalPrediction, **given: Tensor) -> Prediction:
         """The distribution of a new y, ∫ p(y | f) p(f) df. It keeps this likelihood, so call it on a `_snapshot`."""
         return SampledPrediction(self, mean=f.mean, variance=f.variance, **given)
+
+    def _from_link(self, f: Tensor) -> Tensor:
+        """f on the scale of y, for one trial or one unit of exposure."""
+        return f.exp() if self._link == "log" else f.sigmoid() if self._link == "logit" else self._transform.inverse(f)
 
     def _snapshot(self, device: torch.device, *, differentiable: bool = False) -> Self:
         """A copy on this device that later training does not change."""

@@ -28,7 +28,7 @@ class Family(Likelihood):
 class LogLink(Family):
     """The mean of y is exposure · exp(f). A subclass gives its variance as a sum of powers of that mean."""
 
-    _takes = ("exposure",)
+    _takes, _link = ("exposure",), "log"
 
     def _variance_terms(self, exposure: Tensor) -> list[tuple[Tensor | float, Tensor | float]]:
         """Pairs of a coefficient and a power."""
@@ -79,6 +79,8 @@ class LogLink(Family):
 
 class LogitLink(Family):
     """The mean share is σ(f). A subclass gives the variance of y over σ(f)(1 − σ(f)), as `_spread`."""
+
+    _link = "logit"
 
     def _spread(self, trials: Tensor) -> Tensor:
         raise NotImplementedError

@@ -14,6 +14,7 @@ from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import varies
 from torchmlpr.data.columns import Columns
 from torchmlpr.kernels.periodogram import CALENDAR, strongest_cycle, strongest_period
+from torchmlpr.models.linear.regression import BayesLinear
 from torchmlpr.models.observations import Observations
 
 _FEWEST_CYCLES = 3
@@ -42,6 +43,16 @@ class MeanBaseline:
         # Where all the others agree, they say nothing about the size of an error.
         learned = varies(squares, len(deviations) * deviations.square())
         return NormalPrediction(self._mean - deviations / others, variance.where(learned, self._variance))
+
+
+class LevelBaseline(BayesLinear):
+    """Ignores x, as `MeanBaseline` does, but has a likelihood and takes the rows' further values."""
+
+    def fit(self, x: Any, y: Any, **options: Any) -> Self:
+        return super().fit(torch.zeros(len(x), device=device_of(x)), y, **options)
+
+    def predict(self, x: Any, **options: Any) -> Prediction:
+        return super().predict(torch.zeros(len(x), device=device_of(x)), **options)
 
 
 class BaseRateBaseline:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torchmlpr.core.errors import Note
 from torchmlpr.core.labels import Classes, codes_of
 from torchmlpr.data.columns import Columns
-from torchmlpr.models.observations import Observations, require_same_order, target_names
+from torchmlpr.models.observations import Observations, require_same_order, row_labels, target_names
 
 _MOST_NAMED = 3
 
@@ -20,12 +20,14 @@ def read_labels(columns: Columns, x: Any, y: Any, classes: Classes) -> Observati
     return Observations(columns, data.x, data.y, data.y_variance, target_names(y, 1), flat=True)
 
 
-def rare_class_notes(places: Tensor, classes: Classes) -> Iterator[Note]:
-    """For (n,) places. A class with a single row is often a misspelling of another."""
+def rare_class_notes(places: Tensor, classes: Classes, y: Any) -> Iterator[Note]:
+    """For the (n,) places of the labels y. A class with a single row is often a misspelling of another."""
     counts = places.long().bincount(minlength=len(classes))
     lone = (counts == 1).nonzero()[:, 0].tolist()
     if lone and counts.max() > 1:
-        named = [f'"{classes[place]}" (row {int((places == place).nonzero()[0, 0])})' for place in lone[:_MOST_NAMED]]
+        labels = range(len(places)) if row_labels(y) is None else row_labels(y)
+        rows = {place: labels[int((places == place).nonzero()[0, 0])] for place in lone[:_MOST_NAMED]}
+        named = [f'"{classes[place]}" (row {row})' for place, row in rows.items()]
         named += [f"{len(lone) - _MOST_NAMED} more"] * (len(lone) > _MOST_NAMED)
         message = (
             f"Only one row has the class {', '.join(named)}, which is too little to learn it from. Check its spelling, "

@@ -101,6 +101,11 @@ def require_same_order(x: Any, y: Any, name: str = "y") -> None:
         )
 
 
+def row_labels(y: Any) -> Any:
+    """What a message calls the rows: their labels if they have any, and otherwise None, for their positions."""
+    return y.index if hasattr(y, "iloc") else None
+
+
 def target_names(y: Any, count: int) -> tuple[str, ...]:
     names: Sequence[object] = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     if len(names) == count and None not in names:

@@ -13,11 +13,12 @@ from torchmlpr.core.errors import FitWarning, InputError, Note, warn_of
 from torchmlpr.core.prediction import NormalPrediction, Prediction, log_score, of_output
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.data.columns import Columns
+from torchmlpr.likelihoods import Likelihood
 from torchmlpr.likelihoods.transforms import Transform, transform_named
 from torchmlpr.models import usage_warnings
 from torchmlpr.models.base import evaluating
 from torchmlpr.models.factors import Factors
-from torchmlpr.models.observations import Observations
+from torchmlpr.models.observations import Observations, row_labels
 from torchmlpr.models.rows import TrainingRows, training_rows
 from torchmlpr.models.shares import read_shares
 from torchmlpr.models.stopping import fit_with_early_stopping
@@ -103,10 +104,10 @@ class Regressor(Supervised):
         self, columns: Columns, x: Any, y: Any, y_variance: Any, given: Mapping[str, Any]
     ) -> Observations:
         data = Observations.read(columns, x, y, y_variance, positive=self._transform.needs_positive, **given)
-        self._require_suitable(data)
+        self._require_suitable(data, row_labels(y))
         return data
 
-    def _require_suitable(self, data: Observations) -> None:
+    def _require_suitable(self, data: Observations, labels: Any) -> None:
         """Refuse rows that the model cannot describe."""
         if data.given:
             raise InputError(f"A {type(self).__name__} takes no {min(data.given)}.")
@@ -163,6 +164,13 @@ class Regressor(Supervised):
         return log_score(prediction, data.y, data.given.get("censored"))
 
     # What the commands and the figures ask, beyond the public methods.
+
+    def _takes(self, name: str) -> bool:
+        """Whether `fit` takes this one of a row's further values."""
+        likelihood = getattr(self, "likelihood", None)
+        if not isinstance(likelihood, Likelihood):
+            return name == "y_variance"
+        return name == "censored" or name in likelihood._takes
 
     def _predict_later(self, x: Any, **given: Any) -> Prediction:
         """`predict`, for rows that are known to come after the training rows in time."""

@@ -11,9 +11,9 @@ from torchmlpr.core.checks import as_tensor
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.core.prediction import Prediction
-from torchmlpr.evaluation.findings import standardised_residuals
+from torchmlpr.evaluation.findings import probability_transform, standardised_residuals
 from torchmlpr.plots.classes import reliability
-from torchmlpr.plots.style import DATA, MODEL, array, dot_size, literal, panels
+from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, dot_size, literal, panels
 
 
 def _observed(prediction: Prediction, y: Any) -> Tensor:
@@ -22,23 +22,34 @@ def _observed(prediction: Prediction, y: Any) -> Tensor:
     return as_tensor(y, "y").reshape(-1).to(prediction.mean.device)
 
 
-def predicted_against_observed(prediction: Prediction, y: Any, *, name: str = "y") -> Figure:
-    """Each row's predicted mean and 95% interval against its observed value."""
+def predicted_against_observed(prediction: Prediction, y: Any, *, name: str = "y", censored: Any = None) -> Figure:
+    """Each row's predicted mean and 95% interval against its observed value, or its limit if it is `censored`."""
     figure, (axes,) = panels(size=(6, 5))
     observed = array(_observed(prediction, y))
     mean, lower, upper = (array(values).ravel() for values in (prediction.mean, *prediction.interval(0.95)))
     axes.vlines(observed, lower, upper, color=MODEL, alpha=0.25, linewidth=1, label="95% interval")
-    axes.scatter(observed, mean, s=dot_size(len(mean)), color=MODEL, linewidths=0, label="predicted mean")
+    sides = np.zeros_like(mean) if censored is None else array(as_tensor(censored, "censored")).ravel()
+    for side, marker, label in (
+        (0, "o", "predicted mean"),
+        (-1, "<", "truly at most this"),
+        (1, ">", "truly at least this"),
+    ):
+        if (own := sides == side).any():
+            size, colour = dot_size(len(mean)) * (1 + abs(side)), HELD_OUT if side else MODEL
+            axes.scatter(observed[own], mean[own], size, colour, marker=marker, linewidths=0, label=label)
     axes.axline((observed[0], observed[0]), slope=1, color=DATA, linewidth=1, linestyle="--", label="perfect")
     axes.set(xlabel=f"observed {literal(name)}", ylabel=f"predicted {literal(name)}")
     axes.legend(loc="upper left", frameon=False)
     return figure
 
 
-def residuals(prediction: Prediction, y: Any, *, name: str = "y") -> Figure:
-    """The errors in predicted standard deviations: against the prediction, and beside a normal density."""
+def residuals(prediction: Prediction, y: Any, *, name: str = "y", censored: Any = None) -> Figure:
+    """The errors in predicted standard deviations: against the prediction, and beside a normal density.
+
+    Where the prediction is not normal, an error is the normal value that has the same quantile.
+    """
     figure, (left, right) = panels(2, across=2, size=(4.5, 3.6))
-    z = array(standardised_residuals(prediction, _observed(prediction, y))).ravel()
+    z = array(standardised_residuals(prediction, _observed(prediction, y), censored)).ravel()
     label = "error (predicted standard deviations)"
     left.axhspan(-1.96, 1.96, color=MODEL, alpha=0.12, linewidth=0, label="95% should lie here")
     left.scatter(array(prediction.mean).ravel(), z, s=dot_size(len(z)), color=MODEL, linewidths=0)
@@ -52,12 +63,12 @@ def residuals(prediction: Prediction, y: Any, *, name: str = "y") -> Figure:
     return figure
 
 
-def calibration(prediction: Prediction, y: Any) -> Figure:
+def calibration(prediction: Prediction, y: Any, *, censored: Any = None) -> Figure:
     """The share of rows inside each central interval against its level. For classes, it is a reliability diagram."""
     if isinstance(prediction, ClassPrediction):
         return reliability(prediction, y)
     figure, (axes,) = panels(size=(5, 4.6))
-    needed = np.abs(2 * array(prediction.cdf(_observed(prediction, y))).ravel() - 1)
+    needed = np.abs(2 * array(probability_transform(prediction, _observed(prediction, y), censored)).ravel() - 1)
     levels = np.linspace(0, 1, 101)
     chance = 2 * np.sqrt(levels * (1 - levels) / len(needed))
     low, high = (levels - chance).clip(0), (levels + chance).clip(max=1)

@@ -1,4 +1,4 @@
-"""The figures of a model of two labels."""
+"""The figures of a classifier's predictions and weights."""
 
 from typing import Any
 
@@ -7,17 +7,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy.stats import beta
 
+from torchmlpr.core.errors import InputError
+from torchmlpr.core.labels import ClassPrediction
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.models import BayesLogistic
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, literal, panels
 
 _BINS = 5
-_MOST_WEIGHTS = 20
+_MOST_WEIGHTS = _MOST_NUMBERED = 20
 
 
 def separation(prediction: Any, y: Any) -> Figure:
-    """The predicted probabilities of the rows of each label."""
+    """For two classes: the predicted probabilities of the rows of each."""
     figure, (axes,) = panels(size=(7, 3.4))
-    chances, second = array(prediction.mean), array(prediction._is_second(y)) > 0
+    chances, second = array(prediction.mean), array(prediction._codes(y)) > 0
     names = [literal(str(label), 30) for label in prediction.classes]
     labels = [f'truly "{name}"' for name in names]
     axes.hist(
@@ -30,25 +33,53 @@ def separation(prediction: Any, y: Any) -> Figure:
 
 
 def reliability(prediction: Any, y: Any) -> Figure:
-    """In bins of the predicted probability, the share of rows that have the second label, with Jeffreys intervals."""
+    """In bins of the predicted probability, the share of rows that have the second label, with Jeffreys intervals.
+
+    With more than two classes, it has the probabilities of all of them.
+    """
     figure, (axes,) = panels(size=(5, 4.6))
-    chances, second = array(prediction.mean), array(prediction._is_second(y))
+    is_pair, is_true = len(prediction.classes) == 2, prediction._codes(y)[:, None] == prediction._places
+    chances, second = (array(each[:, int(is_pair) :].double()).ravel() for each in (prediction.probs, is_true))
     place = np.unique(np.minimum(chances * _BINS, _BINS - 1).astype(int), return_inverse=True)[1]
     rows, hits, promised = (np.bincount(place, each) for each in (np.ones_like(chances), second, chances))
     low, high = beta(hits + 0.5, rows - hits + 0.5).interval(0.95)
     axes.plot([0, 1], [0, 1], color=DATA, linewidth=1, linestyle="--", label="honest")
     axes.vlines(promised / rows, low, high, color=MODEL, alpha=0.5, label="95% interval")
     axes.plot(promised / rows, hits / rows, "o", color=MODEL, label="this model")
-    name = literal(str(prediction.classes[1]), 30)
-    axes.set(xlabel=f'predicted probability of "{name}"', ylabel=f'rows that are "{name}"')
+    name = f'"{literal(str(prediction.classes[1]), 30)}"'
+    axes.set_xlabel(f"predicted probability of {name if is_pair else 'a class'}")
+    axes.set_ylabel(f"rows that are {name if is_pair else 'of that class'}")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
+def confusion(prediction: Prediction, y: Any) -> Figure:
+    """How many rows of each true class had each class as their most probable. The colour is their share of it."""
+    if not isinstance(prediction, ClassPrediction):
+        raise InputError("A confusion matrix needs the prediction of a classifier.")
+    count = len(prediction.classes)
+    pairs = array(prediction._codes(y) * count + prediction.mode).astype(int)
+    table = np.bincount(pairs, minlength=count**2).reshape(count, count)
+    shares, side = table / table.sum(1, keepdims=True).clip(1), min(3.2 + 0.35 * count, 12)
+    figure, (axes,) = panels(size=(side + 1.2, side))
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), rows in np.ndenumerate(table) if count <= _MOST_NUMBERED else ():
+        colour = "white" if shares[row, column] > 0.55 else "black" if rows else "0.6"
+        axes.text(column, row, f"{rows:,}", color=colour, ha="center", va="center", fontsize=10 - count // 8)
+    names, size = [literal(str(label), 18) for label in prediction.classes], min(10, 600 / count)
+    crowded = sum(map(len, names)) > 9 * side
+    axes.set_xticks(range(count), names, rotation=45 * crowded, ha="right" if crowded else "center", fontsize=size)
+    axes.set_yticks(range(count), names, fontsize=size)
+    axes.set(xlabel="most probable class", ylabel="true class")
+    axes.grid(visible=False)
+    figure.colorbar(image, ax=axes, format=PercentFormatter(1), label="share of the true class", shrink=0.8)
+    return figure
+
+
 def odds_effects(model: BayesLogistic) -> Figure:
-    """The largest changes in the log odds from a level, or from one standard deviation more of a number."""
+    """For two classes: the largest changes in the log odds from a level, or from one standard deviation of a number."""
     assert model.classes is not None
     spreads, weights = array(model._spread), model.weights
     means, deviations = (array(each)[: len(spreads)] * spreads for each in (weights.mean, weights.stddev))

@@ -9,7 +9,7 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import Prediction, of_output
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.regressor import Regressor
-from torchmlpr.plots.curves import axis_positions, require_output
+from torchmlpr.plots.curves import axis_positions, per_unit, require_output
 from torchmlpr.plots.style import array, concise_dates, dot_size, literal, panels
 
 _MOST_DOTS = 3000
@@ -39,7 +39,7 @@ def maps(model: Regressor, *, points: int = 60, output: int = 0) -> Figure:
 
 
 def draw(model: Regressor, grid: Tensor, prediction: Prediction, output: int) -> Figure:
-    columns, points, target = required_columns(model), round(len(grid) ** 0.5), literal(model.targets[output], 30)
+    columns, points, target = required_columns(model), round(len(grid) ** 0.5), literal(per_unit(model, output), 45)
     # Longitude belongs across, whichever column comes first.
     across, up = (
         (1, 0) if columns[0].name.lower().startswith(("lat", "north")) or columns[0].name.lower() == "y" else (0, 1)

@@ -12,15 +12,19 @@ from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import InputError
 from torchmlpr.inference.solver import Solver
 from torchmlpr.kernels import Kernel
+from torchmlpr.likelihoods import Likelihood
 from torchmlpr.sklearn.base import Estimator, array
 from torchmlpr.training import Trainer
 
 
 class RegressorEstimator(MultiOutputMixin, RegressorMixin, Estimator):
-    def fit(self, X: Any, y: Any, *, y_variance: Any = None) -> Self:
-        """Fit a new `model_`. `y_variance` is each row's known variance, which adds to the learned noise."""
+    def fit(
+        self, X: Any, y: Any, *, y_variance: Any = None, exposure: Any = None, trials: Any = None, censored: Any = None
+    ) -> Self:
+        """Fit a new `model_`. The rows' further values are those of `torchmlpr.GPRegressor.fit`."""
         X, y = self._training_data(X, y, multi_output=True, y_numeric=True)
-        self.model_ = self._new_model().fit(X, y, y_variance=y_variance, trainer=self.trainer)
+        given = {"y_variance": y_variance, "exposure": exposure, "trials": trials, "censored": censored}
+        self.model_ = self._new_model().fit(X, y, **given, trainer=self.trainer)
         self._expose(self.model_)
         return self
 
@@ -32,7 +36,16 @@ class RegressorEstimator(MultiOutputMixin, RegressorMixin, Estimator):
         """Set the fitted attributes."""
         raise NotImplementedError
 
-    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, latent: bool = False) -> Any:
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        latent: bool = False,
+        exposure: Any = None,
+        trials: Any = None,
+    ) -> Any:
         """The mean of a new observation at each row, (n,) or (n, p), as y was.
 
         `return_std` adds the standard deviations, of the same shape. `return_cov` adds the covariance among the rows
@@ -41,12 +54,14 @@ class RegressorEstimator(MultiOutputMixin, RegressorMixin, Estimator):
         if return_std and return_cov:
             raise InputError("Ask for return_std or for return_cov, not both.")
         X = self._rows(X)
-        prediction = self.model_.predict(X, latent=latent)
+        prediction = self.model_.predict(X, latent=latent, exposure=exposure, trials=trials)
         mean = array(prediction.mean)
         if not return_cov:
             return (mean, array(prediction.stddev)) if return_std else mean
         if self.model_.target_transform is not None and not latent:
             raise InputError("With a target_transform, only the function has a covariance. Pass latent=True.")
+        if not self.model_._takes("y_variance") and not latent:
+            raise InputError("With this likelihood, only the function has a covariance. Pass latent=True.")
         noise = prediction.variance - self.model_.predict(X, latent=True).variance
         joint = array(self.model_.posterior(X).covariance_matrix + noise.flatten().diag())
         return mean, joint if mean.ndim == 1 else np.einsum("ipjp->ijp", joint.reshape(mean.shape * 2))
@@ -58,7 +73,8 @@ class GPRegressor(RegressorEstimator):
     Attributes:
         model_: the fitted `torchmlpr.GPRegressor`.
         kernel_: its fitted kernel. `kernel` stays as it was passed.
-        noise_variance_: the variance of the noise, one for each output if there are several.
+        noise_variance_: the variance of the noise, one for each output if there are several. None for a likelihood
+            that has no such noise.
     """
 
     _wraps = models.GPRegressor
@@ -67,6 +83,8 @@ class GPRegressor(RegressorEstimator):
         self,
         kernel: Kernel | str | None = None,
         *,
+        likelihood: Likelihood | str = "normal",
+        noise: str = "constant",
         noise_variance: Any = None,
         mean: Any = "constant",
         inference: str | Solver = "auto",
@@ -76,6 +94,8 @@ class GPRegressor(RegressorEstimator):
         trainer: Trainer | None = None,
     ) -> None:
         self.kernel = kernel
+        self.likelihood = likelihood
+        self.noise = noise
         self.noise_variance = noise_variance
         self.mean = mean
         self.inference = inference
@@ -86,7 +106,8 @@ class GPRegressor(RegressorEstimator):
 
     def _expose(self, model: models.GPRegressor) -> None:
         self.kernel_ = model.kernel
-        self.noise_variance_ = array(model.noise_variance * model.output_scale.square())
+        has_noise = model._takes("y_variance")
+        self.noise_variance_ = array(model.noise_variance * model.output_scale.square()) if has_noise else None
 
     @property
     def log_marginal_likelihood_value_(self) -> float:
@@ -103,7 +124,8 @@ class BayesLinear(RegressorEstimator):
         coef_: the posterior mean of the slopes, (k,) or (p, k). With a basis or categories they are those of the
             features, which `model_.weight_names` lists.
         intercept_: likewise, a number or (p,); 0 if there is none.
-        noise_variance_: the variance of the noise, one for each output if there are several.
+        noise_variance_: the variance of the noise, one for each output if there are several. None for a likelihood
+            that has no such noise.
     """
 
     _wraps = models.BayesLinear
@@ -112,6 +134,7 @@ class BayesLinear(RegressorEstimator):
         self,
         basis: nn.Module | str | None = None,
         *,
+        likelihood: Likelihood | str = "normal",
         weight_prior: str = "gaussian",
         prior_mean: Any = 0.0,
         prior_variance: Any = None,
@@ -122,6 +145,7 @@ class BayesLinear(RegressorEstimator):
         trainer: Trainer | None = None,
     ) -> None:
         self.basis = basis
+        self.likelihood = likelihood
         self.weight_prior = weight_prior
         self.prior_mean = prior_mean
         self.prior_variance = prior_variance
@@ -135,4 +159,4 @@ class BayesLinear(RegressorEstimator):
         weights = array(model.weights.mean)
         self.coef_ = (weights[:-1] if self.intercept else weights).T
         self.intercept_ = weights[-1] if self.intercept else 0.0
-        self.noise_variance_ = array(model.noise_variance)
+        self.noise_variance_ = array(model.noise_variance) if model._takes("y_variance") else None

@@ -45,7 +45,7 @@ from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.devices import follow_parts
 from torchmlpr.training.trainer import ranks_of, with_settings
 
-_PREVIEW_NEIGHBOURS = 48
+_PREVIEW_NEIGHBOURS, _PREVIEW_ROWS = 48, 600
 _SWEEPS = 4  # of expectation propagation in a step, roughly
 
 
@@ -245,9 +245,13 @@ class ProcessModel(Supervised):
         return ColumnGaussian(self._like_y(mean + scale * offset, device), covariances=covariances)
 
     def _preview(self) -> Self:
-        if (process := Process.of(self)).solver is EXACT or isinstance(self.inference, Sparse) or process.needs_sites:
+        if (process := Process.of(self)).needs_sites:  # with rows of its own, so that the fit's sites stay as they are
+            (rows := sharing(self.rows)).keep(self.rows.data.take(self.rows.evenly_spaced(_PREVIEW_ROWS)))
+            preview = sharing(self, rows=rows, inference=EXACT)
+        elif process.solver is EXACT or isinstance(self.inference, Sparse):
             return self
-        preview = sharing(self, inference=Vecchia(prediction_neighbours=_PREVIEW_NEIGHBOURS))
+        else:
+            preview = sharing(self, inference=Vecchia(prediction_neighbours=_PREVIEW_NEIGHBOURS))
         preview._cache = Cache()
         return preview
 

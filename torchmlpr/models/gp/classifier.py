@@ -1,6 +1,7 @@
 """`GPClassifier`: a Gaussian process for two classes or many, ordered or not."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -75,7 +76,8 @@ class GPClassifier(ProcessModel):
 
         def train() -> FitResult:
             self._arrange(data, classes, afresh=earlier is None)
-            return self._concluded(self._optimise(data, trainer, earlier), trainer, earlier)
+            result = self._concluded(self._optimise(data, trainer, earlier), trainer, earlier)
+            return replace(result, notes=(*result.notes, *rare_class_notes(data.y[:, 0], classes, y)))
 
         return self._fit(trainer, x, data.x.shape, train)
 
@@ -128,9 +130,12 @@ class GPClassifier(ProcessModel):
 
     def loo(self) -> Prediction:
         """The prediction of each training row from all the others, holding the hyperparameters and the other sites."""
+        return self._loo(ALL)
+
+    def _loo(self, rows: Tensor | slice) -> Prediction:
         with_sites, device = self._posterior().with_sites, self._output_device
         assert with_sites is not None
-        return self.likelihood._snapshot(device)._predict(self._normal(with_sites.cavities(ALL), device))
+        return self.likelihood._snapshot(device)._predict(self._normal(with_sites.cavities(rows), device))
 
     def _log_scores(self, data: Observations) -> Tensor:
         log_probs = self.predict(data.columns.decode(data.x)).log_probs  # type: ignore[attr-defined]
@@ -139,10 +144,6 @@ class GPClassifier(ProcessModel):
     def _require_precision(self, dtype: torch.dtype) -> None:
         if self.columns is not None:
             self._require_room(self.rows.data, dtype)
-
-    def _notes(self, *, fitted: bool) -> Iterator[Note]:
-        yield from super()._notes(fitted=fitted)
-        yield from rare_class_notes(self.rows.y[:, 0], self.classes) if fitted else ()
 
     def _entry_names(self, name: str) -> list[str]:
         return list(map(str, self.classes[1:-1])) if name == "width" and self.classes else []

@@ -118,9 +118,9 @@ class GPRegressor(ProcessModel, Regressor):
 
     # Taking data.
 
-    def _require_suitable(self, data: Observations) -> None:
+    def _require_suitable(self, data: Observations, labels: Any) -> None:
         self._require_consistent()
-        targets.require_suitable(self.likelihood, data)
+        targets.require_suitable(self.likelihood, data, labels)
 
     def _train(self, data: Observations, trainer: Trainer, earlier: FitResult | None) -> FitResult:
         repeats = Repeats(data := gathered(data, ranks_of(trainer)))

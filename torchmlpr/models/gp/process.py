@@ -40,6 +40,7 @@ from torchmlpr.models.observations import Observations
 from torchmlpr.models.rows import TrainingRows
 
 _CHILDREN = ("rows", "likelihood", "output_scaling", "projection", "kernel", "mean", "inference", "noise_function")
+_SCALE_DEVIATION = 0.5
 
 SiteLoss = Callable[[Sites, Ranks], tuple[Objective, tuple[Note, ...]]]
 
@@ -47,6 +48,11 @@ SiteLoss = Callable[[Sites, Ranks], tuple[Objective, tuple[Note, ...]]]
 class ProcessRows(TrainingRows):
     too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
     _stored = stored("too_large")
+
+    @property
+    def places(self) -> Tensor:
+        """For a classifier: that of each row's class among the classes."""
+        return self.y[:, 0].long()
 
 
 class Scaling(Part):
@@ -150,7 +156,7 @@ class Process(Parametrized):
 
     @property
     def pooled(self) -> list[Stationary]:
-        return pooling.pooled(self.kernel, self.rows.y.numel())
+        return pooling.pooled(self.kernel, round(self.likelihood._worth * self.rows.y.numel()))
 
     def take(self, data: Observations, *, reset: bool = False) -> None:
         """Keep these rows, and start the hyperparameters that have no value yet, or with `reset` all of them."""
@@ -233,6 +239,8 @@ class Process(Parametrized):
     def _hyperprior(self, slot: Slot) -> Hyperprior:
         """A period's runs from two steps to the whole span. Centring on the periodogram would use the targets twice."""
         leaf = slot.module
+        if slot.name == "output_scale" and not self.has_noise:  # log odds and log rates have no units
+            return Hyperprior(slot.typical.log(), _SCALE_DEVIATION)
         if (
             slot.name != "period"
             or not isinstance(leaf, Periodic)

@@ -1,7 +1,7 @@
 """Bayesian logistic regression on two labels or more."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -148,7 +148,9 @@ class BayesLogistic(LinearModel):
 
         def train() -> FitResult:
             self._set_data(x, y, reset=not warm_start)
-            return trainer.fit(self)
+            result = trainer.fit(self)
+            rare = rare_class_notes(self.rows.places, self.classes, y) if self._is_softmax else ()
+            return replace(result, notes=(*result.notes, *rare))
 
         return self._fit(trainer, x, (0, 0), train)  # the Trainer places it again, by the rows' size
 
@@ -349,7 +351,6 @@ class BayesLogistic(LinearModel):
     def _notes(self, *, fitted: bool) -> tuple[Note, ...]:
         solved, rows = self._solved(), len(self.rows.x)
         notes = [_VARIATIONAL if self._is_softmax else APPROXIMATE]
-        notes += rare_class_notes(self.rows.places, self.classes) if fitted and self._is_softmax else ()
         if not solved.converged:
             message = "The approximation did not settle. Leave prior_variance None, or rescale x to suit it."
             notes.append(Note("unsettled", message, worrying=True))

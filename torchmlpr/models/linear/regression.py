@@ -171,10 +171,10 @@ class BayesLinear(Summarising, LinearModel):
     def _takes_sites(self, given: Mapping[str, Any]) -> bool:
         return type(self.likelihood) is not _Noise or "censored" in given
 
-    def _require_suitable(self, data: Observations) -> None:
+    def _require_suitable(self, data: Observations, labels: Any) -> None:
         if self._takes_sites(data.given):
             require_supported(self, data)
-        targets.require_suitable(self.likelihood, data)
+        targets.require_suitable(self.likelihood, data, labels)
 
     def update(
         self,
