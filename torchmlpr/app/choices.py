@@ -33,9 +33,8 @@ def model_from(settings: Settings) -> Any:
 def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
     """The model with what the table calls for, where its `settings` leave that open. The summary says so."""
     if inputs.order and isinstance(model, GPClassifier) and model.order is None:
-        model = GPClassifier(
-            model.search or model.kernel, order=inputs.order, inference=model.inference, projection=model.projection
-        )
+        arguments: dict[str, Any] = model._arguments() | {"order": inputs.order}
+        model = GPClassifier(**arguments)
     if inputs.is_series and settings.get("kernel", "") is None and model.task == "regression":
         model.kernel = "auto"
         inputs.summary.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")

@@ -17,7 +17,7 @@ _CLEAR = 2.5  # standard errors: several things are checked at once, and chance 
 _OUTLYING = 4.0  # standard deviations
 
 
-def probability_transform(prediction: Prediction, y: Tensor, censored: Any = None) -> Tensor:
+def probability_transform(prediction: Prediction, y: Tensor, censored: Any = None, *, seed: int = 0) -> Tensor:
     """The quantile that each observation has in its predictive distribution, which is uniform if that is right.
 
     A count, an exact zero or a censored value stands for a range of quantiles, so one is drawn with a fixed seed.
@@ -29,7 +29,7 @@ def probability_transform(prediction: Prediction, y: Tensor, censored: Any = Non
     if censored is not None:
         sides = sides_like(censored, y)
         low, high = low.masked_fill(sides < 0, 0), high.masked_fill(sides > 0, 1)
-    return torch.lerp(low, high, torch.rand(y.shape, generator=torch.Generator().manual_seed(0)).to(high))
+    return torch.lerp(low, high, torch.rand(y.shape, generator=torch.Generator().manual_seed(seed)).to(high))
 
 
 def standardised_residuals(prediction: Prediction, y: Tensor, censored: Any = None) -> Tensor:

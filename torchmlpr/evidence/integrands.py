@@ -18,7 +18,7 @@ from torchmlpr.evidence.integrand import CELLS_PER_BATCH, Integrand, climb, norm
 from torchmlpr.kernels import Constant
 from torchmlpr.models.gp.means import ConstantMean
 from torchmlpr.models.gp.process import Process
-from torchmlpr.models.gp.sites import ROUGH, Sites
+from torchmlpr.models.gp.sites import Sites
 from torchmlpr.models.hyperpriors import LEVEL_DEVIATION, VARIANCE_DEVIATION, HyperPosterior
 from torchmlpr.models.laplace import Mode, log_standard_normal
 from torchmlpr.models.linear.logistic import BayesLogistic
@@ -40,7 +40,7 @@ class Hyperparameters(Integrand):
         self._device, self._fitted = posterior.centre.device, posterior.standardised.detach().cpu()
         self.dimension, self._roughly = len(self._fitted), sharing(posterior.model) if is_gp else model
         if is_gp:
-            self._roughly.site_loss = partial(Sites.loss, tolerance=ROUGH)
+            self._roughly.site_loss = partial(Sites.loss, rough=True)
         names = ", ".join(dict.fromkeys(slot.name for slot in posterior.free))
         exactly = "the function" + " and its level" * with_level if is_gp else "the weights"
         has_sites = model._likelihood_kind() == "approximate"

@@ -99,7 +99,7 @@ def _as_module(model: Any) -> nn.Module:
 
 def _require_exact(model: Model) -> None:
     """A GP's solver must be exact, but its sites are allowed to be approximate."""
-    if isinstance(model, ProcessModel) and Process.of(model).solver is EXACT:
+    if isinstance(model, ProcessModel) and (process := Process.of(model)).needs_sites and process.solver is EXACT:
         return
     if (kind := model._likelihood_kind()) != "exact":
         raise InputError(f"Its likelihood cannot be compared with the others': it is {_KINDS[kind]}.")

@@ -50,7 +50,11 @@ class LogLink(Family):
         centre, terms = self._log_mean(mean, exposure), self._variance_terms(exposure.to(mean))
         expected = (centre + variance / 2).exp()
         noise = (size * (power * centre + power**2 * variance / 2).exp() for size, power in terms)
-        return expected, sum(noise, expected.square() * variance.expm1())
+        total, largest = (
+            sum(noise, (2 * centre + 2 * variance).exp() * -(-variance).expm1()),
+            torch.finfo(mean.dtype).max,
+        )
+        return expected.clamp_max(largest), total.clamp_max(largest)
 
     def _position(self, mean: Tensor, variance: Tensor, exposure: Tensor = ONE) -> tuple[Tensor, Tensor]:
         typical = self._log_mean(mean, exposure).exp() + self.support.is_discrete

@@ -8,9 +8,12 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.text import counted, in_words
+from torchmlpr.inference.problem import Moments
 from torchmlpr.likelihoods import Beta, Likelihood
 from torchmlpr.likelihoods.names import NAMED
 from torchmlpr.models.observations import Observations, read_row_values, read_variance
+
+_ABSURD = 100  # times the largest target
 
 
 def those_given(**values: Any) -> dict[str, Any]:
@@ -53,7 +56,17 @@ def of_training_rows(likelihood: Likelihood, data: Observations) -> dict[str, Te
     }
 
 
-def notes_on(likelihood: Likelihood, data: Observations) -> Iterator[Note]:
+def notes_on(likelihood: Likelihood, data: Observations, cavity: Moments) -> Iterator[Note]:
+    """For a model with sites, given the distribution of each row's f when the row is left out."""
+    if likelihood._link == "log":
+        means = (cavity.mean + cavity.variance / 2).exp() * data.given.get("exposure", 1)
+        if count := int((means > _ABSURD * data.y.amax(0).where(data.y.any(0), 1.0)).any(1).sum()):
+            message = (
+                f"At {counted(count, 'row')} the data hardly limit the rate, as where all targets of a group are 0, so "
+                "the predicted mean and standard deviation are far too large there. Use the median and the interval, "
+                "or a narrower prior."
+            )
+            yield Note("vague_mean", message, worrying=True)
     if (sides := data.given.get("censored")) is not None and sides.all(0).any():
         message = (
             f"All {counted(len(sides), 'row')} are censored, so the data give only limits, and the "

@@ -42,6 +42,8 @@ class Newton(QuickOptimizer):
     It must give the same loss for the same parameters, so this is no optimiser for minibatches.
     """
 
+    _resolution = 0.0  # of the latest loss
+
     def __init__(self, params: Iterable[Any], *, max_step: float = 2.0) -> None:
         if not max_step > 0:
             raise InputError(f"max_step must be positive, not {max_step!r}.")
@@ -80,6 +82,7 @@ class Newton(QuickOptimizer):
             self._point.objective = self._evaluate(closure).objective
 
     def _advance(self, here: _Point, closure: Closure) -> _Point:
+        self._resolution = here.objective.resolution if here.objective else self._resolution
         gradient, curvature = self._derivatives(here, closure)
         if here.previous is not None:
             curvature = _corrected(curvature, here.position - here.previous[0], gradient - here.previous[1])
@@ -87,7 +90,7 @@ class Newton(QuickOptimizer):
         for _ in range(_MOST_TRIALS):
             step = _damped_step(gradient, curvature, self._radius)
             promised = -float(gradient @ step + 0.5 * step @ curvature @ step)
-            if not promised > rounding:
+            if not promised > max(rounding, self._resolution):
                 break
             self._move_to(here.position + step)
             try:

@@ -21,7 +21,7 @@ class SparsePosterior:
 
     name, kind, most_joint_rows, scored = "sparse", "bound", MOST_JOINT_ROWS, None
 
-    def __init__(self, problem: Problem, points: Tensor, why: str = "") -> None:
+    def __init__(self, problem: Problem, points: Tensor, why: str = "", *, is_bound: bool = True) -> None:
         self.problem, self.points, self._inducing = problem, points, Inducing(problem, points)
         rows = ElboRows(problem, self._inducing)
         self._sums, self._noise = rows.sums(), rows.noise
@@ -31,8 +31,9 @@ class SparsePosterior:
             raise NumericalError("The sparse bound is not finite: a hyperparameter is too large or is NaN.")
         share = max(max(each.gap.item() for each in self._sums) / len(problem.x), 0.0)
         message = (
-            f"{why}The sparse approximation has {counted(len(points), 'inducing point')}, so the likelihood is a "
-            f"lower bound. What they cannot represent has {share:.1%} of the noise's variance."
+            f"{why}The sparse approximation has {counted(len(points), 'inducing point')}"
+            f"{', so the likelihood is a lower bound' * is_bound}. "
+            f"What they cannot represent has {share:.1%} of the noise's variance."
         )
         advice = ' The fit is probably too smooth: raise their number, or use inference="vecchia".' * (share > _MUCH)
         self.notes = (Note("inference", message + advice, worrying=bool(advice)), *jitter_notes(rows.jitter))

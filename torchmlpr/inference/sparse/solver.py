@@ -18,10 +18,11 @@ from torchmlpr.core.scale import spread
 from torchmlpr.core.stored import resize
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.order import shuffled
-from torchmlpr.inference.problem import ALL, FunctionPosterior, Problem
+from torchmlpr.inference.problem import ALL, FunctionPosterior, Moments, Problem
 from torchmlpr.inference.solver import ROUGH_ROWS, LossTerm, Solver, Stage, Surrogate, kernel_work, require_room
 from torchmlpr.inference.sparse.elbo import Elbo
 from torchmlpr.inference.sparse.inducing import greedy
+from torchmlpr.inference.sparse.left_out import LeftOut
 from torchmlpr.inference.sparse.posterior import SparsePosterior
 
 _GROWTH = 8  # between the sparse rounds' numbers of rows
@@ -142,7 +143,7 @@ class Sparse(Solver):
 
 
 class AtPoints(Solver):
-    """Sparse inference whose inducing points have been chosen."""
+    """Sparse inference for sites, whose inducing points have been chosen."""
 
     def __init__(self, points: Tensor, why: str = "") -> None:
         super().__init__()
@@ -155,7 +156,10 @@ class AtPoints(Solver):
         yield Stage(self._surrogate, len(problem.x), rough=False)
 
     def _posterior(self, problem: Problem, *, differentiable: bool = False) -> FunctionPosterior:
-        return SparsePosterior(problem, self.points, self.why)
+        return SparsePosterior(problem, self.points, self.why, is_bound=False)
+
+    def _leave_one_out(self, problem: Problem) -> Callable[[Problem], Moments]:
+        return super()._leave_one_out(problem) if torch.is_grad_enabled() else LeftOut(problem, self.points)
 
 
 @dataclass(frozen=True)

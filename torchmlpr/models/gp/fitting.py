@@ -1,37 +1,33 @@
 """The phases of a Gaussian process's fit."""
 
 import copy
-import functools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 
 from torchmlpr.core.errors import Note, NumericalError
-from torchmlpr.core.objective import Objective, added, penalised
+from torchmlpr.core.objective import Objective, penalised
 from torchmlpr.core.parameters import slots
 from torchmlpr.core.parts import sharing
 from torchmlpr.inference.exact.solver import EXACT
-from torchmlpr.inference.order import shuffled
 from torchmlpr.inference.problem import ALL
-from torchmlpr.inference.solver import Stage, StageSolver
+from torchmlpr.inference.solver import ROWS_PER_TOLERANCE, Stage, StageSolver
 from torchmlpr.models.base import Model, required_columns
 from torchmlpr.models.gp import diagnostics, pooling
 from torchmlpr.models.gp.posterior import Posterior
 from torchmlpr.models.gp.process import Process
-from torchmlpr.models.gp.sites import ROUGH, Sites
+from torchmlpr.models.gp.site_rounds import site_rounds
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.repeats import NoiseWatch
 from torchmlpr.training import FitResult, Newton, Trainer
 from torchmlpr.training.schedule import Round, Schedule
 from torchmlpr.training.trainer import with_settings
 
-_ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 _ROUGH_SLACK = 50
-_EXACT_ROWS, _SITE_ROWS, _WARM_UP_SLACK = 768, (4096, 4096, 16_384, 32_768), 10
 _CLEAR_GAIN = 3.0  # nats, which is a Bayes factor of 20
 _FREE_STEPS = 6
 _MOST_FREED = 2000  # hyperparameters; a Newton step takes their number cubed
@@ -62,7 +58,7 @@ def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iter
     required_columns(model)
     process = Process.of(model)
     if process.needs_sites:
-        yield from _site_rounds(model, last_only=last_only)
+        yield from site_rounds(model, last_only=last_only)
         return
     with torch.no_grad():
         stages = list((solver := process.solver)._stages(process.problem(), first_order=first_order))
@@ -82,46 +78,8 @@ def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iter
         return objective
 
     for stage in stages:
-        slack = len(process.rows.x) / stage.rows * max(stage.rows / _ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
+        slack = len(process.rows.x) / stage.rows * max(stage.rows / ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
         yield Round(partial(begin, stage), stage.rough, slack, stage.minibatches, points * stage.rough)
-
-
-def _site_rounds(model: Model, *, last_only: bool) -> Iterator[Round]:
-    """Exact inference settles the sites for every loss. An approximate solver settles them once in each round.
-
-    The rounds read ever more rows, and the first is exact, which takes the fit most of the way at little cost.
-    """
-    process = Process.of(model)
-    count, order, is_exact = len(process.rows.x), shuffled(process.rows.x), process.solver is EXACT
-    sizes = [count] if is_exact else [min(rows, count) for rows in _SITE_ROWS]
-    if not is_exact and process.inference != "auto":
-        sizes += [count] * (count > sizes[-1])
-    plan = [(rows, is_exact) for rows in sizes]
-    plan = [(min(_EXACT_ROWS, count), True)] * (not is_exact or count > 2 * _EXACT_ROWS) + plan
-
-    @functools.cache
-    def sample(rows: int) -> Model:
-        if rows == count:
-            return model
-        (some := sharing(process.rows)).keep(process.rows.data.take(order[:rows]))
-        return sharing(model, rows=some)
-
-    def begin(rows: int, is_exact: bool, rough: bool) -> Callable[[int | None], Objective]:
-        twin: Any = sharing(sample(rows), inference=EXACT) if is_exact else sharing(sample(rows))
-        if is_exact:
-            twin._site_loss = partial(Sites.loss, tolerance=ROUGH)
-        else:
-            solvers, settled = Sites(Process.of(twin)).held(process.ranks, rough=rough)
-            twin._site_loss = lambda sites, ranks: sites.held_loss(solvers, settled, ranks)
-        return lambda _: added([twin.objective()], count / rows)
-
-    for number, (rows, exact) in list(enumerate(plan, start=1))[-1 if last_only else 0 :]:
-        rough = number < len(plan)
-        slack = (
-            count / rows * (_WARM_UP_SLACK if rough and exact else 1 if exact else max(rows / _ROWS_PER_TOLERANCE, 1))
-        )
-        idle = process.solver._points_to_train * (rough or exact)
-        yield Round(partial(begin, rows, exact, rough), rough, slack, idle=idle)
 
 
 def further_starts(process: Process) -> Iterator[None]:
@@ -179,7 +137,8 @@ def with_varying_noise(model: Model, trainer: Trainer, result: FitResult) -> Fit
     process.noise_function.use(True)
     process.take(process.rows.data)
     further = with_settings(trainer, schedule=from_current_values, restarts=0).fit(model)
-    if further.interrupted or (gain := model._log_likelihood_value() - before) > _CLEAR_GAIN:
+    needed = _CLEAR_GAIN + 2 * math.log(len(required_columns(process)))  # by chance, some column gains more
+    if further.interrupted or (gain := model._log_likelihood_value() - before) > needed:
         return _continued(result, further)
     model.load_state_dict(constant)
     message = (

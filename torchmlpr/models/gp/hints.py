@@ -12,7 +12,7 @@ from torchmlpr.models.gp.posterior import Posterior
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_AXES = 30, 1000, 32
 _OFTEN = 0.1  # the share of the intervals that may reach impossible values
-_MANY_ZEROS, _SMALL_COUNT = 0.2, 100
+_MANY_ZEROS, _SMALL_COUNT = 0.2, 10
 _OUTLYING, _GROSS = 5.5, 10.0  # robust standard deviations: normal noise goes so far once in 25 million rows
 _GROUPS, _SURPRISING = 4, 25.0  # chance exceeds this chi-squared among four groups once in 65,000 times
 _UNEVEN, _VERY_UNEVEN = 2.0, 4.0  # ratios of standard deviations
@@ -47,7 +47,7 @@ def _kind_of_target(y: Tensor, fitted: Tensor, deviation: Tensor) -> Note | None
     effect = f", and {outside:.0%} of the 95% intervals reach {'outside that range' if is_share else 'below 0'}" * often
     if is_whole and is_share:
         seen, advice = "is always 0 or 1", 'For two classes, use GPClassifier or likelihood="binomial".'
-    elif is_whole and (often or y.median() < _SMALL_COUNT):
+    elif is_whole and y.min() < _SMALL_COUNT:
         seen, advice = "looks like counts", 'Try likelihood="negative_binomial" or likelihood="poisson".'
     elif zeros >= _MANY_ZEROS:
         seen, advice = f"is 0 in {zeros:.0%} of the rows", 'Try likelihood="tweedie".'

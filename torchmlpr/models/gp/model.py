@@ -149,7 +149,7 @@ class GPRegressor(ProcessModel, Regressor):
         repeats, drops = Repeats(data), self.repeats == "drop"
         self._set_data(repeats.distinct if drops else data)
         said = repeats.notes("dropped" if drops else "kept") if drops or self._expects_no_ties(data) else ()
-        return *said, *Posterior.of(Process.of(self)).f.notes, *targets.notes_on(self.likelihood, data)
+        return *said, *Posterior.of(Process.of(self)).f.notes, *self._target_notes()
 
     def update(
         self, x: Any, y: Any, *, y_variance: Any = None, exposure: Any = None, trials: Any = None, censored: Any = None
@@ -266,10 +266,14 @@ class GPRegressor(ProcessModel, Regressor):
     # The summary and the file.
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
-        notes = [*super()._notes(fitted=fitted), *targets.notes_on(self.likelihood, self.rows.data)]
+        notes = [*super()._notes(fitted=fitted), *self._target_notes()]
         yield from notes
         if fitted and not self._needs_sites and not {"few_rows", "constant_target"} & {note.kind for note in notes}:
             yield from hints.other_likelihoods(Posterior.of(Process.of(self)))
+
+    def _target_notes(self) -> Iterator[Note]:
+        if with_sites := Posterior.of(Process.of(self)).with_sites:
+            yield from targets.notes_on(self.likelihood, self.rows.data, with_sites.settled.cavity)
 
     def _entry_names(self, name: str) -> list[str]:
         return list(self.targets)

@@ -33,8 +33,9 @@ from torchmlpr.models.base import required_columns
 if TYPE_CHECKING:
     from torchmlpr.models.gp.process import Process
 
-ROUGH = 0.05  # a tolerance for the sites that leaves the loss right to about 0.001 nats
-_FINEST, _FINEST_ROWS = 1e-7, 50  # the tolerance grows with the cube of the rows, as the cost of a sweep does
+# Tolerances for the sites, in posterior standard deviations. They grow with the rows, as the cost of a sweep does.
+_ROUGHEST, _ROUGHEST_ROWS = 0.05, 1000  # during a fit; the loss is then right to about its square
+_FINEST, _FINEST_ROWS = 1e-7, 50
 _IDLE_LEVERAGE = 1e-3  # that all rows have together, if none has any of its own
 _NOISE_SITE_VARIANCE = 2.0  # one normal residual's Fisher information about its log variance is ½
 
@@ -107,7 +108,17 @@ class Sites:
             for each in problems
         ]
 
-    def settled(self, solvers: Sequence[Solver], tolerance: float | None = None) -> Settled:
+    def tolerance(self, *, rough: bool) -> float:
+        count = len(self.factors.y)
+        wanted = _ROUGHEST * count / _ROUGHEST_ROWS if rough else _FINEST * max(count / _FINEST_ROWS, 1) ** 3
+        return max(min(wanted, _ROUGHEST), 10 * torch.finfo(self.factors.y.dtype).eps / self._least_leverage)
+
+    @property
+    def _least_leverage(self) -> float:
+        """A cavity is the difference between two variances, which loses the digits by which this is below 1."""
+        return max(_IDLE_LEVERAGE / len(self.factors.y), math.sqrt(torch.finfo(self.factors.y.dtype).eps))
+
+    def settled(self, solvers: Sequence[Solver], *, rough: bool = False) -> Settled:
         """Without a graph it starts where it last settled, and the process remembers where it ends."""
         rows, first, has_graph = self.process.rows, self.first, torch.is_grad_enabled()
         functions = [self.function(index) for index in range(self.count)]
@@ -122,12 +133,12 @@ class Sites:
             work.advance()
             return Moments(mean, variance.maximum(least))
 
-        eps, count = torch.finfo(first.dtype).eps, len(first)
-        leverage = max(_IDLE_LEVERAGE / count, math.sqrt(eps))  # a cavity is a difference, which loses these digits
-        tolerance = max(tolerance or min(_FINEST * max(count / _FINEST_ROWS, 1) ** 3, ROUGH), 10 * eps / leverage)
+        tolerance = self.tolerance(rough=rough)
         start = rows.settled if rows.settled.shape == first.shape and not has_graph else first
-        with working("Approximating the likelihood", unit="sweep", show=None if count > 1000 else False) as work:
-            settled = settle(cavities, self.factors.tilted, start, tolerance=tolerance, least_leverage=leverage)
+        with working("Approximating the likelihood", unit="sweep", show=None if len(first) > 1000 else False) as work:
+            settled = settle(
+                cavities, self.factors.tilted, start, tolerance=tolerance, least_leverage=self._least_leverage
+            )
         if not has_graph:
             rows.settled = settled.sites
         return settled
@@ -142,11 +153,12 @@ class Sites:
         total = variance + 1 / precision
         return 0.5 * ((shift / precision - mean).square() / total + (2 * math.pi * total).log())
 
-    def loss(self, ranks: Ranks, tolerance: float | None = None) -> tuple[Objective, tuple[Note, ...]]:
+    def loss(self, ranks: Ranks, *, rough: bool = False) -> tuple[Objective, tuple[Note, ...]]:
         """Minus the log marginal likelihood with its curvature, and any notes on how it was computed."""
         with torch.no_grad():
-            settled = self.settled(solvers := self.solvers(ranks), tolerance)
-        return self.held_loss(solvers, settled, ranks)
+            settled = self.settled(solvers := self.solvers(ranks), rough=rough)
+        objective, notes = self.held_loss(solvers, settled, ranks)
+        return replace(objective, resolution=self.tolerance(rough=rough) ** 2), notes
 
     def held(self, ranks: Ranks, *, rough: bool) -> tuple[list[Solver], Settled]:
         """For a stage of a fit, in which the sites and each solver's choices stay as they are now."""
@@ -155,7 +167,7 @@ class Sites:
             for index, solver in enumerate(solvers):
                 stages = list(solver._stages(problem := self.problem(index, self.first), first_order=False))
                 staged.append(StageSolver(solver, stages[-1].choose(problem, ranks), ALL) if stages else solver)
-            return staged, self.settled(solvers, ROUGH)
+            return staged, self.settled(solvers, rough=True)
 
     def held_loss(
         self, solvers: Sequence[Solver], settled: Settled, ranks: Ranks

@@ -14,6 +14,7 @@ from torchmlpr.core.scale import varies
 from torchmlpr.models.linear.features import Features
 
 _INTERCEPT_SPREADS = 10.0  # the default prior's standard deviation for the level, in those of the target
+_LINKED_SPREADS = 2.0  # on the scale of a link, where ten would allow for rates a million times too high
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ def moments(triangle: Tensor, shift: Tensor, level: int | None) -> Tensor:
     return torch.stack([means, torch.where(real, deviations, torch.where(size > 0, size, 1.0)), real.to(means)])
 
 
-def unit_free(mean: Tensor, weight_variance: Tensor, measured: Tensor, features: Features) -> Affine:
+def unit_free(
+    mean: Tensor, weight_variance: Tensor, measured: Tensor, features: Features, *, is_linked: bool = False
+) -> Affine:
     """The default prior, on the working weights: a slope times its feature's spread has `weight_variance`.
 
     So has each level of a category: they are alike beforehand, rare or not, and together count as one column.
@@ -95,6 +98,8 @@ def unit_free(mean: Tensor, weight_variance: Tensor, measured: Tensor, features:
     deviations = weight_variance.sqrt() / torch.where(features.is_level, 1.0, spreads)
     if not features.intercept:
         return Affine(mean, deviations.diag_embed())
-    level_row = torch.cat([-deviations * centres, _INTERCEPT_SPREADS * sizes[:, None]], dim=1)
+    level_row = torch.cat(
+        [-deviations * centres, (_LINKED_SPREADS if is_linked else _INTERCEPT_SPREADS) * sizes[:, None]], dim=1
+    )
     factor = torch.cat([torch.nn.functional.pad(deviations.diag_embed(), (0, 1)), level_row[:, None]], dim=1)
     return Affine(torch.cat([mean[:, :-1], levels[:, None]], dim=1), factor)

@@ -365,7 +365,7 @@ class BayesLinear(Summarising, LinearModel):
         variance = measured[1, features.count :].square() if self.estimate == "ml" else self.weight_variance
         mean = priors.raw_mean(self._prior_mean, features, outputs) @ to_working.T - level
         variance = variance.reshape(outputs, -1).expand(outputs, features.slopes)
-        working = priors.unit_free(mean, variance, measured, features)
+        working = priors.unit_free(mean, variance, measured, features, is_linked=bool(self.likelihood._link))
         return working, working.through(features.change(to_working=False), level)
 
     def _solve(self) -> tuple[solvers.Solution, priors.Affine, priors.Affine]:
@@ -461,7 +461,7 @@ class BayesLinear(Summarising, LinearModel):
             yield from summary.least_squares_notes(self, undetermined)
         if self._needs_sites:
             yield from factors.notes_on([self._generalised().propagated.settled], "Leave prior_variance None.")
-            yield from targets.notes_on(self.likelihood, self.rows.data)
+            yield from targets.notes_on(self.likelihood, self.rows.data, self._generalised().cavity)
         if fitted:
             constant = is_constant(self.rows.y) if self._needs_sites else self._measured[2, self.features.count :] == 0
             yield from summary.notes_on_fit(self, constant, self._gain_over_the_mean if self._learns_prior else None)
