@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import torchmlpr
-from torchmlpr import callbacks, data, evaluation, evidence, kernels, models, sklearn, training
+from torchmlpr import callbacks, data, evaluation, evidence, kernels, likelihoods, models, sklearn, training
 from torchmlpr.training.state import StopReason
 
 PAGE = (Path(__file__).parent.parent / "docs/api.md").read_text(encoding="utf-8")
-MODELS = ("GPRegressor", "BayesLinear", "BayesLogistic", "PPCA", "GPLVM", "OccamEvidence")
+MODELS = ("GPRegressor", "BayesLinear", "BayesLogistic", "GPClassifier", "PPCA", "GPLVM", "OccamEvidence")
 OF_OTHERS = {"help", "nn.Module", "torch.distributions", "torch.optim", "Figure", "savefig", "k", "k.diag"}
 CLASSES = [evaluation, evidence, training, models, torchmlpr.core]  # which a row may mention in passing
 
@@ -27,7 +27,7 @@ def examples():
     rng, brief = np.random.default_rng(0), torchmlpr.Trainer(max_steps=1, device="cpu")
     x = rng.standard_normal((20, 3))
     y, line = x[:, 0] + 0.1 * rng.standard_normal(20), torchmlpr.BayesLinear()
-    found = {name: getattr(torchmlpr, name)().fit(x, y > 0, trainer=brief) for name in MODELS[:3]}
+    found = {name: getattr(torchmlpr, name)().fit(x, y > 0, trainer=brief) for name in MODELS[:4]}
     found["PPCA"] = torchmlpr.PPCA().fit(x, trainer=brief)
     found["GPLVM"] = torchmlpr.GPLVM(inference="variational", inducing=3).fit(x, trainer=brief)
     found["OccamEvidence"] = torchmlpr.OccamEvidence({"line": line}, method="laplace").fit(x, y, trainer=brief)
@@ -57,6 +57,7 @@ def examples():
         "Labelings": grid.over_labelings(x[:3, :2]),
     }
     leaves = ["RBF", "Matern", "RationalQuadratic", "Periodic", "Linear", "Polynomial"]
+    found |= {name: getattr(likelihoods, name)() for name in likelihoods.__all__}
     return found | {name: getattr(kernels, name)() for name in leaves}
 
 
@@ -106,7 +107,7 @@ def missing_from_row(header, cells, packages, examples):
     arguments = {name for _, names in first for name in names}
     if header[1] == "Arguments":
         owners, arguments = [], set(inspect.signature(getattr(torchmlpr, first[0][0])).parameters)
-    enough = any if kernels in packages else all  # each kernel has only some of the hyperparameters
+    enough = any if kernels in packages or likelihoods in packages else all  # each has only some of the hyperparameters
     for span in rest:
         is_member = owners and enough(has(each, *span, by_name=True) for each in owners)
         is_value = span[0] in typing.get_args(StopReason) and owners == [examples["FitResult"]]

@@ -30,7 +30,7 @@ def test_logistic_is_trained_tested_and_predicts(command, labelled):
     assert scores["logistic"]["log_loss"]["value"] < scores["base rate"]["log_loss"]["value"]
     page = Path("run/report.html").read_text(encoding="utf-8")
     assert "<b>$tall" not in page
-    assert page.count("<img") == 3
+    assert page.count("<img") == 4
 
     assert command("predict", "run=run", "data.path=labelled.csv", "out=new").status == 0
     assert command("test", "run=run", "out=look").status == 0
@@ -106,8 +106,7 @@ def test_the_report_has_the_kernel_search_and_the_seasonal_baseline(command, no_
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train model=logistic data.path=table.csv data.target=site", '3 different labels ("north", "south", "west")'),
-        ("train model=occam data.path=table.csv data.target=site", "3 different labels"),
+        ("train model=logistic data.path=table.csv data.target=growth", "for a number, use a regressor"),
         ("train model=logistic data.path=labelled.csv model.prior_variance=[[1,2],[2,1]]", "not positive definite"),
         ("train model=occam data.path=labelled.csv model.method=smk", 'Did you mean "smc"?'),
         ("compare data.path=labelled.csv models=[logistic,gp]", "compare them apart"),

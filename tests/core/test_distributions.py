@@ -18,6 +18,7 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.evaluation import score
 from torchmlpr.inference.pathwise import PathwiseGaussian
 from torchmlpr.kernels import RBF
+from torchmlpr.likelihoods.predictions import Predictive
 
 MEAN = torch.tensor([[0.3, -1.0], [2.0, 0.5], [-0.2, 0.1]], dtype=torch.float64)
 STDDEV = torch.tensor([[0.5, 0.7], [0.1, 0.4], [0.3, 0.6]], dtype=torch.float64)
@@ -59,7 +60,8 @@ def test_every_distribution_of_the_package_is_among_the_cases():
         return {found for each in cls.__subclasses__() for found in (each, *below(each))}
 
     own = {cls for cls in below(distributions.Distribution) if cls.__module__.startswith("torchmlpr.")}
-    assert own - {Prediction} == {type(ours) for ours, _ in CASES.values()}
+    tested_with_likelihoods = {Predictive, *below(Predictive)}
+    assert own - {Prediction} - tested_with_likelihoods == {type(ours) for ours, _ in CASES.values()}
 
 
 @pytest.fixture(params=[(), (4, 2)], ids=["plain", "expanded"])

@@ -227,7 +227,7 @@ class Bounded(GPRegressor):
         (lambda: {"a": Bounded()}, "lower bound"),
         (lambda: {"a": GPRegressor(repeats="drop")}, "4 of the 5 rows"),
         (lambda: {"a": GPRegressor(Deep(torch.nn.Linear(1, 1)))}, "network"),
-        (lambda: {"a": BayesLogistic()}, "3 different labels"),
+        (lambda: {"a": BayesLogistic(prior_mean=1)}, "with more classes it must be 0"),
         (lambda: {"a": object()}, "log_likelihood"),
         (lambda: {"a": Hypothesis(coin, prior=Bernoulli(0.5))}, "continuous"),
         (lambda: {"a": Hypothesis(coin, prior=Normal(0.0, 1.0))}, "NaN for"),

@@ -132,6 +132,14 @@ def test_the_crps_and_the_moments_agree_with_draws(name, mean, deviation):
         assert prediction.crps(y).item() == pytest.approx(float((draws - y).abs().mean() - spread), rel=0.02)
 
 
+@pytest.mark.parametrize("name", ["student", "poisson", "gamma"])
+def test_the_mode_and_the_entropy_where_f_is_certain(name):
+    prediction, textbook = predicted(name, 1.0, 1e-6), CASES[name][2](1.0)
+    mode = {"student": 1, "poisson": 6, "gamma": 1.5 * np.e}[name]
+    assert prediction.mode.item() == pytest.approx(mode, abs=0.05 * textbook.std())
+    assert prediction.entropy().item() == pytest.approx(textbook.entropy(), abs=0.02)
+
+
 def test_a_narrow_likelihood_is_found_far_from_a_wide_or_a_narrow_f():
     f = np.linspace(-10, 25, 2_000_001)
     for y, mean, deviation in [(1e5, 2.0, 3.0), (1000.0, 0.0, 0.1), (0.0, 9.0, 0.5), (0.0, -5.0, 8.0)]:

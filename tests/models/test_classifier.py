@@ -180,7 +180,8 @@ def test_classifiers_are_compared_even_where_a_fold_lacks_a_class():
     assert result.ranking()[-1] == "base rate" and not result.failures and np.isfinite(result.table().log_loss).all()
 
 
+@pytest.mark.filterwarnings("ignore:The evidence of .* is unreliable")
 def test_the_evidence_prefers_a_curve_where_no_line_will_do():
     x = np.linspace(-3, 3, 45)
     y = np.array(["a", "b", "c"])[np.arange(45) // 5 % 3]
-    assert OccamEvidence({"line": BayesLogistic(), "gp": GPClassifier()}, draws=256).fit(x, y).best == "gp"
+    assert OccamEvidence({"line": BayesLogistic(), "gp": GPClassifier()}, method="laplace").fit(x, y).best == "gp"

@@ -14,6 +14,7 @@ from torchmlpr import (
     BayesLinear,
     BayesLogistic,
     Gaussian,
+    GPClassifier,
     GPRegressor,
     OccamEvidence,
     Prediction,
@@ -55,6 +56,37 @@ def test_a_fit_on_the_gpu_is_the_fit_on_the_cpu(kernel, table, tmp_path):
         gpu.update(x[:3], y[:3] + 1).predict(x).mean, cpu.update(x[:3], y[:3] + 1).predict(x).mean, rtol=1e-5, atol=0
     )
     assert len(plots.effects(gpu).axes) == 3
+
+
+@quiet
+@pytest.mark.parametrize(
+    ("make", "given"),
+    [
+        (lambda: GPRegressor(likelihood="student"), {"censored": np.arange(40) % 5 == 0}),
+        (lambda: GPRegressor(likelihood="poisson", inference="sparse(8)"), {"exposure": 2}),
+        (lambda: GPRegressor(likelihood="negative_binomial", inference="vecchia(5)"), {}),
+        (lambda: GPRegressor(noise="varying"), {}),
+        (lambda: BayesLinear(likelihood="binomial"), {"trials": 99}),
+        (lambda: BayesLinear(likelihood="tweedie"), {}),
+        (lambda: BayesLinear(likelihood="gamma"), {}),
+        (lambda: BayesLinear(likelihood="beta"), {}),
+        (GPClassifier, {}),
+        (lambda: GPClassifier(order=[0, 1, 2]), {}),
+        (BayesLogistic, {}),
+    ],
+)
+def test_another_likelihood_on_the_gpu_is_the_one_on_the_cpu(make, given, rng):
+    x = np.linspace(0, 3, 40)
+    y = 1.0 + rng.poisson(np.exp(x))
+    y = np.searchsorted([3, 8], y) if make().task == "classification" else y / 99 if "beta" in str(make()) else y
+    ours, cpu = (make().fit(x, y, **given, trainer=on(device, max_steps=1)) for device in ("cuda", "cpu"))
+    found, expected = ours.predict(gpu(x[:3])), cpu.predict(x[:3])
+    for result in (lambda p: p.stddev, lambda p: p.log_prob(y[:3]), lambda p: p.median, lambda p: p.crps(y[:3])):
+        assert result(found).is_cuda
+        assert_close(result(found).cpu(), result(expected), rtol=1e-4, atol=1e-6)
+    assert found.sample(2, generator=torch.Generator()).is_cuda and not ours.predict(x).mean.is_cuda
+    if hasattr(ours, "loo"):
+        assert_close(ours.loo().mean, cpu.loo().mean, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("columns", [3, 30])

@@ -39,6 +39,7 @@ def test_the_band_widens_by_the_errors_of_forecasts_from_each_origin(rng, output
     assert "times as wide" in model.summary()
 
 
+@pytest.mark.filterwarnings("ignore:The noise is")
 def test_growing_noise_is_covered_where_predict_falls_short(rng):
     x, covered = np.arange(130.0), []
     for _ in range(8):
@@ -50,6 +51,7 @@ def test_growing_noise_is_covered_where_predict_falls_short(rng):
     assert plain < 0.7 and widened > 0.8
 
 
+@pytest.mark.filterwarnings("ignore:The noise is")
 def test_a_forecast_changes_no_parameter_follows_units_and_survives_saving(rng, tmp_path):
     x = np.arange(80.0)
     y = np.exp(np.cumsum(rng.standard_normal(80) * (0.02 + x / 400)))

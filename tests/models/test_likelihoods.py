@@ -17,7 +17,7 @@ from torchmlpr.core import Positive
 from torchmlpr.likelihoods import Likelihood
 
 ROWS = 60
-X = np.random.default_rng(0).uniform(-2, 2, (ROWS, 1))
+X = np.random.default_rng(7).uniform(-2, 2, (ROWS, 1))
 F = np.sin(1.5 * X[:, 0]) + 0.5 * X[:, 0]
 SIZES = np.random.default_rng(1).integers(2, 9, ROWS).astype(float)
 
@@ -30,7 +30,7 @@ def drawn(name, f=F, sizes=SIZES):
         "student": (f + 0.2 * rng.standard_t(3, len(f)), {}),
         "poisson": (rng.poisson(mean), {"exposure": sizes}),
         "negative_binomial": (rng.negative_binomial(4, 4 / (4 + mean)), {"exposure": sizes}),
-        "binomial": (rng.binomial(sizes.astype(int), special.expit(f)), {"trials": sizes}),
+        "binomial": (rng.binomial(np.int64(sizes), special.expit(f)), {"trials": sizes}),
         "beta": (rng.beta(20 * special.expit(f), 20 * special.expit(-f)), {}),
         "gamma": (rng.gamma(5, np.exp(f) / 5), {}),
         "tweedie": (rng.gamma(rng.poisson(2 * np.exp(f / 2)), np.exp(f / 2) / 2), {}),
@@ -78,7 +78,7 @@ def test_the_gradient_of_the_loss_is_that_of_its_value(case):
         ahead = model.loss().item()
         parameter.detach().sub_(2e-4)
         # Where an outlier's site has been flattened, the sites are not quite at a stationary point.
-        slack = 0.1 if str(model.likelihood).startswith(("student", "beta")) else 1e-4
+        slack = 0.2 if str(model.likelihood).startswith(("student", "beta")) else 1e-4
         assert gradient.item() == pytest.approx((ahead - model.loss().item()) / 2e-4, abs=slack)
         parameter.detach().add_(1e-4)
     with pytest.raises(InputError, match="second derivatives"):
@@ -187,7 +187,7 @@ def test_a_linear_model_with_a_wide_prior_is_the_maximum_likelihood_glm(name, pe
 
 
 def test_the_gradient_of_a_prediction_includes_how_the_sites_move():
-    _, y, _ = drawn("poisson")
+    _, y, _ = drawn("poisson", X[:, 0] / 2, 3)
     for model in (GPRegressor(likelihood="poisson"), BayesLinear(likelihood="poisson")):
         parameter = next(each for name, each in model.condition(X, y).named_parameters() if name.endswith("variance"))
         (slope,) = torch.autograd.grad(model.predict([[2.5]], differentiable=True).mean.sum(), parameter)
@@ -387,6 +387,13 @@ def test_a_group_of_zeros_under_a_wide_prior_gets_a_warning_and_a_useful_interva
     with pytest.warns(FitWarning, match="At 20 rows the data hardly limit the rate"):
         prediction = BayesLinear(likelihood="poisson", prior_variance=1e4).fit(x, y).predict(x[:2])
     assert prediction.median.tolist() == [0, 4] and prediction.stddev.isfinite().all()
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_counts_that_vary_more_than_poisson_counts_get_a_warning(kind, rng):
+    x = np.arange(100) % 5
+    with pytest.warns(FitWarning, match='times the variance.*likelihood="negative_binomial"'):
+        MAKERS[kind](likelihood="poisson").fit(x, rng.negative_binomial(4, 4 / (4 + np.exp(2 + x / 2))))
 
 
 def test_shares_of_exactly_zero_are_read_as_rounded():

@@ -154,7 +154,7 @@ def test_degenerate_data(rng):
 @pytest.mark.parametrize(
     ("settings", "y", "message"),
     [
-        ({}, ["a", "b", "c"], '3 different labels \\("a", "b", "c"\\)'),
+        ({}, [0.5, 1.5, 2.5], '3 different labels \\("0.5", "1.5", "2.5"\\)'),
         ({}, [0, np.nan, 1], "row 1 has no label"),
         ({}, ["a", "b", np.nan], "row 2 has no label"),
         ({}, pd.Series([True, None, False], dtype="boolean"), "row 1 has no label"),

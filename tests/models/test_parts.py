@@ -10,25 +10,9 @@ from torch.testing import assert_close
 
 from torchmlpr import BayesLinear, GPRegressor, InputError, Trainer
 from torchmlpr.core.parameters import Parametrized
-from torchmlpr.core.prediction import NormalPrediction
 from torchmlpr.core.stored import Stored, stored
-from torchmlpr.likelihoods.bernoulli import Bernoulli
-from torchmlpr.likelihoods.normal import Normal
 from torchmlpr.models.gp.posterior import Posterior
 from torchmlpr.models.gp.process import Process
-
-
-@pytest.mark.parametrize("kind", ["normal", "log", "bernoulli"])
-def test_a_likelihood_predicts_its_density_integrated_over_f(kind):
-    likelihood, y = Bernoulli() if kind == "bernoulli" else Normal(), torch.tensor([1.0]).double()
-    if kind == "bernoulli":
-        likelihood.classes = (-1, 1)
-    else:
-        likelihood.noise_variance, likelihood.target_transform = 0.5, "log" if kind == "log" else None
-    nodes, weights = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(80))
-    densities = likelihood.log_prob(y.expand(80), 0.3 + 0.8 * nodes).exp()
-    prediction = likelihood.predict(NormalPrediction(0.3 * y, 0.8**2 * y))
-    assert prediction.log_prob([1]).exp().item() == pytest.approx((weights @ densities / weights.sum()).item())
 
 
 @pytest.mark.parametrize("inference", ["exact", "vecchia(5)"])

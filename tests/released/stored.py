@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchmlpr import GPLVM, PPCA, BayesLinear, BayesLogistic, GPRegressor, OccamEvidence, Trainer
+from torchmlpr import GPLVM, PPCA, BayesLinear, BayesLogistic, GPClassifier, GPRegressor, OccamEvidence, Trainer
 from torchmlpr.evidence import grid_inputs
 from torchmlpr.kernels import Deep
 
@@ -28,7 +28,21 @@ def own_modules():
 def recipes():
     x, y, wide = rows()
     gappy = np.where(np.arange(150).reshape(30, 5) % 13 == 0, np.nan, wide)
+    counts, grades = (10 * y).round(), pd.cut(y, 3, labels=["low", "middle", "high"])
     return {
+        "gp-student-censored": lambda: GPRegressor(likelihood="student").fit(x, y.clip(upper=7), censored=y > 7),
+        "gp-poisson": lambda: GPRegressor(likelihood="poisson", inference="sparse(8)").fit(
+            x, counts, exposure=x.dose + 1
+        ),
+        "gp-beta": lambda: GPRegressor(likelihood="beta").fit(x, y / 10),
+        "gp-varying": lambda: GPRegressor(noise="varying").condition(x, y),
+        "gp-classes": lambda: GPClassifier().fit(x, grades),
+        "gp-ordered": lambda: GPClassifier(order=["low", "middle", "high"]).fit(x, grades),
+        "linear-negative-binomial": lambda: BayesLinear(likelihood="negative_binomial").fit(x, counts),
+        "linear-binomial": lambda: BayesLinear(likelihood="binomial").fit(x, counts, trials=100),
+        "linear-gamma": lambda: BayesLinear(likelihood="gamma").fit(x, y),
+        "linear-tweedie": lambda: BayesLinear(likelihood="tweedie").fit(x, (y - 5.5).clip(lower=0)),
+        "logistic-classes": lambda: BayesLogistic().fit(x, grades),
         "gp-exact": lambda: GPRegressor(inference="exact").fit(x, y),
         "gp-sparse": lambda: GPRegressor(inference="sparse(8)").fit(x, y),
         "gp-sparse-trainable": lambda: GPRegressor(inference="sparse(8, trainable=True)").fit(x[["dose"]], y),

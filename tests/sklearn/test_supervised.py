@@ -5,14 +5,13 @@ from sklearn import gaussian_process
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import torchmlpr
 from torchmlpr import InputError, fixed
 from torchmlpr.kernels import RBF, Linear
-from torchmlpr.sklearn import BayesLinear, BayesLogistic, GPRegressor
+from torchmlpr.sklearn import BayesLinear, BayesLogistic, GPClassifier, GPRegressor
 
 peers = gaussian_process.kernels
 
@@ -105,13 +104,28 @@ def test_with_many_rows_the_classifier_nears_logistic_regression(intercept, rng)
     assert ours.predict_proba(x) == pytest.approx(peer.predict_proba(x), abs=0.01)
 
 
-def test_more_classes_than_two_take_one_against_the_rest():
+def test_many_classes_have_a_row_of_weights_each():
     x, y = load_iris(return_X_y=True)
-    with pytest.raises(InputError, match="3 classes, so wrap this estimator in OneVsRestClassifier"):
-        BayesLogistic().fit(x, y)
     with pytest.raises(InputError, match='only one class, "0"'):
         BayesLogistic().fit(x[:50], y[:50])
-    assert OneVsRestClassifier(BayesLogistic()).fit(x, y).score(x, y) > 0.9
+    model = BayesLogistic().fit(x[::2], y[::2])
+    assert ((x @ model.coef_.T + model.intercept_).argmax(1) == y).mean() > 0.95 and model.score(x, y) > 0.95
+
+
+def test_ordered_classes_come_in_scikit_learns_order():
+    x, order = np.arange(30.0)[:, None], ["low", "middle", "high"]
+    model = GPClassifier(order=order).fit(x, np.repeat(order, 10))
+    assert model.classes_.tolist() == sorted(order) and model.predict(x[2::12]).tolist() == order
+    assert model.predict_proba(x[-1:])[0, 0] > 0.8
+
+
+@pytest.mark.parametrize("estimator", [GPRegressor, BayesLinear])
+def test_counts_take_their_exposure(estimator, rng):
+    x, years = rng.uniform(0, 2, (100, 1)), rng.uniform(1, 9, 100)
+    model = estimator(likelihood="poisson").fit(x, rng.poisson(years * np.exp(x[:, 0])), exposure=years)
+    assert model.predict([[1.0]], exposure=10) == pytest.approx([10 * np.e], rel=0.1) and model.noise_variance_ is None
+    with pytest.raises(InputError, match="only the function has a covariance"):
+        model.predict(x, return_cov=True)
 
 
 def test_a_missing_label_beside_a_frame_is_named(table):

@@ -25,6 +25,7 @@ from torchmlpr.evaluation.fitting import baselines_for, fit_and_predict
 from torchmlpr.evaluation.metrics import ALL_LABELS, labels_of
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Plan, Split, checked_share, plan
+from torchmlpr.likelihoods.predictions import Predictive
 from torchmlpr.training import Trainer
 
 _FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
@@ -150,7 +151,8 @@ def check(
         prediction, sides = of_output(ours, output)[order], _sides(rows, output)
         observed = rows.observed if labelled else rows.targets[:, output].to(ours.mean)
         losses = {key: each[output].iloc[order].reset_index(drop=True) for key, each in every.items()}
-        comparison = Comparison("log_loss" if labelled else "rmse", losses, plan)
+        is_skewed = sides is not None or isinstance(prediction, Predictive)  # its mean is then a poor summary
+        comparison = Comparison("log_loss" if labelled else "crps" if is_skewed else "rmse", losses, plan)
         notes = (
             *_against_baselines(comparison, name),
             *(() if labelled else findings(prediction, observed, censored=sides, **plan.dependence)),

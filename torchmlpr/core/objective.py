@@ -14,12 +14,12 @@ class Objective:
 
     `curvature(parameters)` has a row and a column for each entry of the parameters, flattened and in order.
     It shares the loss's factorisation, so it must be called before `loss.backward()`, which uses that up.
-    A loss that comes from an iteration is only known to within its `resolution`, so smaller gains are not sought.
+    A loss that comes from an iteration is only known to within its `_resolution`, so smaller gains are not sought.
     """
 
     loss: Tensor
     curvature: Callable[[Sequence[Tensor]], Tensor] | None = None
-    resolution: float = 0.0
+    _resolution: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def added(objectives: Sequence[Objective], weight: float = 1.0) -> Objective:
         return weight * torch.stack([each.curvature(parameters) for each in objectives if each.curvature]).sum(0)
 
     loss = weight * torch.stack([each.loss for each in objectives]).sum()
-    resolution = weight * max(each.resolution for each in objectives)
+    resolution = weight * max(each._resolution for each in objectives)
     return Objective(loss, curvature if all(each.curvature for each in objectives) else None, resolution)
 
 
@@ -74,4 +74,4 @@ def penalised(objective: Objective, penalties: Iterable[Penalty]) -> Objective:
         return total
 
     loss = objective.loss + sum(term.nats for term in terms)
-    return Objective(loss, objective.curvature and curvature, objective.resolution)
+    return Objective(loss, objective.curvature and curvature, objective._resolution)

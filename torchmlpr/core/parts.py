@@ -16,7 +16,7 @@ Module = TypeVar("Module", bound=Parametrized)
 class Part(Parametrized):
     """A piece of an `Owner`, which stores its state."""
 
-    is_part = True
+    _is_part = True
     get_extra_state, set_extra_state = nn.Module.get_extra_state, nn.Module.set_extra_state
 
 

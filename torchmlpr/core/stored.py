@@ -33,7 +33,7 @@ def stored(*rows: Stored | str) -> tuple[Stored, ...]:
 class Storable(nn.Module):
     """A module whose `state_dict` has stored names, holds tensors alone, and resizes the module when it is loaded.
 
-    A child that `is_part` adds its names to those of its owner, so state can move into a part without a new format.
+    A child that is a `Part` adds its names to those of its owner, so state can move into a part without a new format.
     """
 
     _stored: ClassVar[tuple[Stored, ...]] = ()  # a subclass adds to the rows of its bases
@@ -88,7 +88,7 @@ def _to_attribute_names(
 
 
 def is_part(module: nn.Module | None) -> bool:
-    return getattr(type(module), "is_part", False)
+    return getattr(type(module), "_is_part", False)
 
 
 def with_parts(module: nn.Module) -> list[tuple[str, nn.Module]]:

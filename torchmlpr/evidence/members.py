@@ -14,7 +14,7 @@ from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.labels import classes_of, codes_of
 from torchmlpr.core.parameters import free_weights
 from torchmlpr.core.prediction import measure_of
-from torchmlpr.core.text import counted
+from torchmlpr.core.text import counted, listing
 from torchmlpr.data.columns import Columns
 from torchmlpr.evidence.hypothesis import Hypothesis, Parameters
 from torchmlpr.evidence.integrand import Integrand
@@ -35,10 +35,6 @@ _KINDS = {
     "approximate": 'an approximation. Pass inference="exact", on a random sample of the rows if need be',
     "optimised latents": "taken at optimised latents, which are not integrated out. Compare it on held-out rows",
 }
-_APPROXIMATE = Note(
-    "approximate",
-    "Its evidence rests on a Gaussian approximation of the posterior, whose error is not in the error bar.",
-)
 
 
 @contextmanager
@@ -122,16 +118,15 @@ def give_data(model: Any, x: Any, y: Any, options: dict[str, Any], trainer: Trai
         if trainer is not None:
             model.fit(x, y, trainer=trainer, **options)
     unless_interrupted(model.fit_result)
-    is_approximate = model._likelihood_kind() == "approximate" and not _has_sampled_weights(model)
-    notes = [_APPROXIMATE] * is_approximate
     if not is_gp:
-        return notes
+        return []
     _require_exact(model)
     if (kept := len(model.rows.x)) < len(y):
         raise InputError(
             f'repeats="drop" leaves it {kept:,} of the {len(y):,} rows, and evidence for other rows cannot be '
             "compared. Drop the repeats from x and y instead."
         )
+    notes = []
     if model.search is not None and trainer is not None:
         notes.append(Note("searched", "Its kernel was chosen on these same rows, which flatters its evidence."))
     if (
@@ -155,6 +150,16 @@ def _keeping_repeats(model: Any) -> Iterator[None]:
         yield
     finally:
         model.repeats = "auto"
+
+
+def approximation_notes(models: Mapping[str, Any]) -> list[Note]:
+    ours = {name: model for name, model in models.items() if not is_own(model) and not _has_sampled_weights(model)}
+    names = [name for name, model in ours.items() if model._likelihood_kind() == "approximate"]
+    message = (
+        f"The evidence of {listing(names)} rests on a Gaussian approximation of the posterior, whose error is not in "
+        "the error bars."
+    )
+    return [Note("approximate", message)] * bool(names)
 
 
 def _has_sampled_weights(model: Any) -> bool:

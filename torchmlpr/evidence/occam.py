@@ -172,7 +172,8 @@ class OccamEvidence(Model):
         return Objective(-self.log_marginal_likelihood())
 
     def _likelihood_kind(self) -> str:
-        return "exact" if all(entry.method == "closed form" for entry in self._found.values()) else "approximate"
+        is_closed = all(entry.method == "closed form" for entry in self._found.values())
+        return "exact" if is_closed and not members.approximation_notes(self.models) else "approximate"
 
     def _ranked(self) -> list[tuple[str, _Entry, float]]:
         if not self._found:
@@ -202,6 +203,7 @@ class OccamEvidence(Model):
                 with members.blamed_on(name), working(labels[name]):
                     marks = members.give_data(model, x, y, options, quiet if fit else None)
                 notes += [Note(mark.kind, f'Model "{name}": {mark.message}', mark.worrying) for mark in marks]
+            notes += members.approximation_notes(self.models)
             self._found = {}
             call_hook(trainer.callbacks, "on_fit_start", state)
             for state.step, (name, model) in enumerate(self.models.items(), start=1):

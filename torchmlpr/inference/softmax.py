@@ -16,9 +16,10 @@ from torch.special import ndtri
 
 from torchmlpr.core.errors import NumericalError
 
+TOLERANCE = 3e-3  # in posterior standard deviations; the draws leave an error of about this size anyway
 _MOST_SWEEPS, _LEAST_STEP = 300, 0.02
 _CELLS = 2**21  # of a tile
-_FEWEST_DRAWS, _MOST_DRAWS, _DRAWS_IN_ALL = 32, 512, 2**18  # many rows leave each little uncertain
+_FEWEST_DRAWS, _MOST_DRAWS, _DRAWS_IN_ALL = 32, 512, 2**15  # many rows leave each little uncertain
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def _expected(design: Tensor, places: Tensor, mean: Tensor, root: Tensor) -> tup
 
 def solve(design: Tensor, places: Tensor, classes: int, natural: Tensor | None) -> Softmax:
     """From these natural parameters, or from none. If they have settled already, they come back unchanged."""
-    shape, tolerance = (design.shape[1], classes - 1), 10 * math.sqrt(torch.finfo(design.dtype).eps)
+    shape = design.shape[1], classes - 1
     identity = torch.eye(math.prod(shape)).to(design)
     if natural is None:
         natural = _expected(design, places, design.new_zeros(shape), design.new_zeros(*shape, 1))[1]
@@ -101,7 +102,7 @@ def solve(design: Tensor, places: Tensor, classes: int, natural: Tensor | None) 
         effect = root.detach().T @ torch.cat(
             [change[:, :-1] @ root, (change[:, -1] - change[:, :-1] @ mean)[:, None]], 1
         )
-        if not (moved := effect.norm().item()) > tolerance or sweep == _MOST_SWEEPS:
+        if not (moved := effect.norm().item()) > TOLERANCE or sweep == _MOST_SWEEPS:
             break
         swinging = moved > before / 2 and (effect * last).sum() < 0
         step, before, last = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, 1.0), moved, effect.detach()

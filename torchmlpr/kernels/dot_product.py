@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmlpr.core.checks import whole_number
+from torchmlpr.core.checks import one_of, whole_number
 from torchmlpr.core.parameters import Positive, Real
 from torchmlpr.core.scale import spread
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import expand_categories
 from torchmlpr.kernels.base import Dims, Kernel
 from torchmlpr.kernels.start import Start
@@ -21,19 +22,45 @@ class Linear(Kernel):
     """Σ_d variance_d (x_d − center_d)(x'_d − center_d): straight lines, with variance_d that of a slope.
 
     `center` starts at the data's mean and is not learned. A category adds its variance where two rows agree.
-    `ard=False` shares one variance among the columns.
+    `ard=False` shares one variance among the columns. With `standardize=True`, each column of numbers is first
+    divided by its spread in the data, so that a shared variance suits columns of different units.
     """
 
     variance = Positive(limits=VARIANCE_LIMITS, may_be_zero=True)
     center = Real(learned=False)
+    _stored = stored(Stored("_spreads", optional=True))
+    _spreads: Tensor  # empty unless it standardises
 
-    def __init__(self, variance: Any = None, *, center: Any = None, ard: bool = True, dims: Dims = None) -> None:
+    def __init__(
+        self,
+        variance: Any = None,
+        *,
+        center: Any = None,
+        ard: bool = True,
+        standardize: bool = False,
+        dims: Dims = None,
+    ) -> None:
         super().__init__(dims=dims, variance=variance, center=center)
-        self.ard = bool(ard)
+        self.ard, count = bool(ard), int(one_of(standardize, "value of standardize", (True, False)))
+        self.register_buffer("_spreads", torch.ones(count, dtype=torch.float64))
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | ({"standardize": True} if len(self._spreads) else {})
+
+    def _start(self, start: Start) -> None:
+        x, levels = self._select(start.x, start.columns)
+        if len(self._spreads) and levels and (start.reset or not self._records["variance"].sized):
+            self._spreads = torch.where(x.new_tensor(levels) == 0, spread(x), 1.0).to(self._like)
+        super()._start(start)
+
+    def _in_units(self, x: Tensor) -> Tensor:
+        return x / self._spreads if len(self._spreads) else x
 
     def _features(self, x: Tensor, levels: list[int]) -> Tensor:
         center = per_column(self.center, list(range(len(levels))), len(levels), "center")
-        features, owners = expand_categories(x - center * x.new_tensor([count == 0 for count in levels]), levels)
+        features, owners = expand_categories(
+            self._in_units(x - center * x.new_tensor([count == 0 for count in levels])), levels
+        )
         return features * per_column(self.variance.sqrt(), owners, len(levels), "variance")
 
     def _pairs(self, a: Tensor, b: Tensor) -> Tensor:
@@ -49,7 +76,7 @@ class Linear(Kernel):
         """Starts at which the dot product of a typical row with itself is `total`."""
         x, levels = self._select(start.x, start.columns)
         is_number = x.new_tensor(levels) == 0
-        squares = torch.where(is_number, spread(x).square(), 1.0)
+        squares = torch.where(is_number, spread(self._in_units(x)).square(), 1.0)
         variance = total / (squares * len(levels) if self.ard else squares.sum() + (not levels))
         return {"variance": variance, "center": x.mean(0) * is_number}
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.parameters import Positive
-from torchmlpr.likelihoods.base import Working
 from torchmlpr.likelihoods.family import Family
 from torchmlpr.likelihoods.quadrature import Feature
+from torchmlpr.likelihoods.starting import Working
 
 # Few rows often fit about as well with no noise at all, and the error bars would then be far too narrow. This is
 # the prior p(log σ) ∝ σ, levelled off above the starting value.

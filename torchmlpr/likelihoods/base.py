@@ -1,8 +1,7 @@
 """The interface of a likelihood, and all that follows from its log density."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -12,23 +11,11 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import own_slots
 from torchmlpr.core.parts import Part, sharing
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.likelihoods import starting
 from torchmlpr.likelihoods.predictions import SampledPrediction
 from torchmlpr.likelihoods.quadrature import Feature, Tilted, deviation_from, in_tiles, integrate
+from torchmlpr.likelihoods.starting import Working
 from torchmlpr.likelihoods.transforms import Transform, transform_named
-
-_MOST_STARTING_CELLS = 512
-
-
-class Working(NamedTuple):
-    """Rough stand-ins for y on the scale of f, from which a fit starts.
-
-    Each value has normal noise of the given variance. `hidden` is the variance that f may have beyond that of the
-    values, since coarse targets such as classes show little of it.
-    """
-
-    values: Tensor
-    variance: Tensor
-    hidden: Tensor | float = 0.0
 
 
 class Likelihood(Part):
@@ -151,29 +138,17 @@ class Likelihood(Part):
     @torch.no_grad()
     def _start(self, y: Tensor, *, reset: bool, **given: Tensor) -> None:
         """Start the hyperparameters that have no value yet, or with `reset` all of them."""
-        typical = self._typical(y, **given)
-        for slot in own_slots(self):
-            usual = torch.tensor(slot.default if slot.record.given is None else slot.record.given, dtype=torch.float64)
-            slot.start(torch.as_tensor(typical.get(slot.name, usual), dtype=torch.float64), reset=reset)
+        if reset or not all(record.sized for record in self._records.values()):
+            typical = self._typical(y, **given)
+            for slot in own_slots(self):
+                slot.start(torch.as_tensor(typical[slot.name], dtype=torch.float64), reset=reset)
 
     def _typical(self, y: Tensor, **given: Tensor) -> dict[str, Tensor | float]:
-        """The values that the data suggest. The others start at the value given, or else at 1 or 0."""
-        return {}
+        """The value that the data suggest for each hyperparameter."""
+        return starting.typical_values(self, y)
 
-    @torch.no_grad()
     def _working(self, y: Tensor, **given: Tensor) -> Working:
-        """Without knowing the link: each cell's posterior, under the normal prior on f that suits all cells best."""
-        some = y.flatten()[:: math.ceil(y.numel() / _MOST_STARTING_CELLS)].double()
-        zero, widest = some.new_zeros(1), 10 * some.abs().max().clamp_min(1)[None]
-        z, log_terms = integrate(lambda f: self.log_prob(some, f).sum(1, True), zero, widest, Feature(zero, zero + 1))
-        level = widest * (log_terms.softmax(0) * z).sum()
-        variances = widest.square() * torch.logspace(-16, 0, 33, dtype=torch.float64).to(some)
-        fits = self._tilted(some, level, variances[:, None]).value.nan_to_num(-math.inf).sum(1)
-        # Where the data cannot tell, as with rare events, take a variance near 1.
-        variance = variances[(fits - variances.log().square() / 8).argmax()].to(y)
-        _, slope, curvature = self._tilted(y, level.to(y), variance)
-        noise = (1 / curvature.mean().clamp_min(0) - variance).clamp(1e-6 * variance, 1e3 * variance)
-        return Working(level.to(y) + variance * slope, noise.expand_as(y), variance.minimum(noise))
+        return starting.working_values(self, y)
 
     def _arguments(self) -> dict[str, Any]:
         return {}

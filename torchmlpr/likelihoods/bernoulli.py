@@ -9,9 +9,10 @@ from torch import Tensor
 from torchmlpr.core.labels import Classes, ClassPrediction
 from torchmlpr.core.prediction import NormalPrediction
 from torchmlpr.core.stored import Stored, stored
-from torchmlpr.likelihoods.base import Likelihood, Working
+from torchmlpr.likelihoods.base import Likelihood
 from torchmlpr.likelihoods.binomial import working_logits
 from torchmlpr.likelihoods.quadrature import Tilted, in_tiles
+from torchmlpr.likelihoods.starting import Working
 
 
 class Choice(Likelihood):

@@ -8,10 +8,10 @@ from torch.distributions import constraints
 
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.scale import spread
-from torchmlpr.likelihoods.base import Working
 from torchmlpr.likelihoods.family import NOISE_SHARE, LogitLink
 from torchmlpr.likelihoods.quadrature import Feature
 from torchmlpr.likelihoods.special import beta_tail, log_beta
+from torchmlpr.likelihoods.starting import Working
 
 _COARSEST, _FINEST = 0.01, 1e-12  # of the margin
 _LARGEST_LOGIT = 100.0

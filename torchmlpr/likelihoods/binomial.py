@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
-from torchmlpr.likelihoods.base import Working
 from torchmlpr.likelihoods.family import ONE, LogitLink
 from torchmlpr.likelihoods.quadrature import Feature
 from torchmlpr.likelihoods.special import beta_tail, log_beta
+from torchmlpr.likelihoods.starting import Working
 
 
 class Binomial(LogitLink):

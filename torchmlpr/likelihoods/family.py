@@ -5,9 +5,10 @@ from torch import Tensor
 
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import spread
-from torchmlpr.likelihoods.base import Likelihood, Working
+from torchmlpr.likelihoods.base import Likelihood
 from torchmlpr.likelihoods.predictions import FamilyPrediction
 from torchmlpr.likelihoods.quadrature import Feature, deviation_from, expectation, in_tiles
+from torchmlpr.likelihoods.starting import Working
 
 ONE = torch.ones((), dtype=torch.float64)  # an exposure or a number of trials that was not given
 NOISE_SHARE = 0.1  # of the target's variance: where the noise starts, and the centre of its prior

@@ -7,9 +7,9 @@ from torch.nn.functional import logsigmoid
 from torchmlpr.core.labels import ClassPrediction
 from torchmlpr.core.parameters import Positive
 from torchmlpr.core.prediction import NormalPrediction
-from torchmlpr.likelihoods.base import Working
 from torchmlpr.likelihoods.bernoulli import Choice
 from torchmlpr.likelihoods.quadrature import Feature
+from torchmlpr.likelihoods.starting import Working
 
 _SPREAD = 1.5  # how much further apart the thresholds start than they would lie if x explained nothing
 

@@ -9,13 +9,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch.distributions import constraints
-from torch.special import ndtri
+from torch.special import ndtr, ndtri
 
 from torchmlpr.core import numerical
 from torchmlpr.core.prediction import Prediction, draw_shape, index_for, standard_normal
 from torchmlpr.likelihoods.quadrature import deviation_from, expectation, in_tiles
 
 _DRAWS, _CELLS_DRAWN = 4096, 256  # for each cell of a likelihood that only samples; and the cells drawn at a time
+_TYPICAL = 181
 _FINE, _ROUGH = 1e-9, 1e-2  # the error of a quantile, in normal scores
 
 
@@ -93,6 +94,22 @@ class Predictive(Prediction):
 
     def _drawn(self, z: Tensor, mean: Tensor, variance: Tensor, **given: Tensor) -> Tensor:
         return self._likelihood.sample(mean + variance.sqrt() * z, **given).to(mean)
+
+    def _typical_values(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Quantiles at evenly spaced normal scores, their log probabilities, and the probability each stands for."""
+        z = torch.linspace(-4.5, 4.5, _TYPICAL).to(self._like).view(-1, *[1] * len(self.batch_shape))
+        values = self._rough_quantiles(ndtr(z))
+        return values, self.log_prob(values), (-z.square() / 2).softmax(0)
+
+    @property
+    def mode(self) -> Tensor:
+        """The likeliest of many quantiles, so within a twentieth of a standard deviation or so."""
+        values, logs, _ = self._typical_values()
+        return values.gather(0, logs.argmax(0, keepdim=True))[0]
+
+    def entropy(self) -> Tensor:
+        _, logs, weights = self._typical_values()
+        return -(weights * logs).sum(0)
 
     def _summaries(self, level: float) -> dict[str, Tensor]:
         return super()._summaries(level) | {"median": self.median}

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchmlpr.core.parameters import Between, slot_of
 from torchmlpr.likelihoods.additive import Additive
-from torchmlpr.likelihoods.base import Working
 from torchmlpr.likelihoods.special import student_tail
+from torchmlpr.likelihoods.starting import Working
 
 _USUAL_DF = 4.0
 _FENCE = 1.5  # Tukey's: so many times the distance between the quartiles beyond them, a value is an outlier

@@ -13,8 +13,8 @@ from torchmlpr.core.objective import Objective, placed
 from torchmlpr.inference.problem import Moments
 from torchmlpr.inference.propagation import APPROXIMATE, Settled
 from torchmlpr.likelihoods import Likelihood
-from torchmlpr.likelihoods.base import Working
 from torchmlpr.likelihoods.quadrature import Tilted
+from torchmlpr.likelihoods.starting import Working
 from torchmlpr.likelihoods.varying import tilted_with_noise
 from torchmlpr.models.observations import Observations
 
@@ -80,13 +80,10 @@ class Factors:
 
     @torch.no_grad()
     def gain_over_no_inputs(self, cavity: Moments) -> float:
-        """The leave-one-out log probability, less that if each row's f were drawn from those of all rows."""
+        """The leave-one-out log probability, less that if every row's f had the same mean."""
         (mean, variance), counted = cavity, self.likelihood._counted(self.y)
         weights = torch.ones_like(mean) if counted is None else counted.to(mean)
-        weights = weights / weights.sum(0).clamp_min(1)
-        centre = (weights * mean).sum(0)
-        spread = (weights * (variance + (mean - centre).square())).sum(0)
-        overall = Moments(centre.expand_as(mean), spread.expand_as(mean))
+        overall = Moments(((weights * mean).sum(0) / weights.sum(0).clamp_min(1)).expand_as(mean), variance)
         return float(self.tilted(cavity).value.sum() - self.tilted(overall).value.sum())
 
 

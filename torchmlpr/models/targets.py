@@ -6,14 +6,15 @@ from typing import Any
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note
-from torchmlpr.core.prediction import Prediction
-from torchmlpr.core.text import counted, in_words
+from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.core.text import counted
 from torchmlpr.inference.problem import Moments
-from torchmlpr.likelihoods import Beta, Likelihood
+from torchmlpr.likelihoods import Beta, Binomial, Likelihood, Poisson
 from torchmlpr.likelihoods.names import NAMED
 from torchmlpr.models.observations import Observations, read_row_values, read_variance
 
 _ABSURD = 100  # times the largest target
+_OVERDISPERSED, _CHANCE, _LARGEST_SQUARE = 1.3, 5.0, 25.0  # for the squares of standardised errors
 
 
 def those_given(**values: Any) -> dict[str, Any]:
@@ -22,8 +23,9 @@ def those_given(**values: Any) -> dict[str, Any]:
 
 def require_taken(likelihood: Likelihood, name: str) -> None:
     if name != "censored" and name not in likelihood._takes:
-        others = in_words(f'"{label}"' for label, each in NAMED.items() if name in each._takes).replace(" and ", " or ")
-        raise InputError(f"The {likelihood._label} likelihood takes no {name}. That goes with likelihood={others}.")
+        first, *others = (label for label, each in NAMED.items() if name in each._takes)
+        more = f", or another that does: {', '.join(others)}" * bool(others)
+        raise InputError(f'The {likelihood._label} likelihood takes no {name}. Try likelihood="{first}"{more}.')
 
 
 def require_suitable(likelihood: Likelihood, data: Observations, rows: Any = None) -> None:
@@ -58,6 +60,7 @@ def of_training_rows(likelihood: Likelihood, data: Observations) -> dict[str, Te
 
 def notes_on(likelihood: Likelihood, data: Observations, cavity: Moments) -> Iterator[Note]:
     """For a model with sites, given the distribution of each row's f when the row is left out."""
+    count = 0
     if likelihood._link == "log":
         means = (cavity.mean + cavity.variance / 2).exp() * data.given.get("exposure", 1)
         if count := int((means > _ABSURD * data.y.amax(0).where(data.y.any(0), 1.0)).any(1).sum()):
@@ -67,6 +70,10 @@ def notes_on(likelihood: Likelihood, data: Observations, cavity: Moments) -> Ite
                 "or a narrower prior."
             )
             yield Note("vague_mean", message, worrying=True)
+    if isinstance(likelihood, Poisson | Binomial) and "censored" not in data.given and not count:
+        yield from _overdispersion_notes(
+            likelihood._snapshot(data.y.device)._predict(NormalPrediction(*cavity), **data.given), data.y
+        )
     if (sides := data.given.get("censored")) is not None and sides.all(0).any():
         message = (
             f"All {counted(len(sides), 'row')} are censored, so the data give only limits, and the "
@@ -79,6 +86,17 @@ def notes_on(likelihood: Likelihood, data: Observations, cavity: Moments) -> Ite
             f'{likelihood._margin.item():.2g} of that. For successes out of trials, use likelihood="binomial".'
         )
         yield Note("rounded_shares", message)
+
+
+def _overdispersion_notes(left_out: Prediction, y: Tensor) -> Iterator[Note]:
+    """These likelihoods have no hyperparameter for the noise, so the data can have more than they allow."""
+    squares = ((y - left_out.mean).square() / left_out.variance).nan_to_num().clamp_max(_LARGEST_SQUARE)
+    if (ratio := float(squares.mean())) > _OVERDISPERSED + _CHANCE / y.numel() ** 0.5:
+        message = (
+            f"The counts have at least {ratio:.1f} times the variance that this likelihood allows, so the intervals "
+            'are too narrow. Try likelihood="negative_binomial", or likelihood="beta" for shares of many trials.'
+        )
+        yield Note("overdispersed", message, worrying=True)
 
 
 def described(likelihood: Likelihood, given: Mapping[str, Tensor]) -> list[str]:

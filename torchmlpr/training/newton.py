@@ -82,7 +82,7 @@ class Newton(QuickOptimizer):
             self._point.objective = self._evaluate(closure).objective
 
     def _advance(self, here: _Point, closure: Closure) -> _Point:
-        self._resolution = here.objective.resolution if here.objective else self._resolution
+        self._resolution = here.objective._resolution if here.objective else self._resolution
         gradient, curvature = self._derivatives(here, closure)
         if here.previous is not None:
             curvature = _corrected(curvature, here.position - here.previous[0], gradient - here.previous[1])

@@ -65,7 +65,7 @@ class GPClassifier(ProcessModel):
         return self._order
 
     def _default_kernel(self) -> Kernel:
-        return Matern(1.5) + Linear(ard=False)
+        return Matern(1.5) + Linear(ard=False, standardize=True)
 
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn the hyperparameters, and condition on the data. y holds labels of any kind."""

@@ -64,15 +64,14 @@ def _kind_of_target(y: Tensor, fitted: Tensor, deviation: Tensor) -> Note | None
 class _Unevenness(NamedTuple):
     surprise: float
     axis: int
-    group: Tensor  # of each row
-    sizes: Tensor  # each group's robust standard deviation
+    ratio: float  # of the largest median size in a quarter to the smallest
 
 
 def _residual_notes(posterior: Posterior, errors: Tensor, fitted: Tensor, x: Tensor) -> Iterator[Note]:
     columns, sizes = posterior.f.problem.columns, (errors - errors.median()).abs()
     numeric = [index for index, levels in enumerate(columns.levels) if not levels][:_MOST_AXES]
     found = _unevenness(sizes, torch.cat([x[:, numeric].T, fitted[None]]))
-    ratio, usual = float(found.sizes.max() / found.sizes.min()), 1.4826 * sizes.median()
+    ratio = found.ratio
     if found.surprise > _SURPRISING and ratio > _UNEVEN and posterior.process.noise_function is None:
         axis = f'"{columns[numeric[found.axis]].name}"' if found.axis < len(numeric) else "the prediction"
         message = (
@@ -80,8 +79,8 @@ def _residual_notes(posterior: Posterior, errors: Tensor, fitted: Tensor, x: Ten
             'narrow there and too wide elsewhere. Try noise="varying".'
         )
         yield Note("uneven_noise", message, worrying=ratio > _VERY_UNEVEN)
-        usual = found.sizes[found.group]
-    scores = sizes / usual
+        return
+    scores = sizes / (1.4826 * sizes.median())
     if (count := int((scores > _OUTLYING).sum())) and scores.isfinite().all():
         advice = 'Check them, or try likelihood="student"' + " without target_transform" * bool(
             posterior.process.likelihood.target_transform
@@ -106,4 +105,4 @@ def _unevenness(sizes: Tensor, axes: Tensor) -> _Unevenness:
     surprise, axis = (totals.square() / members.clamp_min(1)).sum(1).max(0)
     group = groups[axis].unique(return_inverse=True)[1]
     medians = torch.stack([sizes[group == index].median() for index in range(int(group.max()) + 1)])
-    return _Unevenness(float(surprise), int(axis), group, 1.4826 * medians.clamp_min(1e-3 * medians.max() + 1e-30))
+    return _Unevenness(float(surprise), int(axis), float(medians.max() / medians.min().maximum(1e-3 * medians.max())))

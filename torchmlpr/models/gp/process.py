@@ -14,7 +14,7 @@ from torchmlpr.core.objective import Objective, Penalty
 from torchmlpr.core.parameters import Parametrized, Positive, slot_of, slots
 from torchmlpr.core.parts import Part, sharing
 from torchmlpr.core.ranks import ALONE, Ranks
-from torchmlpr.core.scale import spread, without_outliers
+from torchmlpr.core.scale import without_outliers
 from torchmlpr.core.slots import Slot
 from torchmlpr.core.stored import stored
 from torchmlpr.data.columns import Columns
@@ -176,13 +176,11 @@ class Process(Parametrized):
     def start(self, *, reset: bool = False, shrink: Tensor | None = None) -> None:
         """Size every hyperparameter for the data, and start those without a value from the data's scale."""
         x, columns = self.inputs, required_columns(self)
-        y, _, hidden = Factors.of(self.likelihood, self.rows.data).start(reset=reset)
-        unseen = torch.as_tensor(hidden).to(y).sqrt()
-        self.mean.start(x, columns, y, spread(y).hypot(unseen), reset=reset)
+        working = Factors.of(self.likelihood, self.rows.data).start(reset=reset)
+        self.mean.start(x, columns, y := working.values, unit := working.spread, reset=reset)
         residual = y - self.mean(x)
-        size = without_outliers(residual).square().mean(0).sqrt()
-        size = torch.where(size > 1e-6 * spread(y), size, spread(y))  # the mean may leave nothing over
-        size = size.hypot(unseen)
+        size = without_outliers(residual).square().mean(0).add(working.hidden).sqrt()
+        size = torch.where(size > 1e-6 * unit, size, unit)  # the mean may leave nothing over
         # A variance that the user gave is in the units of y, so the outputs then start unscaled.
         given = any(slot.record.given for slot in slots(self) if slot.name.endswith("variance"))
         several = y.shape[1] > 1

@@ -158,7 +158,7 @@ class Sites:
         with torch.no_grad():
             settled = self.settled(solvers := self.solvers(ranks), rough=rough)
         objective, notes = self.held_loss(solvers, settled, ranks)
-        return replace(objective, resolution=self.tolerance(rough=rough) ** 2), notes
+        return replace(objective, _resolution=self.tolerance(rough=rough) ** 2), notes
 
     def held(self, ranks: Ranks, *, rough: bool) -> tuple[list[Solver], Settled]:
         """For a stage of a fit, in which the sites and each solver's choices stay as they are now."""

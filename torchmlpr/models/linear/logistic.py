@@ -21,7 +21,7 @@ from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.scale import is_constant, spread
 from torchmlpr.core.stored import Stored, stored
-from torchmlpr.core.text import counted, listing
+from torchmlpr.core.text import aligned, counted, listing
 from torchmlpr.data.columns import Columns, expand_categories
 from torchmlpr.inference import softmax
 from torchmlpr.inference.problem import Moments
@@ -200,7 +200,7 @@ class BayesLogistic(LinearModel):
             return Objective(loss)
         root = self._solved().root[: len(self._centre)].flatten(0, 1)
         information = 0.5 * (torch.eye(len(root)).to(root) - root @ root.T).square().sum()
-        return Objective(loss, lambda _: information.reshape(1, 1))
+        return Objective(loss, lambda _: information.reshape(1, 1), softmax.TOLERANCE * self._is_softmax)
 
     def _penalties(self) -> Iterator[Penalty]:
         """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
@@ -378,9 +378,11 @@ class BayesLogistic(LinearModel):
         if 0 < len(names) <= MOST_WEIGHTS_SHOWN:
             width, weights = max(map(len, names)), self.weights
             means, deviations = (each.reshape(len(names), -1).tolist() for each in (weights.mean, weights.stddev))
-            for name, *row in zip(names, means, deviations, strict=True):
-                cells = (f"{mean:.4g} ± {deviation:.2g}" for mean, deviation in zip(*row, strict=True))
-                lines.append(f"  {name:<{width}}  {'   '.join(cells)}")
+            cells = [list(map("{:.4g} ± {:.2g}".format, *row)) for row in zip(means, deviations, strict=True)]
+            table = aligned([list(map(str, self.classes))] * self._is_softmax + cells).split("\n")
+            lines += [
+                f"  {name:<{width}}  {row}" for name, row in zip([""] * self._is_softmax + names, table, strict=False)
+            ]
         return lines
 
     def _arguments(self) -> dict[str, Any]:

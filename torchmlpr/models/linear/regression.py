@@ -410,9 +410,7 @@ class BayesLinear(Summarising, LinearModel):
         """A column that had not varied yet has only a stand-in for its spread, so that one is never held."""
         reset, measured, count = reset or self._provisional, self._measure(), self.features.count
         if self._needs_sites:
-            measured[1, count:] = (
-                measured[1, count:].square() + Factors.of(self.likelihood, self.rows.data).working().hidden
-            ).sqrt()
+            measured[1, count:] = Factors.of(self.likelihood, self.rows.data).working().spread
         stale = torch.ones_like(measured[2]).bool() if reset or remeasure else measured[2] > self._measured[2]
         self._measured = measured if stale.all() else torch.where(stale, measured, self._measured)
         slopes, total = self.features.slopes, self._measured[1, count:].square()
