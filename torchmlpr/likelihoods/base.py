@@ -26,7 +26,6 @@ class Likelihood(Part):
     """
 
     support: Any = constraints.real
-    target_transform: str | None = None
     _name: ClassVar[str | None] = None  # of a built-in one
     _takes: ClassVar[tuple[str, ...]] = ()  # the names of each row's further values, such as "exposure"
     _needs = "values in its support"
@@ -35,6 +34,7 @@ class Likelihood(Part):
 
     def __init__(self, **hyperparameters: Any) -> None:
         super().__init__()
+        self.target_transform: str | None = None  # the model's, which it allows only with normal noise
         for name, value in hyperparameters.items():
             if name not in self._records:
                 raise TypeError(f'{type(self).__name__} has no argument "{name}".')
