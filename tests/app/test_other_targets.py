@@ -17,6 +17,7 @@ def trial(command, rng):
     table = pd.DataFrame({"dose": dose, "years": years, "claims": rng.poisson(years * np.exp(dose - 1))})
     table["cured"], table["days"] = rng.binomial(years, 1 / (1 + np.exp(3 - 2 * dose))), days.clip(max=200)
     table["died"] = np.where(days <= 200, "TRUE", "FALSE")
+    table["status"] = 1 + (days <= 200)
     table["grade"] = np.array(["poor", "fair", "good"])[np.searchsorted([1, 2], dose + rng.normal(0, 0.2, 80))]
     table.to_csv("trial.csv", index=False)
     return table
@@ -36,11 +37,14 @@ def test_counts_are_trained_predicted_and_tested_with_their_exposure(command, tr
     assert {"fit.png", "validation.png"} <= {each.name for each in Path("run/figures").iterdir()}
     assert "Warning" not in command("predict", "run=run", "data.path=trial.csv", "out=run").said
     found = pd.read_csv("run/predictions.csv")
-    assert found.claims_mean.to_numpy() == pytest.approx(trial.years * np.exp(trial.dose - 1), rel=0.3)
+    assert np.abs(np.log(found.claims_mean / trial.years) - trial.dose + 1).mean() < 0.15
     assert (found.claims_lower >= 0).all() and (found.claims_upper % 1 == 0).all()
     trial[["dose"]].to_csv("new.csv", index=False)
     assert "for one unit of exposure" in command("predict", "run=run", "data.path=new.csv", "out=unit").said
     assert pd.read_csv("unit/predictions.csv").claims_mean.to_numpy() == pytest.approx(found.claims_mean / trial.years)
+    assert "median exposure" in command("predict", "run=run", "horizon=2", "out=later").said
+    later = pd.read_csv("later/predictions.csv")
+    assert (later.claims_mean / later.exposure).to_numpy() == pytest.approx(np.exp(later.dose - 1), rel=0.3)
     assert command("test", "run=run", "out=run").said
     nlpd = {name: row["nlpd"]["value"] for name, row in scores("run/test.json", "test", "claims").items()}
     assert (
@@ -57,9 +61,10 @@ def test_successes_are_scored_by_leaving_one_out_and_have_a_logit(command, trial
     assert pd.read_csv("run/predictions.csv").logit_cured_mean.to_numpy() == pytest.approx(2 * trial.dose - 3, abs=0.7)
 
 
-def test_times_to_an_event_are_predicted_beyond_the_end_of_the_study(command, trial):
-    said = train(command, "data.target=days data.event=died").said
-    assert f"{(trial.died == 'FALSE').sum()} censored rows" in said and "log(days)" in said
+@pytest.mark.parametrize(("model", "choice"), [("gp", "log(days)"), ("linear", "gamma likelihood,")])
+def test_times_to_an_event_are_predicted_beyond_the_end_of_the_study(command, trial, model, choice):
+    said = train(command, f"data.target=days data.event=died model={model}").said
+    assert f"{(trial.died == 'FALSE').sum()} censored rows" in said and choice in said
     assert torchmlpr.load("run/model.safetensors").predict([[2.8]]).median.item() == pytest.approx(np.exp(5.8), rel=0.3)
 
 
@@ -94,6 +99,7 @@ def test_the_plain_gp_names_the_key_and_compare_ranks_by_crps(command, trial):
         ("data.target=claims data.exposure=cured model.likelihood=poisson", 'Column "cured", row'),
         ("data.target=claims data.exposure=claims model.likelihood=poisson", "cannot also be the exposure"),
         ("data.target=days data.event=grade", "needs 1 or true where the event was seen"),
+        ("data.target=days data.event=status", "coded as in R"),
         ("data.target=days data.censored=years", 'Column "years", row 2 is'),
         ("data.target=days data.event=died data.censored=cured", "Set one of them"),
         ("data.target=grade model=gp_classifier data.order=[poor,good]", '"fair", which is not in the order'),

@@ -121,6 +121,14 @@ def test_more_rows_are_added_with_the_hyperparameters_held():
     assert model.fit(FLOWERS[50:], SPECIES[50:]).predict(FLOWERS).probs.shape == (150, 2)
 
 
+@pytest.mark.parametrize("inference", ["exact", "sparse(8)", "vecchia(5)"])
+def test_a_model_may_be_conditioned_on_rows_of_one_of_its_classes(inference):
+    x = np.linspace(0, 3, 30, endpoint=False)
+    model = GPClassifier(inference=inference).condition(x, x.astype(int))
+    for label in (0, 2):
+        assert model.condition(x[:10], [label] * 10).predict([0.5]).labels.tolist() == [label]
+
+
 def test_ordered_classes_follow_the_cumulative_logit(rng, tmp_path):
     x, thresholds = rng.uniform(-2, 2, 400), np.array([-2.0, 0.5, 1.5])
     y = np.array(GRADES)[np.searchsorted(thresholds, 2 * np.sin(x) + x + rng.logistic(size=400))]
@@ -162,9 +170,15 @@ def test_separable_classes_give_finite_and_sure_answers(make, count):
 
 @pytest.mark.parametrize("make", MAKERS)
 def test_a_class_with_one_row_is_named_with_its_row(make):
-    with pytest.warns(FitWarning, match=r'Only one row has the class "Setosa" \(row 12\)'):
-        prediction = make().fit(FLOWERS[::3], SPECIES.mask(SPECIES.index == 12, "Setosa")[::3]).predict(FLOWERS[:1])
+    with pytest.warns(FitWarning, match=r'Only one training row has the class "setossa" \(row 12\)'):
+        prediction = make().fit(FLOWERS[::3], SPECIES.mask(SPECIES.index == 12, "setossa")[::3]).predict(FLOWERS[:1])
     assert prediction.labels.tolist() == ["setosa"]
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_labels_that_differ_only_in_case_are_named(make):
+    with pytest.warns(FitWarning, match='"No", "no " differ only in case or spaces'):
+        make().fit(np.arange(30.0), np.repeat(["No", "no ", "yes"], 10))
 
 
 @pytest.mark.parametrize("make", MAKERS)

@@ -14,6 +14,7 @@ from torch.distributions import constraints
 import torchmlpr
 from torchmlpr import BayesLinear, FitWarning, GPRegressor, InputError, OccamEvidence, Trainer, fixed
 from torchmlpr.core import Positive
+from torchmlpr.evaluation.findings import standardised_residuals
 from torchmlpr.likelihoods import Likelihood
 
 ROWS = 60
@@ -368,7 +369,7 @@ def test_settings_that_do_not_go_together_are_refused(make, message):
 def test_targets_that_are_all_zero_give_finite_answers(kind, likelihood):
     with pytest.warns(FitWarning) as caught:
         prediction = MAKERS[kind](likelihood=likelihood).fit(X, np.zeros(ROWS)).predict(X[:4])
-    assert any("never varies" in str(each.message) for each in caught)
+    assert ["never varies" in str(each.message) for each in caught] == [True]
     assert (
         (prediction.mean < 0.1).all() and prediction.log_prob(1).isfinite().all() and prediction.stddev.isfinite().all()
     )
@@ -384,7 +385,7 @@ def test_rows_that_are_all_censored_give_a_warning_and_finite_answers(kind):
 
 def test_a_group_of_zeros_under_a_wide_prior_gets_a_warning_and_a_useful_interval():
     x, y = pd.DataFrame({"site": ["north", "south"] * 20}), np.tile([0, 3, 0, 5], 10)
-    with pytest.warns(FitWarning, match="At 20 rows the data hardly limit the rate"):
+    with pytest.warns(FitWarning, match="predicted means are far above the targets"):
         prediction = BayesLinear(likelihood="poisson", prior_variance=1e4).fit(x, y).predict(x[:2])
     assert prediction.median.tolist() == [0, 4] and prediction.stddev.isfinite().all()
 
@@ -396,12 +397,53 @@ def test_counts_that_vary_more_than_poisson_counts_get_a_warning(kind, rng):
         MAKERS[kind](likelihood="poisson").fit(x, rng.negative_binomial(4, 4 / (4 + np.exp(2 + x / 2))))
 
 
+@pytest.mark.parametrize("kind", MAKERS)
+def test_a_limit_that_says_nothing_changes_nothing(kind, rng):
+    y, is_cut = F + 0.2 * rng.standard_normal(ROWS), np.arange(ROWS) % 5 == 0
+    without = MAKERS[kind]().fit(X[~is_cut], y[~is_cut]).predict(X)
+    for side in (-1, 1):
+        prediction = MAKERS[kind]().fit(X, np.where(is_cut, -side * 1e6, y), censored=side * is_cut).predict(X)
+        assert ((prediction.mean - without.mean) / without.stddev).abs().max() < 0.15
+
+
+def test_a_limit_far_beyond_the_other_rows_still_counts():
+    y, is_cut = np.r_[5000, np.full(9, 5)], np.arange(10) == 0
+    model = BayesLinear(likelihood="poisson", prior_variance=100).condition(np.zeros(10), y, censored=is_cut)
+    assert model.predict([0]).mean.item() == pytest.approx(y.mean(), rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:The predicted means are far above")
+@pytest.mark.parametrize("likelihood", ["tweedie", "negative_binomial"])
+def test_a_very_uncertain_mean_still_has_quantiles(likelihood):
+    x, y = np.arange(40) % 2, np.tile([3, 0, 5, 0, 0, 0, 9, 0], 5)
+    prediction = BayesLinear(likelihood=likelihood, prior_variance=1e5).fit(x, y).predict([1])
+    assert prediction.median.item() == 0 and 0.9 < prediction.cdf(0).item() <= 1
+
+
+def test_a_likelihood_of_ones_own_may_use_distributions_that_check_their_arguments():
+    class Shares(Likelihood):
+        precision = Positive()
+
+        def log_prob(self, y, f):
+            return torch.distributions.Beta(self.precision * f.sigmoid(), self.precision * (1 - f.sigmoid())).log_prob(
+                y
+            )
+
+    own, known = (GPRegressor(likelihood=each).fit(X, drawn("beta")[1]) for each in (Shares(), "beta"))
+    assert (own.predict(X, latent=True).mean - known.predict(X, latent=True).mean).abs().max() < 0.05
+    assert torch.distributions.Distribution._validate_args
+
+
 def test_shares_of_exactly_zero_are_read_as_rounded():
     y = drawn("beta", 2 * F - 2)[1].round(2)
     model = GPRegressor(likelihood="beta").fit(X, y)
     assert (y == 0).any() and "read as within 0.005" in model.summary()
     prediction = model.predict(X[y == 0])
     assert prediction.log_prob(0).exp().numpy() == pytest.approx(prediction.cdf(0.005).numpy(), rel=1e-4)
+    mirrored = GPRegressor(likelihood="beta").fit(X, 1 - y)
+    for each, truth in ((model, y), (mirrored, 1 - y)):
+        assert torchmlpr.evaluation.score(each.loo(), truth)["coverage"].value > 0.88
+        assert standardised_residuals(each.loo(), torch.tensor(truth)).abs().max() < 4
 
 
 def test_another_optimiser_reaches_the_same_optimum():

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import torchmlpr
-from torchmlpr import InputError, fixed
+from torchmlpr import FitWarning, InputError, fixed
 from torchmlpr.kernels import RBF, Linear
 from torchmlpr.sklearn import BayesLinear, BayesLogistic, GPClassifier, GPRegressor
 
@@ -124,6 +124,10 @@ def test_counts_take_their_exposure(estimator, rng):
     x, years = rng.uniform(0, 2, (100, 1)), rng.uniform(1, 9, 100)
     model = estimator(likelihood="poisson").fit(x, rng.poisson(years * np.exp(x[:, 0])), exposure=years)
     assert model.predict([[1.0]], exposure=10) == pytest.approx([10 * np.e], rel=0.1) and model.noise_variance_ is None
+    expected = years * np.exp(x[:, 0])
+    assert model.score(x, expected, exposure=years) > 0.98
+    with pytest.warns(FitWarning, match="The fit had exposure"):
+        model.score(x, expected)
     with pytest.raises(InputError, match="only the function has a covariance"):
         model.predict(x, return_cov=True)
 

@@ -7,7 +7,7 @@ from torchmlpr.app.inputs import Inputs, Settings
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
-from torchmlpr.models import GPClassifier
+from torchmlpr.models import BayesLogistic, GPClassifier, GPRegressor
 from torchmlpr.models.registry import NAMED
 
 _UNSET = ("likelihood", "noise")  # null stands for the default
@@ -38,12 +38,14 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
     if inputs.is_series and settings.get("kernel", "") is None and model.task == "regression":
         model.kernel = "auto"
         inputs.summary.append("The only input is a time, so the kernel is searched for; model.kernel sets one.")
-    is_open = settings.get("target_transform", "") is None and settings.get("likelihood") is None
-    if inputs.has_event and is_open:
-        model.target_transform = "log"
-        inputs.summary.append(
-            "Times to an event are positive, so their log is modelled; model.likelihood sets another."
-        )
+    if inputs.order and isinstance(model, BayesLogistic):
+        inputs.summary.append("A logistic model makes no use of the classes' order; model=gp_classifier does.")
+    if inputs.has_event and settings.get("likelihood", "") is None and not settings.get("target_transform"):
+        if isinstance(model, GPRegressor):
+            model.target_transform, choice = "log", "the GP models their log"
+        else:
+            model.likelihood, choice = "gamma", "the linear model has a gamma likelihood"
+        inputs.summary.append(f"Times to an event are positive, so {choice}; model.likelihood sets another.")
     return model
 
 

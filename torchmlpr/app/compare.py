@@ -23,6 +23,7 @@ _CAPTION = (
     "Each bar is the 95% interval of one model's gap to the best, row by row. The colours also allow for the number "
     "of pairs, so a bar that just misses the line may still count as within chance."
 )
+_UNSET = {"gp": {"kernel": None, "likelihood": None}, "linear": {"likelihood": None}}  # of a model that is only named
 
 
 def compare(config: Settings, out: Output) -> None:
@@ -40,7 +41,7 @@ def compare(config: Settings, out: Output) -> None:
         inputs = read_rows(config["data"], settings).with_values()
     else:
         inputs = read_inputs(config["data"], settings, target="class" if labelled else "number")
-    plain = {"gp": dict.fromkeys(["kernel", "target_transform"])} if not isinstance(config["models"], dict) else {}
+    plain = {} if isinstance(config["models"], dict) else _UNSET
     models = {
         name: choices.suited_to(inputs, each, plain.get(name, {})) for name, each in models.items()
     }  # as in train

@@ -29,6 +29,7 @@ from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.models.rows import training_rows
 from torchmlpr.plots import surfaces
+from torchmlpr.plots.curves import usual_sizes
 from torchmlpr.training.devices import place
 
 _PREDICTIONS, _FAR = "predictions.csv", "extrapolated.csv"
@@ -114,7 +115,11 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     else:
         x = _on_clocks(columns.decode(grid := surfaces.grid_over(model, count)), columns)
         warn_of(suspects.wrapped_longitudes(columns.decode(model.rows.x)))
-    prediction = _regress(model, config, x, x, {}, out, later=setting == "horizon")
+    sizes = usual_sizes(model) if setting == "horizon" and not config["latent"] else {}
+    for name, size in sizes.items():
+        print(f"Each step has the median {name} of the training rows, {size:g}. For others, give a file.")
+    whole = x.assign(**{name: size for name, size in sizes.items() if name not in x})
+    prediction = _regress(model, config, whole, x, sizes, out, later=setting == "horizon")
     with results_are_saved():
         for output in range(len(model.targets)):
             if setting == "horizon":

@@ -9,7 +9,7 @@ import torch
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.labels import Classes, read_order
 from torchmlpr.core.text import listing
-from torchmlpr.data.cells import kind_of
+from torchmlpr.data.cells import as_text, kind_of
 from torchmlpr.models.observations import require_row_values
 
 ROLES = {"exposure": "the exposure", "trials": "the trials", "censored": "the censoring", "event": "the event"}
@@ -29,8 +29,9 @@ def read(table: pd.DataFrame, columns: Mapping[str, str]) -> dict[str, pd.Series
             values = values.astype(str).str.casefold().map(_ANSWERS if key not in SIZES else {}).astype(float)
         if (wrong := values.isna() | (~values.isin([0, 1]) & (key == "event"))).any():
             needs = "1 or true where the event was seen, and 0 or false where not" if key == "event" else "a number"
-            cell = f'Column "{name}", row {wrong.idxmax()} is "{table[name][wrong].iloc[0]}"'
-            raise InputError(f"{cell}, but data.{key} needs {needs}.")
+            cell = f'Column "{name}", row {wrong.idxmax()} is "{as_text(table[name][wrong]).iloc[0]}"'
+            advice = " If it is coded as in R, with 1 for censored and 2 for an event, subtract 1."
+            raise InputError(f"{cell}, but data.{key} needs {needs}." + advice * (set(values) == {1, 2}))
         role, values = ("censored", 1 - values) if key == "event" else (key, values)
         require_row_values(
             role, torch.tensor(values.to_numpy(float))[:, None], label=f'Column "{name}"', rows=table.index

@@ -73,7 +73,7 @@ def quantiles(cells: "Prediction", level: Tensor, centre: Tensor, spread: Tensor
             is_done |= miss.abs() < tolerance
             values[1, active] = y.where(is_done, values[1, active])
         active = active[~is_done]
-    return values[1]
+    return values[1] + 0.0  # which turns −0 into 0
 
 
 def crps_parts(cells: "Prediction", y: Tensor) -> tuple[Tensor, Tensor]:

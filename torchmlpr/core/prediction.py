@@ -128,6 +128,10 @@ class Prediction(Distribution):
         """`icdf`, where its last digits do not matter."""
         return self.icdf(level)
 
+    def _unrounded(self, value: Tensor, side: Tensor) -> tuple[Tensor, Tensor]:
+        """Values with their censoring, where one that stands for a range of values has become that range."""
+        return value, side
+
     def _log_tail(self, value: Tensor, side: Tensor) -> Tensor:
         """The log probability of at most the value where `side` is −1, and of at least the value where it is +1."""
         before = value.ceil() - 1 if self.support.is_discrete else value

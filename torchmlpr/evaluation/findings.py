@@ -23,12 +23,11 @@ def probability_transform(prediction: Prediction, y: Tensor, censored: Any = Non
     A count, an exact zero or a censored value stands for a range of quantiles, so one is drawn with a fixed seed.
     """
     y = prediction._observed(y)
+    y, sides = prediction._unrounded(y, torch.zeros_like(y) if censored is None else sides_like(censored, y))
     high = low = prediction.cdf(y).double()
     if (measure := measure_of(prediction.support)) != "a density":
         low = prediction.cdf(y - 1).double() if measure == "a probability" else high * (y != 0)
-    if censored is not None:
-        sides = sides_like(censored, y)
-        low, high = low.masked_fill(sides < 0, 0), high.masked_fill(sides > 0, 1)
+    low, high = low.masked_fill(sides < 0, 0), high.masked_fill(sides > 0, 1)
     return torch.lerp(low, high, torch.rand(y.shape, generator=torch.Generator().manual_seed(seed)).to(high))
 
 
@@ -50,7 +49,9 @@ def findings(
     covered, error = mean(np.abs(z) <= 1.959964)
     if 0.95 - covered > _CLEAR * max(math.sqrt(0.95 * 0.05 / len(z)), np.nan_to_num(error) / 2):
         cause = "a forecast meets changes that the past did not show" if ordered else "the model may not suit the data"
-        message = f"The error bars are too narrow: the 95% intervals hold only {covered:.0%} of the rows; {cause}."
+        is_exact = censored is None and measure_of(prediction.support) == "a density"
+        held = f"{covered:.0%} of the rows" + ", if rows on their edges count in part" * (not is_exact)
+        message = f"The error bars are too narrow: the 95% intervals hold only {held}; {cause}."
         yield Note("overconfident", message, True)
     half, error = mean(np.abs(z) <= 0.674490)
     if half > 0.7 and half - 0.5 > _CLEAR * max(math.sqrt(0.25 / len(z)), error):

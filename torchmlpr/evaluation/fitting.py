@@ -34,8 +34,10 @@ def baselines_for(sample: Sample, models: Iterable[Any] = ()) -> dict[str, Any]:
     """The mean and the line have the likelihood of the first of the models that has a link, if any has."""
     if sample.classes is not None:
         return {"base rate": BaseRateBaseline(sample.classes)}
-    likelihoods: Iterable[Any] = (getattr(each, "likelihood", None) for each in models if isinstance(each, Regressor))
+    likelihoods: list[Any] = [getattr(each, "likelihood", None) for each in models if isinstance(each, Regressor)]
     like = next((each._name for each in likelihoods if getattr(each, "_link", None)), None)
+    if sample.censored is not None and any(getattr(each, "target_transform", None) for each in likelihoods):
+        like = like or "gamma"  # for times to an event, normal noise would be no rival
     named: dict[str, Any] = {"mean baseline": MeanBaseline(), "linear baseline": BayesLinear()}
     if (like or sample.censored is not None) and sample.targets.shape[1] == 1:
         named = {

@@ -57,7 +57,7 @@ def row_losses(prediction: Prediction, y: Any, *, censored: Any = None) -> pd.Da
             "Some cells are certain, as impute leaves those that it was given, and would flatter the scores. Score "
             "only the hidden ones: score(prediction[hidden], y[hidden])."
         )
-    lower, upper = prediction.interval(0.95)
+    (lower, upper), (limit, beyond) = prediction.interval(0.95), prediction._unrounded(observed, sides)
     errors, crps, cut = observed - prediction.mean, prediction.crps(observed), sides != 0
     errors = errors.masked_fill(errors * sides < 0, 0)
     if found:
@@ -67,7 +67,7 @@ def row_losses(prediction: Prediction, y: Any, *, censored: Any = None) -> pd.Da
         "mae": errors.abs(),
         "nlpd": -log_score(prediction, observed, found.get("censored")),
         "crps": crps,
-        "coverage": ((lower <= observed) | (sides > 0)) & ((observed <= upper) | (sides < 0)),
+        "coverage": ((lower <= limit) | (beyond > 0)) & ((limit <= upper) | (beyond < 0)),
     }
     return pd.DataFrame(
         {name: each.double().reshape(len(each), -1).mean(1).cpu().numpy() for name, each in losses.items()}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import Distribution, constraints
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.parameters import own_slots
@@ -17,11 +17,13 @@ from torchmlpr.likelihoods.quadrature import Feature, Tilted, deviation_from, in
 from torchmlpr.likelihoods.starting import Working
 from torchmlpr.likelihoods.transforms import Transform, transform_named
 
+_LEAST_CHANCE = 1e-290
+
 
 class Likelihood(Part):
     """p(y | f): how a target is distributed, given the value f of the function that a model learns.
 
-    For one of your own, define `log_prob` and `sample`. Declare any hyperparameters as `Positive()` or `Real()`, and
+    For one of your own, define `log_prob` and `sample`. Declare any hyperparameters as `Positive()`, and
     the model learns them. Set `support` if y is restricted, and define `cdf` if rows may be censored.
     """
 
@@ -65,18 +67,29 @@ class Likelihood(Part):
     def _log_factor(self, y: Tensor, f: Tensor, censored: Tensor | None = None, **given: Tensor) -> Tensor:
         """`log_prob` of (n,) cells at (nodes, n) values of f. For a censored cell it is that of the tail."""
         if censored is None or not censored.any():
-            return self.log_prob(y, f, **given)
+            return self._log_density(y, f, **given)
         logs = torch.zeros_like(f)
         for side in censored.unique().tolist():
             rows = censored == side
             own, at, more = y[rows], f[:, rows], {name: each[rows] for name, each in given.items()}
             if not side:
-                logs[:, rows] = self.log_prob(own, at, **more)
+                logs[:, rows] = self._log_density(own, at, **more)
                 continue
-            own = own.ceil() - 1 if side > 0 and self.support.is_discrete else own
-            chance = self._tail(own, at, upper=side > 0, **more).clamp_min(torch.finfo(f.dtype).tiny)
-            logs[:, rows] = chance.log() * (own > 0 if side > 0 and self.support is constraints.nonnegative else 1)
+            before = own.ceil() - 1 if side > 0 and self.support.is_discrete else own
+            chance = self._tail(before, at, upper=side > 0, **more)
+            found = chance.clamp_min(_LEAST_CHANCE).log()
+            if (chance < _LEAST_CHANCE).any():  # so far out, a tail is about as large as the density at its start
+                found = found.where(chance >= _LEAST_CHANCE, self._log_density(own, at, **more).minimum(found))
+            logs[:, rows] = found.where(own > 0, 0.0) if side > 0 and hasattr(self.support, "lower_bound") else found
         return logs
+
+    def _log_density(self, y: Tensor, f: Tensor, **given: Tensor) -> Tensor:
+        """`log_prob`, for an f that may be absurd. PyTorch's distributions then give NaN instead of an error."""
+        was_checking, Distribution._validate_args = Distribution._validate_args, False
+        try:
+            return self.log_prob(y, f, **given)
+        finally:
+            Distribution._validate_args = was_checking
 
     def _tilted(self, y: Tensor, mean: Tensor, variance: Tensor, **given: Tensor) -> Tilted:
         """log E p(y | f) for f ~ N(mean, variance) and its derivatives, by quadrature unless there is a closed form."""
@@ -91,6 +104,9 @@ class Likelihood(Part):
     def _predict(self, f: NormalPrediction, **given: Tensor) -> Prediction:
         """The distribution of a new y, ∫ p(y | f) p(f) df. It keeps this likelihood, so call it on a `_snapshot`."""
         return SampledPrediction(self, mean=f.mean, variance=f.variance, **given)
+
+    def _unrounded(self, y: Tensor, side: Tensor) -> tuple[Tensor, Tensor]:
+        return y, side
 
     def _from_link(self, f: Tensor) -> Tensor:
         """f on the scale of y, for one trial or one unit of exposure."""

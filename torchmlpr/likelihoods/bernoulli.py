@@ -19,7 +19,7 @@ class Choice(Likelihood):
     """A likelihood of `classes`. A target is a row's place among them."""
 
     classes: Classes | None = None
-    _worth = 0.1
+    _link, _worth = "logit", 0.1
     _stored = stored(Stored("classes", read=tuple))
 
     def _arrange(self, x: Tensor, places: Tensor) -> None:

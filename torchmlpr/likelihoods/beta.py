@@ -40,6 +40,10 @@ class Beta(LogitLink):
         margin = self._margin.to(y).clamp_min(torch.finfo(y.dtype).eps)
         return torch.where(y <= 0, margin, torch.where(y >= 1, 1 - margin, y))
 
+    def _unrounded(self, y: Tensor, side: Tensor) -> tuple[Tensor, Tensor]:
+        is_end = (side == 0) & ((y == 0) | (y == 1))
+        return self._inside(y).where(is_end, y), (2 * y - 1).where(is_end, side)
+
     def log_prob(self, y: Tensor, f: Tensor) -> Tensor:
         (a, b), inside = self._shapes(f), self._inside(y)
         logs = (a - 1) * inside.log() + (b - 1) * (-inside).log1p() - log_beta(a, b)

@@ -84,6 +84,9 @@ class Predictive(Prediction):
     def _log_tail(self, value: Tensor, side: Tensor) -> Tensor:
         return self._log_expected(value, censored=side)
 
+    def _unrounded(self, value: Tensor, side: Tensor) -> tuple[Tensor, Tensor]:
+        return self._likelihood._unrounded(value, side)
+
     def _log_expected(self, y: Tensor, **more: Tensor) -> Tensor:
         return self._likelihood._tilted(y, **self._cells, **more).value
 

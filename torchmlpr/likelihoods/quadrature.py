@@ -15,6 +15,7 @@ from torch import Tensor
 _REACH = 8.5  # standard deviations, on each side of the first range
 _NEGLIGIBLE = 23.0  # nats below the integrand's peak
 _FEWEST_NODES, _BLIND_NODES, _MOST_NODES = 29, 65, 161
+_FEWEST_FOR_A_MEAN = 19  # where no derivative is taken from them
 _LONGEST_STEP, _WIDEST_GAP = (
     0.3,
     0.1,
@@ -56,7 +57,7 @@ def deviation_from(variance: Tensor) -> Tensor:
     return variance.clamp_min(1e-200).sqrt()
 
 
-def spaced(low: Tensor, high: Tensor, feature: Feature | None) -> Nodes:
+def spaced(low: Tensor, high: Tensor, feature: Feature | None, fewest: int = _FEWEST_NODES) -> Nodes:
     """Nodes for the standard normal density from low to high: centre + width · sinh(t), at evenly spaced t."""
     span = high - low
     if feature is None:
@@ -68,7 +69,7 @@ def spaced(low: Tensor, high: Tensor, feature: Feature | None) -> Nodes:
     if feature is not None:
         step = (_WIDEST_GAP * span / width.hypot((high - centre).maximum(centre - low))).clamp_max(_LONGEST_STEP)
         needed = ((last - first) / step).nan_to_num().max().item() if span.numel() else 0
-        count = min(max(math.ceil(needed) + 1, _FEWEST_NODES), _MOST_NODES)
+        count = min(max(math.ceil(needed) + 1, fewest), _MOST_NODES)
     t = torch.lerp(first, last, torch.linspace(0, 1, count, dtype=low.dtype).to(low).view(-1, *[1] * low.ndim))
     z = centre + width * t.sinh()
     gaps = width * (last - first) / (count - 1) * t.cosh()
@@ -83,7 +84,7 @@ def _standardised(feature: Feature | None, mean: Tensor, deviation: Tensor) -> F
 def expectation(function: Callable[[Tensor], Tensor], mean: Tensor, deviation: Tensor, feature: Feature) -> Tensor:
     """E function(f) for normal f, where the function is bounded, as a probability is."""
     reach = torch.full_like(mean.detach(), _REACH - 1.5)
-    z, log_weights = spaced(-reach, reach, _standardised(feature, mean, deviation))
+    z, log_weights = spaced(-reach, reach, _standardised(feature, mean, deviation), _FEWEST_FOR_A_MEAN)
     return (log_weights.softmax(0) * function(mean + deviation * z)).sum(0)
 
 

@@ -40,7 +40,7 @@ def _some(y: Tensor) -> Tensor:
 def _level(likelihood: Any, y: Tensor) -> tuple[Tensor, Tensor]:
     """The one f that suits all of (n,) y, and a distance within which it lies whatever the link is."""
     zero, reach = y.new_zeros(1), 10 * y.abs().max().clamp_min(1)[None]
-    z, log_terms = integrate(lambda f: likelihood.log_prob(y, f).sum(1, True), zero, reach, Feature(zero, zero + 1))
+    z, log_terms = integrate(lambda f: likelihood._log_density(y, f).sum(1, True), zero, reach, Feature(zero, zero + 1))
     return reach * (log_terms.softmax(0) * z).sum(), reach
 
 
@@ -58,7 +58,9 @@ def typical_values(likelihood: Any, y: Tensor) -> dict[str, Any]:
     for slot in (each for each in slots if each.record.given is None and each.prefix == "log_"):
         level, _ = under(values, partial(_level, likelihood, some))
         trials = torch.logspace(-9, 9, 37, dtype=torch.float64).to(some)
-        fits = [under(values | {slot.name: each}, partial(likelihood.log_prob, some, level)).sum() for each in trials]
+        fits = [
+            under(values | {slot.name: each}, partial(likelihood._log_density, some, level)).sum() for each in trials
+        ]
         values[slot.name] = trials[_likeliest(torch.stack(fits), trials)]
     return values
 

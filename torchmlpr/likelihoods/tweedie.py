@@ -15,6 +15,7 @@ from torchmlpr.likelihoods.quadrature import Feature
 from torchmlpr.likelihoods.special import gamma_tail
 
 _TERMS = 32  # of the density's series
+_MOST_AMOUNTS = 1e6  # the sum of more is as good as a gamma variable
 
 
 class Tweedie(LogLink):
@@ -66,13 +67,15 @@ class Tweedie(LogLink):
     def _tail(self, y: Tensor, f: Tensor, *, upper: bool, exposure: Tensor = ONE, **_: Tensor) -> Tensor:
         count, shape, size = self._compound(f, exposure)
         count, x = torch.broadcast_tensors(count, y / size)
+        is_huge, shapes, count = count > _MOST_AMOUNTS, count * shape / (1 + shape), count.clamp_max(_MOST_AMOUNTS)
         total, weights = (-count).exp() * (not upper), (-count).exp()
         for n, stride in _likely_numbers(count.detach(), shape.item()):
             weight = stride * (n * count.log() - count - (n + 1).lgamma()).exp()
             counts = weight > 1e-10 * weights  # the others are not worth an incomplete gamma function
             chance = gamma_tail(shape * n[counts], x[counts], upper=upper).to(x)
             total, weights = total + weight * torch.zeros_like(x).masked_scatter(counts, chance), weights + weight
-        return total / weights
+        of_like_moments = gamma_tail(shapes[is_huge], x[is_huge] / (1 + shape), upper=upper).to(x)
+        return (total / weights).masked_scatter(is_huge, of_like_moments)
 
     def _variance_terms(self, exposure: Tensor) -> list[tuple[Tensor | float, Tensor | float]]:
         return [(self.scale ** (2 - self.power) * exposure ** (1 - self.power), self.power)]

@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.labels import Classes, codes_of
+from torchmlpr.core.labels import Classes, Label, codes_of
+from torchmlpr.core.text import listing
 from torchmlpr.data.columns import Columns
 from torchmlpr.models.observations import Observations, require_same_order, row_labels, target_names
 
@@ -20,8 +21,14 @@ def read_labels(columns: Columns, x: Any, y: Any, classes: Classes) -> Observati
     return Observations(columns, data.x, data.y, data.y_variance, target_names(y, 1), flat=True)
 
 
-def rare_class_notes(places: Tensor, classes: Classes, y: Any) -> Iterator[Note]:
+def label_notes(places: Tensor, classes: Classes, y: Any) -> Iterator[Note]:
     """For the (n,) places of the labels y. A class with a single row is often a misspelling of another."""
+    spellings: dict[str, list[Label]] = {}
+    for label in classes:
+        spellings.setdefault(str(label).strip().casefold(), []).append(label)
+    if alike := [label for each in spellings.values() if len(each) > 1 for label in each]:
+        message = f"The labels {listing(alike)} differ only in case or spaces, but are separate classes. Check them."
+        yield Note("alike_labels", message, worrying=True)
     counts = places.long().bincount(minlength=len(classes))
     lone = (counts == 1).nonzero()[:, 0].tolist()
     if lone and counts.max() > 1:
@@ -30,7 +37,7 @@ def rare_class_notes(places: Tensor, classes: Classes, y: Any) -> Iterator[Note]
         named = [f'"{classes[place]}" (row {row})' for place, row in rows.items()]
         named += [f"{len(lone) - _MOST_NAMED} more"] * (len(lone) > _MOST_NAMED)
         message = (
-            f"Only one row has the class {', '.join(named)}, which is too little to learn it from. Check its spelling, "
-            "merge it with another class, or add rows."
+            f"Only one training row has the class {', '.join(named)}, which is too little to learn it from. "
+            "Check its spelling, merge it with another class, or add rows."
         )
         yield Note("rare_class", message, worrying=True)

@@ -41,14 +41,22 @@ class Factors:
     def take(self, rows: Tensor | slice) -> "Factors":
         return replace(self, y=self.y[rows], given={name: values[rows] for name, values in self.given.items()})
 
+    @property
+    def _plausible_y(self) -> Tensor:
+        """A limit that all observed values satisfy, such as "at most 9999", is drawn in to them. It sets no scale."""
+        if (sides := self.given.get("censored")) is None or (sides != 0).all(0).any():
+            return self.y
+        low, high = self.y.where(sides == 0, torch.inf).amin(0), self.y.where(sides == 0, -torch.inf).amax(0)
+        return torch.where(sides > 0, self.y.maximum(low), self.y.minimum(high))
+
     def start(self, *, reset: bool) -> Working:
         """Start the likelihood's hyperparameters, and return `working()`."""
-        self.likelihood._start(self.y, reset=reset, **self.given)
+        self.likelihood._start(self._plausible_y, reset=reset, **self.given)
         return self.working()
 
     @torch.no_grad()
     def working(self) -> Working:
-        return self.likelihood._working(self.y, **self.given)
+        return self.likelihood._working(self._plausible_y, **self.given)
 
     def tilted(self, cavity: Moments) -> Tilted:
         """A cavity with twice as many columns as y is also that of the noise's log variance."""

@@ -13,7 +13,7 @@ from torchmlpr.likelihoods import Beta, Binomial, Likelihood, Poisson
 from torchmlpr.likelihoods.names import NAMED
 from torchmlpr.models.observations import Observations, read_row_values, read_variance
 
-_ABSURD = 100  # times the largest target
+_INFLATED = 2.0  # times the targets' total
 _OVERDISPERSED, _CHANCE, _LARGEST_SQUARE = 1.3, 5.0, 25.0  # for the squares of standardised errors
 
 
@@ -60,20 +60,11 @@ def of_training_rows(likelihood: Likelihood, data: Observations) -> dict[str, Te
 
 def notes_on(likelihood: Likelihood, data: Observations, cavity: Moments) -> Iterator[Note]:
     """For a model with sites, given the distribution of each row's f when the row is left out."""
-    count = 0
-    if likelihood._link == "log":
-        means = (cavity.mean + cavity.variance / 2).exp() * data.given.get("exposure", 1)
-        if count := int((means > _ABSURD * data.y.amax(0).where(data.y.any(0), 1.0)).any(1).sum()):
-            message = (
-                f"At {counted(count, 'row')} the data hardly limit the rate, as where all targets of a group are 0, so "
-                "the predicted mean and standard deviation are far too large there. Use the median and the interval, "
-                "or a narrower prior."
-            )
-            yield Note("vague_mean", message, worrying=True)
-    if isinstance(likelihood, Poisson | Binomial) and "censored" not in data.given and not count:
-        yield from _overdispersion_notes(
-            likelihood._snapshot(data.y.device)._predict(NormalPrediction(*cavity), **data.given), data.y
-        )
+    if inflated := list(_inflated_mean_notes(likelihood, data, cavity)):
+        yield from inflated
+    elif isinstance(likelihood, Poisson | Binomial) and "censored" not in data.given:
+        left_out = likelihood._snapshot(data.y.device)._predict(NormalPrediction(*cavity), **data.given)
+        yield from _overdispersion_notes(likelihood, left_out, data.y)
     if (sides := data.given.get("censored")) is not None and sides.all(0).any():
         message = (
             f"All {counted(len(sides), 'row')} are censored, so the data give only limits, and the "
@@ -88,13 +79,29 @@ def notes_on(likelihood: Likelihood, data: Observations, cavity: Moments) -> Ite
         yield Note("rounded_shares", message)
 
 
-def _overdispersion_notes(left_out: Prediction, y: Tensor) -> Iterator[Note]:
+def _inflated_mean_notes(likelihood: Likelihood, data: Observations, cavity: Moments) -> Iterator[Note]:
+    """The mean of exp(f) grows with the variance of f, whose Gaussian upper tail may be longer than the true one."""
+    if likelihood._link != "log" or "censored" in data.given:
+        return
+    totals = ((cavity.mean + cavity.variance / 2).exp() * data.given.get("exposure", 1)).sum(0)
+    if (totals > _INFLATED * (data.y.sum(0) + _CHANCE * data.y.amax(0).where(data.y.any(0), 1.0))).any():
+        remedy = 'likelihood="negative_binomial"' if isinstance(likelihood, Poisson) else "a simpler model"
+        message = (
+            "The predicted means are far above the targets on average, since the rate is very uncertain for some rows, "
+            f"as for a group of zeros. Use the median and the interval, or try {remedy} or a narrower prior."
+        )
+        yield Note("inflated_mean", message, worrying=True)
+
+
+def _overdispersion_notes(likelihood: Likelihood, left_out: Prediction, y: Tensor) -> Iterator[Note]:
     """These likelihoods have no hyperparameter for the noise, so the data can have more than they allow."""
     squares = ((y - left_out.mean).square() / left_out.variance).nan_to_num().clamp_max(_LARGEST_SQUARE)
     if (ratio := float(squares.mean())) > _OVERDISPERSED + _CHANCE / y.numel() ** 0.5:
+        is_poisson = isinstance(likelihood, Poisson)
+        remedy = 'likelihood="negative_binomial"' if is_poisson else 'likelihood="beta" on the shares of successes'
         message = (
             f"The counts have at least {ratio:.1f} times the variance that this likelihood allows, so the intervals "
-            'are too narrow. Try likelihood="negative_binomial", or likelihood="beta" for shares of many trials.'
+            f"are too narrow. Try {remedy}."
         )
         yield Note("overdispersed", message, worrying=True)
 

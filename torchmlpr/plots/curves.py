@@ -28,19 +28,20 @@ class _Scaled:
     """A model's targets and predictions for one unit of its exposure, or for one trial."""
 
     def __init__(self, model: Regressor, output: int) -> None:
-        sizes = {name: values for name, values in model.rows.given.items() if name != "censored"}
-        self._model, self._output, self._usual = (
-            model,
-            output,
-            {n: max(v.median().item(), n == "trials") for n, v in sizes.items()},
-        )
-        self.history = model.rows.y / next(iter(sizes.values()), 1)
+        self._model, self._output, self._usual = model, output, usual_sizes(model)
+        self.history = model.rows.y / next((model.rows.given[name] for name in self._usual), 1)
 
     def curves(self, x: Any, level: float, *, later: bool) -> list[Tensor]:
         """The mean and the ends of the band."""
         usual: dict[str, Any] = self._usual
         prediction = of_output((self._model._predict_later if later else self._model.predict)(x, **usual), self._output)
         return [each / next(iter(usual.values()), 1) for each in (prediction.mean, *prediction.interval(level))]
+
+
+def usual_sizes(model: Regressor) -> dict[str, float]:
+    """The median exposure or number of trials, if the model has them."""
+    sizes = {name: values for name, values in model.rows.given.items() if name != "censored"}
+    return {name: values[values > 0].median().nan_to_num(1.0).item() for name, values in sizes.items()}
 
 
 def per_unit(model: Regressor, output: int) -> str:

@@ -1,15 +1,17 @@
 """`GPRegressor` and `BayesLinear` as scikit-learn regressors."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from torch import nn
 
 from torchmlpr import models
 from torchmlpr.core.arrays import without_tensors
-from torchmlpr.core.errors import InputError
+from torchmlpr.core.errors import FitWarning, InputError
 from torchmlpr.inference.solver import Solver
 from torchmlpr.kernels import Kernel
 from torchmlpr.likelihoods import Likelihood
@@ -28,9 +30,14 @@ class RegressorEstimator(MultiOutputMixin, RegressorMixin, Estimator):
         self._expose(self.model_)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None, trials: Any = None) -> float:
         """R², the share of the variance of y that `predict` explains."""
-        return super().score(X, without_tensors(y), sample_weight=without_tensors(sample_weight))
+        sizes = {"exposure": exposure, "trials": trials}
+        predicted = self.predict(X, exposure=exposure, trials=trials)
+        for name in (name for name, values in sizes.items() if values is None and name in self.model_.rows.given):
+            advice = f"In a search, turn on metadata routing and call set_score_request({name}=True)."
+            warnings.warn(f"The fit had {name}, but this score takes it to be 1. {advice}", FitWarning, stacklevel=2)
+        return float(r2_score(without_tensors(y), predicted, sample_weight=without_tensors(sample_weight)))
 
     def _expose(self, model: Any) -> None:
         """Set the fitted attributes."""

@@ -27,7 +27,9 @@ def notes_on_fit(process: Process, posterior: Posterior) -> Iterator[Note]:
     yield from _signal_notes(posterior)
     crowded = crowding_notes(process, process.rows.y.numel(), "a kernel with ard=False")
     yield from (pooling.NOTE,) if process.pooled else crowded
-    yield from _missed_structure_notes(posterior.f)
+    sides = process.rows.given.get("censored", torch.zeros(1))
+    if not posterior.with_sites or not (is_constant(process.rows.y).any() or sides.all()):  # all residuals then agree
+        yield from _missed_structure_notes(posterior.f)
 
 
 def fits_poorly(posterior: Posterior) -> bool:

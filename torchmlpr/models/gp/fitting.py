@@ -23,7 +23,7 @@ from torchmlpr.models.gp.process import Process
 from torchmlpr.models.gp.site_rounds import site_rounds
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.repeats import NoiseWatch
-from torchmlpr.training import FitResult, Newton, Trainer
+from torchmlpr.training import Callback, FitResult, Newton, Trainer
 from torchmlpr.training.schedule import Round, Schedule
 from torchmlpr.training.trainer import with_settings
 
@@ -108,6 +108,11 @@ def _explore(process: Process) -> None:
             newton.step(lambda: penalised(process.evaluate()[0], (slot.penalty(stiffness) for slot in free)))
 
 
+def checkpoints_of(trainer: Trainer) -> list[Callback]:
+    """The callbacks for a phase that is not the main one, whose steps would confuse a log."""
+    return [each for each in trainer.callbacks if hasattr(each, "_store")]
+
+
 def with_copies(model: Model, data: Observations, trainer: Trainer, result: FitResult) -> FitResult | None:
     """Go on fitting with the repeated rows put back. If the noise then collapses, undo that and return None."""
     process, without = Process.of(model), copy.deepcopy(model.state_dict())
@@ -115,7 +120,7 @@ def with_copies(model: Model, data: Observations, trainer: Trainer, result: FitR
     watch = NoiseWatch(
         lambda: (process.log_noise_variance.exp() * scaling.output_scale.square()).log().mean().exp().item()
     )
-    callbacks = [watch, *(each for each in trainer.callbacks if hasattr(each, "_store"))]
+    callbacks = [watch, *checkpoints_of(trainer)]
     process.take(data)
     further = with_settings(trainer, schedule=from_near_optimum, restarts=0, callbacks=callbacks).fit(model)
     if watch.collapsed:
@@ -131,17 +136,22 @@ def _continued(result: FitResult, further: FitResult) -> FitResult:
 
 
 def with_varying_noise(model: Model, trainer: Trainer, result: FitResult) -> FitResult:
-    """Go on from a fit with constant noise. If varying noise does not clearly raise the likelihood, undo that."""
+    """After a fit with constant noise, fit varying noise. If that does not clearly raise the likelihood, undo it.
+
+    It starts from the data's scale again, unless the kernel was searched for: the first fit has often taken the
+    noisiest rows for fine detail of the function.
+    """
     process, constant, before = Process.of(model), copy.deepcopy(model.state_dict()), model._log_likelihood_value()
     assert process.noise_function is not None
     process.noise_function.use(True)
-    process.take(process.rows.data)
+    process.take(process.rows.data, reset=model.search is None)
     further = with_settings(trainer, schedule=from_current_values, restarts=0).fit(model)
     needed = _CLEAR_GAIN + 2 * math.log(len(required_columns(process)))  # by chance, some column gains more
     if further.interrupted or (gain := model._log_likelihood_value() - before) > needed:
         return _continued(result, further)
     model.load_state_dict(constant)
     message = (
-        f"The noise is taken to be constant, since letting it vary changes the log likelihood by only {gain:+.1f}."
+        f"The noise is taken to be constant. Letting it vary changes the log likelihood by {gain:+.1f}, where "
+        f"{needed:+.1f} is needed."
     )
     return replace(result, notes=(*result.notes, Note("constant_noise", message)))

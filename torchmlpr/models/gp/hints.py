@@ -47,8 +47,9 @@ def _kind_of_target(y: Tensor, fitted: Tensor, deviation: Tensor) -> Note | None
     effect = f", and {outside:.0%} of the 95% intervals reach {'outside that range' if is_share else 'below 0'}" * often
     if is_whole and is_share:
         seen, advice = "is always 0 or 1", 'For two classes, use GPClassifier or likelihood="binomial".'
-    elif is_whole and y.min() < _SMALL_COUNT:
+    elif is_whole and y.min() < _SMALL_COUNT and (zeros or y.median() < _SMALL_COUNT**2 / 2):
         seen, advice = "looks like counts", 'Try likelihood="negative_binomial" or likelihood="poisson".'
+        advice += " For a rating, use GPClassifier with an order." * bool(y.max() <= _SMALL_COUNT)
     elif zeros >= _MANY_ZEROS:
         seen, advice = f"is 0 in {zeros:.0%} of the rows", 'Try likelihood="tweedie".'
     elif is_share:

@@ -33,7 +33,7 @@ from torchmlpr.models.regressor import Regressor
 from torchmlpr.models.repeats import Repeats
 from torchmlpr.models.shares import gathered
 from torchmlpr.training import FitResult, Trainer
-from torchmlpr.training.trainer import ranks_of
+from torchmlpr.training.trainer import ranks_of, with_settings
 
 
 @register("gp")
@@ -129,9 +129,11 @@ class GPRegressor(ProcessModel, Regressor):
             self.repeats == "auto" and may_collapse and "censored" not in data.given and repeats.look_like_copies()
         )
         drops = doubtful or self.repeats == "drop"
+        first = trainer
         if self.noise_function is not None and not earlier:
             self.noise_function.use(False)
-        result = self._optimise(repeats.distinct if drops else data, trainer, earlier)
+            first = with_settings(trainer, callbacks=fitting.checkpoints_of(trainer))
+        result = self._optimise(repeats.distinct if drops else data, first, earlier)
 
         notes = repeats.notes("dropped" if drops else "kept") if drops or self._expects_no_ties(data) else ()
         goes_on = not result.interrupted and result.stop_reason != "early_stopping"
@@ -160,7 +162,7 @@ class GPRegressor(ProcessModel, Regressor):
         """
         given = {"exposure": exposure, "trials": trials, "censored": censored}
         if self.columns is None:
-            return self.condition(x, y, y_variance=y_variance, **given)
+            return self.condition(x, y, y_variance=y_variance, **targets.those_given(**given))
         more = self._observations(self.columns.extended(x), x, y, y_variance, given)
         data, process, count = self.rows.data.followed_by(more), Process.of(self), len(self.rows.x)
         data = Repeats(data).distinct if self.repeats == "drop" else data
@@ -279,7 +281,8 @@ class GPRegressor(ProcessModel, Regressor):
         return list(self.targets)
 
     def _description(self) -> list[str]:
-        return targets.described(self.likelihood, self.rows.given) + ["varying noise"] * Process.of(self).varies
+        noise = "varying noise" if Process.of(self).varies else "noise found to be constant"
+        return targets.described(self.likelihood, self.rows.given) + [noise] * (self.noise == "varying")
 
     def _modelled_names(self) -> str:
         return ", ".join(f"log({name})" if self.target_transform else name for name in self.targets)

@@ -76,7 +76,9 @@ class Sites:
             assert process.noise_function is not None
             kernel, scale = process.noise_function.kernel, x.new_ones(1)
             mean = process.log_noise_variance.expand(len(x), 1)
-        rows = ALL if self.counted is None else self.counted[:, output].nonzero()[:, 0]
+        rows: Tensor | slice = ALL
+        if self.counted is not None:  # if no row bears on it, the first stands in, whose site says nothing
+            rows = self.counted[:, output].nonzero()[:, 0] if self.counted[:, output].any() else slice(1)
         bare = Problem(kernel, required_columns(process), x, -mean, scale, torch.ones_like(mean))
         return _Function(bare.take(rows), rows)
 

@@ -31,7 +31,7 @@ from torchmlpr.likelihoods.bernoulli import Bernoulli
 from torchmlpr.likelihoods.quadrature import Tilted
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
-from torchmlpr.models.classes import rare_class_notes, read_labels
+from torchmlpr.models.classes import label_notes, read_labels
 from torchmlpr.models.linear.base import MOST_WEIGHTS_SHOWN, LinearModel
 from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_variance
@@ -149,7 +149,7 @@ class BayesLogistic(LinearModel):
         def train() -> FitResult:
             self._set_data(x, y, reset=not warm_start)
             result = trainer.fit(self)
-            rare = rare_class_notes(self.rows.places, self.classes, y) if self._is_softmax else ()
+            rare = label_notes(self.rows.places, self.classes, y) if self._is_softmax else ()
             return replace(result, notes=(*result.notes, *rare))
 
         return self._fit(trainer, x, (0, 0), train)  # the Trainer places it again, by the rows' size

@@ -154,8 +154,9 @@ class KernelSearch(Parametrized):
         """
         data = replace(process.rows.data, x=process.inputs, columns=required_columns(process), given={})
         if type(process.likelihood) is not Normal:
-            y = process.modelled_y
-            data = replace(data, y=y, targets=target_names(None, y.shape[1]))
+            y, link = process.modelled_y, process.likelihood._link
+            names = tuple(f"{link} {name}" if link else name for name in data.targets)
+            data = replace(data, y=y, targets=names if len(names) == y.shape[1] else target_names(None, y.shape[1]))
         count = min(self.max_rows or _ROWS[len(data.columns) == 1], len(data.x))
         if self.max_rows and _MATRICES * count**2 * data.x.element_size() > total_memory(data.x.device):
             raise InputError(f"A kernel search on {count:,} rows does not fit into the memory. Try max_rows=1000.")
