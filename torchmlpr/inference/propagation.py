@@ -25,7 +25,7 @@ APPROXIMATE = Note("approximate", "The posterior is a Gaussian approximation, by
 _MOST_SWEEPS = 300
 _PATIENCE = {False: 40, True: 8}  # sweeps that get no nearer, by whether it is near already
 _OVERSHOT = 2.0  # a step that leaves the sites this many times further from settling is taken again, shorter
-_LEAST_STEP = 0.05
+_LEAST_STEP, _CYCLE = 0.05, 6
 _UNSETTLED = 0.3  # posterior standard deviations that the sites would still move
 
 
@@ -51,13 +51,16 @@ def settle(
     *,
     tolerance: float,
     least_leverage: float = 0.0,
+    reached: float = 0.0,
 ) -> Settled:
     """Update all sites at once until they settle. Sites that have settled already come back unchanged.
+
+    So do sites that are just as far from settling as an earlier attempt `reached` before it gave up.
 
     An outlier can ask for a negative τ, which no noise variance gives. Its site then matches the mean alone, and
     keeps the precision that gives it the `least_leverage`.
     """
-    step, best, waited = 1.0, None, 0
+    step, longest, best, waited = 1.0, 1.0, None, 0
     before, origin, direction, last = math.inf, sites, torch.zeros_like(sites), torch.zeros_like(sites)
     for _ in range(_MOST_SWEEPS):
         mean, variance = cavity = cavities(sites)
@@ -71,13 +74,16 @@ def settle(
             best, waited = Settled(sites, cavity, moved), 0
         if best is None:
             raise NumericalError("The likelihood is not finite for some rows at these hyperparameters.")
-        if moved <= tolerance or waited > _PATIENCE[best.converged] or (moved == math.inf and step == _LEAST_STEP):
+        is_done = moved <= tolerance or math.isclose(moved, reached, rel_tol=1e-6)
+        if is_done or waited > _PATIENCE[best.converged] or (moved == math.inf and step == _LEAST_STEP):
             break
+        if waited % _CYCLE == _CYCLE - 1:  # rows that contradict each other may take turns at being the outlier
+            longest = max(longest / 2, _LEAST_STEP)
         if moved > _OVERSHOT * before and step > _LEAST_STEP:
             step = max(0.4 * step, _LEAST_STEP)
         else:
             swinging = moved > before / 2 and (effect * last).sum() < 0
-            step = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, 1.0)
+            step = max(0.6 * step, _LEAST_STEP) if swinging else min(1.2 * step, longest)
             before, origin, direction, last = moved, sites, change, effect
         sites = origin + step * direction
     assert best is not None

@@ -46,6 +46,11 @@ class Hyperprior(NamedTuple):
         return cls(slot.typical.log(), VARIANCE_DEVIATION if is_variance else _OTHER_DEVIATION)
 
 
+def weak_priors(model: Any) -> Iterator[Penalty]:
+    """These priors as penalties on the free hyperparameters, for a fit that could otherwise run off to infinity."""
+    return (Penalty.normal(slot.parameter, *model._hyperprior(slot)) for slot in slots(model) if slot.is_free)
+
+
 class HyperPosterior(nn.Module):
     """Minus the log of likelihood × prior, as a function of a model's free hyperparameters, for the Trainer."""
 

@@ -197,15 +197,21 @@ class VecchiaPosterior:
         return self._left_out(self._order.argsort()[rows], self._count)
 
     def residuals(self) -> tuple[Problem, Tensor]:
-        return self._residuals
+        rows, errors, variance = self._errors
+        return rows, errors / variance
+
+    def standardised_errors(self) -> Tensor:
+        """The leave-one-out errors of the rows of `residuals`, over their standard deviations."""
+        _, errors, variance = self._errors
+        return errors / variance.sqrt()
 
     @cached_property
     @torch.no_grad()
-    def _residuals(self) -> tuple[Problem, Tensor]:
+    def _errors(self) -> tuple[Problem, Tensor, Tensor]:
         places = torch.arange(min(len(self._y), MOST_RESIDUALS), device=self._y.device)
         if len(places) < len(self._y):  # pairs of neighbours, so that the finest scales show too
             some = places[: len(places) // 4]
             places = torch.cat([some, self._search.of(self._embedded[some], 1, without=some)[:, 0]]).unique()
         mean, variance = self._left_out(places, self._neighbours)
         tiny = torch.finfo(variance.dtype).eps * self._diagonals[places, 0]
-        return self._rows.take(places), (self._y[places] - mean)[:, 0] / variance[:, 0].maximum(tiny)
+        return self._rows.take(places), (self._y[places] - mean)[:, 0], variance[:, 0].maximum(tiny)

@@ -31,13 +31,14 @@ from torchmlpr.models import usage_warnings
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.diagnostics import limit_notes
-from torchmlpr.models.gp import diagnostics, fitting
+from torchmlpr.models.gp import diagnostics, fitting, pooling
 from torchmlpr.models.gp.means import ZeroMean, make_mean
 from torchmlpr.models.gp.noise import NoiseFunction
 from torchmlpr.models.gp.posterior import Posterior
-from torchmlpr.models.gp.process import Process, ProcessRows, Scaling, SiteLoss
+from torchmlpr.models.gp.process import Process, ProcessRows, Scaling, SiteLoss, needs_sites
 from torchmlpr.models.gp.projection import Projection
 from torchmlpr.models.gp.search import KernelSearch
+from torchmlpr.models.hyperpriors import weak_priors
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.stopping import fit_with_early_stopping
 from torchmlpr.models.supervised import Supervised
@@ -166,7 +167,9 @@ class ProcessModel(Supervised):
 
     def _penalties(self) -> Iterator[Penalty]:
         yield from super()._penalties()
-        yield from Process.of(self).priors()
+        yield from map(pooling.penalty, pooling.pooled_in(self))
+        if needs_sites(self):  # the likelihood may have no maximum, as for separable classes
+            yield from weak_priors(Process.of(self))
 
     def _limit_stiffness(self) -> float:
         return float(self.rows.y.numel())
@@ -184,7 +187,7 @@ class ProcessModel(Supervised):
         return "exact" if process.solver is EXACT else Posterior.of(process).f.kind
 
     def _work(self, rows: int, columns: int) -> float:
-        return method_work(self.inference, rows, columns) * (_SWEEPS if Process.of(self).needs_sites else 1)
+        return method_work(self.inference, rows, columns) * (_SWEEPS if needs_sites(self) else 1)
 
     # Predicting.
 

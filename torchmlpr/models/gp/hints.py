@@ -8,9 +8,10 @@ from torch import Tensor
 
 from torchmlpr.core.errors import Note
 from torchmlpr.core.text import counted
+from torchmlpr.inference.vecchia.posterior import VecchiaPosterior
 from torchmlpr.models.gp.posterior import Posterior
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_AXES = 30, 1000, 32
+_FEWEST_ROWS, _MOST_ROWS, _MOST_AXES = 30, 8000, 32
 _OFTEN = 0.1  # the share of the intervals that may reach impossible values
 _MANY_ZEROS, _SMALL_COUNT = 0.2, 10
 _OUTLYING, _GROSS = 5.5, 10.0  # robust standard deviations: normal noise goes so far once in 25 million rows
@@ -30,9 +31,11 @@ def other_likelihoods(posterior: Posterior) -> Iterator[Note]:
     is_noisy = deviation.mean() > _NEGLIGIBLE * problem.residual[:, 0].std(correction=0)
     if (kind and kind.worrying) or len(fitted) < _FEWEST_ROWS or not is_noisy:
         return
+    if isinstance(posterior.f, VecchiaPosterior):
+        yield from _residual_notes(posterior, posterior.f.standardised_errors(), fitted, problem.x)
     # These residuals cost nothing, but they are too small where a row has much leverage. So they only raise suspicion.
-    if any(_residual_notes(posterior, residuals / deviation, fitted, problem.x)):
-        rows = process.rows.evenly_spaced(_MOST_ROWS if posterior.f.name == "vecchia" else len(process.rows.x))
+    elif any(_residual_notes(posterior, residuals / deviation, fitted, problem.x)):
+        rows = process.rows.evenly_spaced(_MOST_ROWS)
         mean, variance = (each[:, 0] for each in posterior.leave_one_out(rows))
         errors = (process.modelled_y[rows, 0] - mean) / variance.sqrt()
         yield from _residual_notes(posterior, errors, mean, process.inputs[rows])

@@ -26,7 +26,7 @@ from torchmlpr.models.gp.backtest import UNTESTED, Backtest, backtest
 from torchmlpr.models.gp.base import ProcessModel
 from torchmlpr.models.gp.noise import NoiseFunction
 from torchmlpr.models.gp.posterior import Posterior
-from torchmlpr.models.gp.process import Process, ProcessRows
+from torchmlpr.models.gp.process import Process, ProcessRows, needs_sites
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.registry import register
 from torchmlpr.models.regressor import Regressor
@@ -217,7 +217,7 @@ class GPRegressor(ProcessModel, Regressor):
             raise InputError("forecast needs a model of one input, of dates or numbers. Use predict for this one.")
         ahead = self.columns.encode(x)[:, 0].to(self.rows.x) - self.rows.x.max()
         given = targets.those_given(exposure=exposure, trials=trials)
-        if given or Process.of(self).needs_sites or not (ahead > 0).any():
+        if given or self._needs_sites or not (ahead > 0).any():
             self._remark([UNTESTED] * bool((ahead > 0).any()))
             return self.predict(x, y_variance=y_variance, **given)
         if (tested := self._backtests.get(self)) is None:
@@ -255,7 +255,7 @@ class GPRegressor(ProcessModel, Regressor):
 
     @property
     def _needs_sites(self) -> bool:
-        return Process.of(self).needs_sites
+        return needs_sites(self)
 
     def _left_out_variances(self, rows: Tensor) -> Tensor:
         with_sites = self._posterior().with_sites
@@ -274,7 +274,7 @@ class GPRegressor(ProcessModel, Regressor):
             yield from hints.other_likelihoods(Posterior.of(Process.of(self)))
 
     def _target_notes(self) -> Iterator[Note]:
-        if with_sites := Posterior.of(Process.of(self)).with_sites:
+        if self._needs_sites and (with_sites := Posterior.of(Process.of(self)).with_sites):
             yield from targets.notes_on(self.likelihood, self.rows.data, with_sites.settled.cavity)
 
     def _entry_names(self, name: str) -> list[str]:

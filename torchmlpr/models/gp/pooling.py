@@ -7,6 +7,7 @@ linear further out, so that a column which plainly matters more, or not at all, 
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -34,6 +35,11 @@ def pooled(kernel: nn.Module, cells: int, *, held: bool = False) -> list[Station
     leaves = (leaf for leaf in kernel.modules() if isinstance(leaf, Stationary))
     sizes = {leaf: leaf.log_lengthscale.numel() for leaf in leaves if held or leaf.log_lengthscale.requires_grad}
     return [leaf for leaf, d in sizes.items() if d >= _FEWEST and cells < d * min(3 * d, 100)]
+
+
+def pooled_in(model: Any) -> list[Stationary]:
+    """`pooled` for the kernel and the rows of a model or a process."""
+    return pooled(model.kernel, round(model._modules["likelihood"]._worth * model.rows.y.numel()))
 
 
 def penalty(leaf: Stationary) -> Penalty:

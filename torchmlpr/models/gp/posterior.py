@@ -34,7 +34,10 @@ class Posterior:
         """At the current hyperparameters, and cached until they or the data change. `report` gets a new one's notes."""
         if (posterior := process.cache.get(process)) is None:
             posterior = cls.at(process, {})
-            process.rows.settled = posterior.process.rows.settled
+            process.rows.settled, process.rows._reached = (
+                posterior.process.rows.settled,
+                posterior.process.rows._reached,
+            )
             process.cache.put(process, posterior)
             report(posterior.f.notes)
         return posterior

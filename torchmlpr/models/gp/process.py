@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import Note
-from torchmlpr.core.objective import Objective, Penalty
+from torchmlpr.core.objective import Objective
 from torchmlpr.core.parameters import Parametrized, Positive, slot_of, slots
 from torchmlpr.core.parts import Part, sharing
 from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.scale import without_outliers
 from torchmlpr.core.slots import Slot
-from torchmlpr.core.stored import stored
+from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.auto import Automatic, exact_suits
 from torchmlpr.inference.exact.solver import EXACT, require_room
@@ -47,7 +47,8 @@ SiteLoss = Callable[[Sites, Ranks], tuple[Objective, tuple[Note, ...]]]
 
 class ProcessRows(TrainingRows):
     too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
-    _stored = stored("too_large")
+    _reached = 0.0  # how far its sites were from settling, after the last full attempt
+    _stored = stored("too_large", Stored("reached", "_reached", optional=True))
 
     @property
     def places(self) -> Tensor:
@@ -59,6 +60,13 @@ class Scaling(Part):
     """Several outputs share the kernel and the noise, which output j has times `output_scale[j]` squared."""
 
     output_scale = Positive()
+
+
+def needs_sites(model: Any) -> bool:
+    """Whether the rows' likelihood is anything but normal with a constant variance, which the solvers take."""
+    parts = model._modules  # this is asked several times in each step
+    noise = parts.get("noise_function")
+    return type(parts["likelihood"]) is not Normal or bool(noise and noise.is_used) or len(parts["rows"].censored) > 0
 
 
 class Process(Parametrized):
@@ -136,8 +144,7 @@ class Process(Parametrized):
 
     @property
     def needs_sites(self) -> bool:
-        """Whether the rows' likelihood is anything but normal with a constant variance, which the solvers take."""
-        return type(self.likelihood) is not Normal or self.varies or "censored" in self.rows.given
+        return needs_sites(self)
 
     @property
     def factors(self) -> Factors:
@@ -156,7 +163,7 @@ class Process(Parametrized):
 
     @property
     def pooled(self) -> list[Stationary]:
-        return pooling.pooled(self.kernel, round(self.likelihood._worth * self.rows.y.numel()))
+        return pooling.pooled_in(self)
 
     def take(self, data: Observations, *, reset: bool = False) -> None:
         """Keep these rows, and start the hyperparameters that have no value yet, or with `reset` all of them."""
@@ -218,16 +225,6 @@ class Process(Parametrized):
 
     def _objective(self) -> Objective:
         return self.evaluate()[0]
-
-    def priors(self) -> Iterator[Penalty]:
-        """What a fit adds to the loss, besides the limits.
-
-        With sites the likelihood may have no maximum, as for separable classes or counts that are all zero. So every
-        hyperparameter then has the weak prior under which the evidence integrates it out.
-        """
-        yield from map(pooling.penalty, self.pooled)
-        if self.needs_sites:
-            yield from (Penalty.normal(slot.parameter, *self._hyperprior(slot)) for slot in slots(self) if slot.is_free)
 
     def _suggest_afresh(self) -> None:
         """Each term starts alone, so that its place in the sum does not matter."""

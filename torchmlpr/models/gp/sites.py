@@ -139,10 +139,15 @@ class Sites:
         start = rows.settled if rows.settled.shape == first.shape and not has_graph else first
         with working("Approximating the likelihood", unit="sweep", show=None if len(first) > 1000 else False) as work:
             settled = settle(
-                cavities, self.factors.tilted, start, tolerance=tolerance, least_leverage=self._least_leverage
+                cavities,
+                self.factors.tilted,
+                start,
+                tolerance=tolerance,
+                least_leverage=self._least_leverage,
+                reached=rows._reached,
             )
         if not has_graph:
-            rows.settled = settled.sites
+            rows.settled, rows._reached = settled.sites, 0.0 if rough else settled.moved
         return settled
 
     def log_scales(self, settled: Settled, index: int) -> Tensor:

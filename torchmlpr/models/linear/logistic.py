@@ -32,6 +32,7 @@ from torchmlpr.likelihoods.quadrature import Tilted
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.classes import label_notes, read_labels
+from torchmlpr.models.hyperpriors import weak_priors
 from torchmlpr.models.linear.base import MOST_WEIGHTS_SHOWN, LinearModel
 from torchmlpr.models.linear.features import require_few_weights
 from torchmlpr.models.linear.priors import checked_variance
@@ -204,8 +205,7 @@ class BayesLogistic(LinearModel):
 
     def _penalties(self) -> Iterator[Penalty]:
         """With the log-normal prior on `weight_variance`, without which separable classes would have no optimum."""
-        if (slot := slot_of(self, "weight_variance")).is_free:
-            yield Penalty.normal(slot.parameter, *self._hyperprior(slot))
+        yield from weak_priors(self)
         yield from super()._penalties()
 
     @torch.no_grad()

@@ -33,7 +33,7 @@ from torchmlpr.models import factors, targets
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.cache import Cache
 from torchmlpr.models.factors import Factors
-from torchmlpr.models.hyperpriors import Hyperprior
+from torchmlpr.models.hyperpriors import Hyperprior, weak_priors
 from torchmlpr.models.linear import priors, solvers, summary
 from torchmlpr.models.linear.base import LinearModel
 from torchmlpr.models.linear.bases import NAMED, Basis
@@ -57,6 +57,8 @@ class _Noise(Normal):
 
 
 def _as_likelihood(choice: Likelihood | str) -> Likelihood:
+    if choice == "normal":
+        return _Noise()
     if type(likelihood := read_likelihood(choice)) is not Normal:
         return likelihood
     slot = slot_of(likelihood, "noise_variance")
@@ -342,10 +344,9 @@ class BayesLinear(Summarising, LinearModel):
 
     def _penalties(self) -> Iterator[Penalty]:
         stiffness, weak_prior = self._limit_stiffness(), self.estimate != "ml"
-        for slot in (slot for slot in slots(self) if slot.is_free):
-            yield slot.penalty(stiffness, weak_prior=weak_prior)
-            if self._needs_sites:  # the likelihood may have no maximum, as for counts that are all zero
-                yield Penalty.normal(slot.parameter, *self._hyperprior(slot))
+        yield from (slot.penalty(stiffness, weak_prior=weak_prior) for slot in slots(self) if slot.is_free)
+        if self._needs_sites:  # the likelihood may have no maximum, as for counts that are all zero
+            yield from weak_priors(self)
 
     def _limit_stiffness(self) -> float:
         return float(self.summarised.count)
