@@ -58,7 +58,6 @@ if __name__ == "__main__":
     if options.peers:
         peers = pd.read_csv(options.peers).query("metric == 'log_loss' and not peer.str.startswith('torchmlpr')")
         ratios = losses.div(peers.groupby("name").value.min(), axis=0)
-        losses = losses.join(
-            pd.concat([ratios, ratios.agg(["median", "max"])]), how="right", rsuffix=" over the best peer"
-        )
+        ratios = pd.concat([ratios, ratios.agg(["median", "max"])]).add_suffix(" over the best peer")
+        losses = pd.concat([losses, ratios], axis=1)
     print(losses.round(4).to_string())

@@ -55,14 +55,14 @@ def scikit_learn(kind: str, training: Rows, test: Rows) -> Scores:
     from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
     began = time.perf_counter()
-    model = GaussianProcessClassifier(1.0 * kernels.Matern(np.full(8, 8**0.5), nu=1.5)).fit(*training)
+    model = GaussianProcessClassifier(1.0 * kernels.Matern(np.full(8, 8**0.5), nu=2.5)).fit(*training)
     yield time.perf_counter() - began, log_loss(test[1], model.predict_proba(test[0])[:, 1])
 
 
 def gpy(kind: str, training: Rows, test: Rows, *, laplace: bool = False) -> Scores:
     import GPy
 
-    began, kernel = time.perf_counter(), GPy.kern.Matern32(8, lengthscale=np.full(8, 8**0.5), ARD=True)
+    began, kernel = time.perf_counter(), GPy.kern.Matern52(8, lengthscale=np.full(8, 8**0.5), ARD=True)
     method = GPy.inference.latent_function_inference.Laplace() if laplace else None
     model = GPy.models.GPClassification(training[0], training[1][:, None], kernel, inference_method=method)
     model.optimize()

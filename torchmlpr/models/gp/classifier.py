@@ -39,7 +39,7 @@ class GPClassifier(ProcessModel):
     """Class probabilities from Gaussian processes, by expectation propagation.
 
     Args:
-        kernel: a `Kernel` or an expression. By default Matern 3/2 with a lengthscale for each column, plus a line.
+        kernel: a `Kernel` or an expression. By default Matern 5/2 with a lengthscale for each column, plus a line.
         order: the classes from low to high, if they have an order. One function then moves among them all.
         inference, projection: as for `GPRegressor`.
 
@@ -69,7 +69,7 @@ class GPClassifier(ProcessModel):
         return self._order
 
     def _default_kernel(self) -> Kernel:
-        return Matern(1.5) + Linear(ard=False, standardize=True)
+        return Matern() + Linear(ard=False, standardize=True)
 
     def fit(self, x: Any, y: Any, *, trainer: Trainer | None = None, warm_start: bool = False) -> Self:
         """Learn the hyperparameters, and condition on the data. y holds labels of any kind."""
