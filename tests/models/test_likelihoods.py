@@ -154,6 +154,16 @@ def test_an_approximate_solver_of_full_size_is_exact(name, inference):
     assert losses[1] == pytest.approx(losses[0], abs=0.05)
 
 
+def test_the_quick_sparse_sweep_on_many_rows_is_the_plain_one(rng):
+    x = rng.uniform(-2, 2, 12_000)
+    model = GPRegressor(likelihood="poisson", inference="sparse(12)").condition(x, rng.poisson(np.exp(np.sin(x))))
+    with_sites = model._posterior().with_sites
+    (mean, variance), plain = with_sites.settled.cavity, with_sites.cavities(slice(None))
+    assert ((mean - plain.mean) / variance.sqrt()).abs().max() < 0.01 and torch.allclose(
+        variance, plain.variance, rtol=0.01
+    )
+
+
 @pytest.mark.parametrize(("frequency", "method"), [(1, "sparse"), (60, "vecchia")])
 def test_auto_chooses_a_solver_for_many_rows(frequency, method, rng, monkeypatch):
     monkeypatch.setitem(torchmlpr.inference.auto._MOST_EXACT_ROWS, "cpu", 500)

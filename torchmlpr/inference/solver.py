@@ -21,7 +21,6 @@ from torchmlpr.inference.problem import ALL, FunctionPosterior, Moments, Problem
 
 FIRST_ORDER_ONLY = 'The sparse and Vecchia likelihoods have no second derivatives. Use inference="exact".'
 ROUGH_ROWS = (2048, 2048, 2048, 4096)  # in the stages that only prepare the last
-ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 
 _WORK_PER_CELL, _WORK_PER_COLUMN = 100, 4  # of a kernel and its gradient
 _MATRICES = 24  # of the size of the inducing points' covariance, or of a block, that a step holds at most

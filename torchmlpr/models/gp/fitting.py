@@ -15,7 +15,7 @@ from torchmlpr.core.parameters import slots
 from torchmlpr.core.parts import sharing
 from torchmlpr.inference.exact.solver import EXACT
 from torchmlpr.inference.problem import ALL
-from torchmlpr.inference.solver import ROWS_PER_TOLERANCE, Stage, StageSolver
+from torchmlpr.inference.solver import Stage, StageSolver
 from torchmlpr.models.base import Model, required_columns
 from torchmlpr.models.gp import diagnostics, pooling
 from torchmlpr.models.gp.posterior import Posterior
@@ -27,6 +27,7 @@ from torchmlpr.training import Callback, FitResult, Newton, Trainer
 from torchmlpr.training.schedule import Round, Schedule
 from torchmlpr.training.trainer import with_settings
 
+_ROWS_PER_TOLERANCE = 200  # an approximation's optimum is further than that from the true one anyway
 _ROUGH_SLACK = 50
 _CLEAR_GAIN = 3.0  # nats, which is a Bayes factor of 20
 _FREE_STEPS = 6
@@ -78,7 +79,7 @@ def _rounds(model: Model, first_order: bool, *, last_only: bool = False) -> Iter
         return objective
 
     for stage in stages:
-        slack = len(process.rows.x) / stage.rows * max(stage.rows / ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
+        slack = len(process.rows.x) / stage.rows * max(stage.rows / _ROWS_PER_TOLERANCE, _ROUGH_SLACK * stage.rough, 1)
         yield Round(partial(begin, stage), stage.rough, slack, stage.minibatches, points * stage.rough)
 
 

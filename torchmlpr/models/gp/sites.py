@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from torchmlpr.models.gp.process import Process
 
 # Tolerances for the sites, in posterior standard deviations. They grow with the rows, as the cost of a sweep does.
-_ROUGHEST, _ROUGHEST_ROWS = 0.05, 1000  # during a fit; the loss is then right to about its square
+_ROUGHEST, _ROUGHEST_ROWS = 0.25, 5000  # during a fit; the loss is then right to about its square
 _FINEST, _FINEST_ROWS = 1e-7, 50
 _IDLE_LEVERAGE = 1e-3  # that all rows have together, if none has any of its own
 _NOISE_SITE_VARIANCE = 2.0  # one normal residual's Fisher information about its log variance is ½
@@ -124,7 +124,9 @@ class Sites:
         """Without a graph it starts where it last settled, and the process remembers where it ends."""
         rows, first, has_graph = self.process.rows, self.first, torch.is_grad_enabled()
         functions = [self.function(index) for index in range(self.count)]
-        left_out = [solver._leave_one_out(each.bare) for solver, each in zip(solvers, functions, strict=True)]
+        left_out = [
+            each._leave_one_out(functions[index].problem(first[:, index])) for index, each in enumerate(solvers)
+        ]
         least = 1e-10 / first[..., 0]  # the variance of a cavity, even if the kernel has none
 
         def cavities(sites: Tensor) -> Moments:
@@ -167,10 +169,10 @@ class Sites:
         objective, notes = self.held_loss(solvers, settled, ranks)
         return replace(objective, _resolution=self.tolerance(rough=rough) ** 2), notes
 
-    def held(self, ranks: Ranks, *, rough: bool) -> tuple[list[Solver], Settled]:
+    def held(self, solvers: Sequence[Solver], ranks: Ranks) -> tuple[list[Solver], Settled]:
         """For a stage of a fit, in which the sites and each solver's choices stay as they are now."""
         with torch.no_grad():
-            solvers, staged = self.solvers(ranks, rough=rough), list[Solver]()
+            staged = list[Solver]()
             for index, solver in enumerate(solvers):
                 stages = list(solver._stages(problem := self.problem(index, self.first), first_order=False))
                 staged.append(StageSolver(solver, stages[-1].choose(problem, ranks), ALL) if stages else solver)
