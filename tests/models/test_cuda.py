@@ -337,6 +337,10 @@ def test_every_figure_is_drawn_from_a_model_on_the_gpu(given, surface, tmp_path)
     (x, y), labels = map(given, surface), given(surface[1] > 0)
     curve, sheet = (GPRegressor().fit(x[:, :width], y, trainer=on("cuda")) for width in (1, 2))
     choice = BayesLogistic().fit(x, labels, trainer=on("cuda"))
+    further = {"exposure": 2, "censored": y > 1}
+    counts = GPRegressor(likelihood="poisson").fit(
+        x[:, :1], given(surface[1].round() ** 2), **further, trainer=on("cuda")
+    )
     watched = on("cuda", callbacks=[TensorBoard(tmp_path, labels=labels)])
     latents = [make().fit(x, trainer=watched) for make in (PPCA, GPLVM)]
     occam = OccamEvidence({"line": BayesLinear(), "gp": GPRegressor()}, draws=200).fit(
@@ -346,10 +350,12 @@ def test_every_figure_is_drawn_from_a_model_on_the_gpu(given, surface, tmp_path)
     assert grid.log_evidence.is_cuda == (given is gpu)
     checked = [(sheet.predict(rows[:, :2]), y) for rows in (surface[0], gpu(surface[0]))]
     arguments = {
-        "fit": [(curve,)],
+        "fit": [(curve,), (counts,)],
+        "confusion": [(choice.predict(x), labels)],
         "forecast": [(curve, x[:5, 0] + 9)],
         "components": [(curve,)],
-        **dict.fromkeys(["maps", "relevance", "effects"], ((sheet,),)),
+        **dict.fromkeys(["relevance", "effects"], ((sheet,), (counts,), (choice,))),
+        "maps": [(sheet,)],
         **dict.fromkeys(["predicted_against_observed", "residuals"], checked),
         "calibration": [*checked, (choice.predict(x), labels)],
         **{name: [(each,) for each in latents] for name in ("latent_map", "scree", "loadings", "reconstruction")},
