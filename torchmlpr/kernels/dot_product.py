@@ -29,6 +29,7 @@ class Linear(Kernel):
     variance = Positive(limits=VARIANCE_LIMITS, may_be_zero=True)
     center = Real(learned=False)
     _stored = stored(Stored("_spreads", optional=True))
+    log_variance: Tensor
     _spreads: Tensor  # empty unless it standardises
 
     def __init__(
@@ -56,12 +57,20 @@ class Linear(Kernel):
     def _in_units(self, x: Tensor) -> Tensor:
         return x / self._spreads if len(self._spreads) else x
 
-    def _features(self, x: Tensor, levels: list[int]) -> Tensor:
+    def _unscaled_features(self, x: Tensor, levels: list[int]) -> tuple[Tensor, list[int]]:
+        """The features before the variances scale them, and the column that owns each."""
         center = per_column(self.center, list(range(len(levels))), len(levels), "center")
-        features, owners = expand_categories(
-            self._in_units(x - center * x.new_tensor([count == 0 for count in levels])), levels
-        )
+        return expand_categories(self._in_units(x - center * x.new_tensor([count == 0 for count in levels])), levels)
+
+    def _features(self, x: Tensor, levels: list[int]) -> Tensor:
+        features, owners = self._unscaled_features(x, levels)
         return features * per_column(self.variance.sqrt(), owners, len(levels), "variance")
+
+    def _variance_owners(self) -> list[int]:
+        """For each feature column, the entry of `variance` that scales it."""
+        assert self._columns is not None
+        owners = self._unscaled_features(*self._select(self._like.reshape(0, len(self._columns)), self._columns))[1]
+        return owners if self.variance.numel() > 1 else [0] * len(owners)
 
     def _pairs(self, a: Tensor, b: Tensor) -> Tensor:
         return a @ b.mT

@@ -76,11 +76,7 @@ def _off_diagonal(group: Factorised, rows: Embedded, parameters: Sequence[Tensor
     others = [parameter for parameter in parameters if id(parameter) in own]
     powers = [_powers(leaf.detach(), alpha) if position in scaled else alpha for position, leaf in enumerate(features)]
     if group.smooth and set(map(id, others)) <= {id(term.leaf.log_variance) for term in group.smooth}:
-        products = {}
-        for position, term in enumerate(group.smooth):
-            products[position], values = term.times(powers[position], alpha.shape[1])
-            if id(term.leaf.log_variance) in v:
-                v[id(term.leaf.log_variance)].add_(values)
+        products = {position: term.add_rates(v, powers[position], alpha) for position, term in enumerate(group.smooth)}
     else:
         products = _by_autograd(v, group, rows, others, {position: powers[position] for position in scaled})
     for position, leaf in scaled.items():

@@ -10,7 +10,7 @@ that tile of ∂loss/∂C through the kernel alone. `smooth.py` does both faster
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,11 +18,9 @@ from torch import Tensor
 
 from torchmlpr.core.derivatives import add_to, call_with, pull_back
 from torchmlpr.core.linalg import guarded_cholesky, invert_in_place, solve
-from torchmlpr.inference.exact.smooth import smooth_terms
+from torchmlpr.inference.exact.smooth import Weights, smooth_terms
 from torchmlpr.inference.tiles import Tile, dense_factor, factorise, upper_tiles
 from torchmlpr.kernels.base import Embedded
-
-_Weights = Callable[[Tile], Tensor]
 
 
 def negative_log_density(upper: Tensor, targets: Tensor, alpha: Tensor) -> Tensor:
@@ -74,7 +72,7 @@ class Factorised:
         return alpha, for_diagonal + self.jitter * for_diagonal.mean(), *totals
 
     def _add_by_autograd(
-        self, totals: list[Tensor], rows: Embedded, parameters: Sequence[Tensor], weights: _Weights
+        self, totals: list[Tensor], rows: Embedded, parameters: Sequence[Tensor], weights: Weights
     ) -> None:
         for tile in upper_tiles(self.alpha, leaves=self.leaves):
             own = tile.above_diagonal_(weights(tile))
@@ -85,14 +83,11 @@ class Factorised:
             add_to([*sinks, *totals[self.leaves :]], gradients)
 
     def _add_by_hand(
-        self, totals: list[Tensor], rows: Embedded, parameters: Sequence[Tensor], weights: _Weights
+        self, totals: list[Tensor], rows: Embedded, parameters: Sequence[Tensor], weights: Weights
     ) -> None:
-        """With M = weights ∘ ∂K/∂r², row i's features have the gradient 2 Σⱼ Mᵢⱼ (zᵢ − zⱼ)."""
-        for_parameter = dict(zip(map(id, parameters), totals[self.leaves :], strict=True))
-        for term, z, total in zip(self.smooth or (), rows.features, totals, strict=False):
-            slopes, values = term.times(torch.cat([z.new_ones(len(z), 1), z], dim=1), 1, weights)
-            total += 2 * (slopes[:, :1] * z - slopes[:, 1:])
-            for_parameter[id(term.leaf.log_variance)] += values.sum() / 2
+        table = dict(zip(map(id, parameters), totals[self.leaves :], strict=True))
+        for term, total in zip(self.smooth or (), totals, strict=False):
+            term.add_gradients(total, table, weights)
 
     def dense_gradients(self, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
         """The same gradients with a graph of their own, for second derivatives."""
