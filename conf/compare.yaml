@@ -5,8 +5,8 @@ defaults:
   - trainer: auto
   - override hydra/job_logging: none
 
-# Each is gp or linear, with any of its settings, as in gp(kernel=rbf+linear); or a scikit-learn regressor by its
-# class name, as in RandomForestRegressor(n_estimators=200).
+# Each is auto, gp or linear, with any of its settings, as in gp(kernel=rbf+linear); or a scikit-learn regressor by
+# its class name, as in RandomForestRegressor(n_estimators=200).
 models: [linear, gp]
 metric: nlpd  # to rank by: nlpd, crps, rmse or mae
 

@@ -18,7 +18,16 @@ if TYPE_CHECKING:
     from torchmlpr.evaluation import compare
     from torchmlpr.evidence import OccamEvidence
     from torchmlpr.loading import load
-    from torchmlpr.models import GPLVM, PPCA, BayesLinear, BayesLogistic, GPClassifier, GPRegressor
+    from torchmlpr.models import (
+        GPLVM,
+        PPCA,
+        AutoClassifier,
+        AutoRegressor,
+        BayesLinear,
+        BayesLogistic,
+        GPClassifier,
+        GPRegressor,
+    )
     from torchmlpr.training import Callback, FitResult, Newton, Trainer
 
 __version__ = "0.1.0"
@@ -26,6 +35,8 @@ __version__ = "0.1.0"
 __all__ = [
     "GPLVM",
     "PPCA",
+    "AutoClassifier",
+    "AutoRegressor",
     "BayesLinear",
     "BayesLogistic",
     "Callback",

@@ -1,16 +1,30 @@
 """From settings to models."""
 
 import ast
+from dataclasses import dataclass
 from typing import Any
 
-from torchmlpr.app.inputs import Inputs, Settings
+from torchmlpr.app.inputs import Inputs, Settings, describe_gaps
 from torchmlpr.core import syntax
 from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
-from torchmlpr.models import BayesLogistic, GPClassifier, GPRegressor
-from torchmlpr.models.registry import NAMED
+from torchmlpr.core.text import as_argument
+from torchmlpr.data.cells import kind_of
+from torchmlpr.models import AutoClassifier, AutoRegressor, BayesLogistic, GPClassifier, GPRegressor, registry
 
+_MOST_CODES = 10  # different numbers in a target that may be codes for classes
 _UNSET = ("likelihood", "noise")  # null stands for the default
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """`model=auto`, until the table shows which automatic model it needs."""
+
+    groups: str | None = None
+    order: Any = None
+
+
+NAMED = {"auto": Undecided, **registry.NAMED}
 
 
 def model_from(settings: Settings) -> Any:
@@ -32,6 +46,10 @@ def model_from(settings: Settings) -> Any:
 
 def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
     """The model with what the table calls for, where its `settings` leave that open. The summary says so."""
+    if isinstance(model, Undecided):
+        groups = inputs.group if model.groups is None else model.groups
+        is_labelled = kind_of(inputs.y.iloc[:, 0]) == "category"
+        return AutoClassifier(groups, order=model.order or inputs.order) if is_labelled else AutoRegressor(groups)
     if inputs.order and isinstance(model, GPClassifier) and model.order is None:
         arguments: dict[str, Any] = model._arguments() | {"order": inputs.order}
         model = GPClassifier(**arguments)
@@ -47,6 +65,14 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
             model.likelihood, choice = "gamma", "the linear model has a gamma likelihood"
         inputs.summary.append(f"Times to an event are positive, so {choice}; model.likelihood sets another.")
     return model
+
+
+def explained(model: Any, inputs: Inputs, why_classes: str) -> list[str]:
+    """The summary of the table, with which model `model=auto` has chosen for it and why."""
+    name, summary = inputs.y.columns[0], [line for line in inputs.summary if line != describe_gaps(inputs.x)]
+    is_coarse = not why_classes and not inputs.given and inputs.y[name].nunique() <= _MOST_CODES
+    advice = f" If they stand for classes, set {as_argument('data.categories', name)}." * is_coarse
+    return [*summary, f'Model: {type(model).__name__}, because "{name}" {why_classes or "holds numbers"}.{advice}']
 
 
 def rivals_from(models: Any) -> dict[str, Any]:

@@ -4,17 +4,18 @@ from dataclasses import asdict, replace
 
 from torchmlpr import plots
 from torchmlpr.app import choices, fitting, run_folder, sealing, validation
-from torchmlpr.app.inputs import Settings, read_inputs, read_rows
+from torchmlpr.app.inputs import Settings, describe_gaps, read_either, read_inputs, read_rows
 from torchmlpr.app.keys import as_keys, with_keys
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import reserve_page, results_are_saved, write_page
 from torchmlpr.core.checks import whole_number
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.progress import say
-from torchmlpr.core.text import counted
+from torchmlpr.core.text import counted, listing
 from torchmlpr.evaluation.comparison import run
 from torchmlpr.evaluation.fitting import takes_labels
 from torchmlpr.evaluation.metrics import loss_metric
+from torchmlpr.evaluation.sample import takes_gaps
 from torchmlpr.evaluation.splits import checked_share, plan
 from torchmlpr.models.base import task_of
 from torchmlpr.plots.picture import Picture
@@ -36,15 +37,20 @@ def compare(config: Settings, out: Output) -> None:
     if 0 < len(latent) < len(models):
         raise InputError(f'"{latent[0]}" models all the columns and others a target, so compare the two kinds apart.')
     labelled = takes_labels(models)
-    metric = loss_metric(config["metric"], classes=labelled)
     if latent:
         inputs = read_rows(config["data"], settings).with_values()
+    elif all(isinstance(each, choices.Undecided) for each in models.values()):
+        inputs, why = read_either(config["data"], settings)
+        labelled = bool(why)
     else:
         inputs = read_inputs(config["data"], settings, target="class" if labelled else "number")
+    metric = loss_metric(config["metric"], classes=labelled)
     plain = {} if isinstance(config["models"], dict) else _UNSET
     models = {
         name: choices.suited_to(inputs, each, plain.get(name, {})) for name, each in models.items()
     }  # as in train
+    if describe_gaps(inputs.x) and (names := [name for name, each in models.items() if takes_gaps(each)]):
+        inputs.summary.append(f"The empty cells are not filled for {listing(names)}, which takes them as they are.")
     sample, how = validation.sample_of(inputs, settings, labelled=labelled)
     sample, _ = sealing.set_aside(inputs, sample, settings)
     folds = whole_number(settings["folds"], "split.folds", least=1)

@@ -35,6 +35,7 @@ Settings = Mapping[str, Any]
 _ROW_NUMBER_NAMES = re.compile(r"index|idx|row ?_?(names?|id)?|no\.?|#|(.*[ _.])?id|.*(?-i:[a-z]I[dD])", re.IGNORECASE)
 _FEWEST_ROWS_FOR_IDENTIFIER = 10
 _LONE_SHARE = 0.8  # of the rows with a level to themselves, from which nothing carries over to a new row
+_GROUPS = "it groups the rows"
 _DATES_TRIED = 200  # cells
 _MOST_NOTES = 8  # of one kind
 _MOST_NAMED = 40  # columns in one line of the summary
@@ -62,10 +63,12 @@ class Inputs:
     given: Mapping[str, pd.Series] = field(default_factory=dict)  # exposure, trials, censored
     order: Classes | None = None
     has_event: bool = False  # whether the target is a time to an event
+    units: pd.Series | None = None  # the column that data.group names, or that split=group has taken out of x
+    group: str | None = None  # the name in data.group
 
     @property
     def is_series(self) -> bool:
-        return self.time is not None and self.x.shape[1] == 1
+        return self.time is not None and self.x.shape[1] == 1 and self.group is None
 
     def with_values(self) -> "Inputs":
         """Without the rows whose inputs are all empty."""
@@ -95,12 +98,17 @@ def read_inputs(
     data: Settings, split: Settings, *, target: Literal["number", "class", "either"] = "number", ranks: Ranks = ALONE
 ) -> Inputs:
     """For a model of a target. A "class" target is read as a category, and "either" as what it appears to be."""
-    source = _source(data, ranks, numbers=split["name"] != "group" and target == "number")
+    source = _source(data, ranks, numbers=split["name"] != "group" and target == "number" and not data.get("group"))
+    if (group := _group(source.raw, data)) and split["name"] == "group" and split["column"] is None:
+        split = {**split, "column": group}
+    elif group and split["name"] == "auto":
+        split = {**split, "name": "group", "column": group}
     raw, variance = source.raw, _named(source.raw, data["y_variance"])[:1]
     split_by, chosen = _named(raw, split.get("column"))[:1], _named(raw, data["features"])
     further = {key: name for key in row_values.ROLES for name in _named(raw, data.get(key))[:1]}
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
     reasons |= {name: row_values.ROLES[key] for key, name in further.items()}
+    reasons |= {group: _GROUPS} if group else {}
     time = _named(raw, data["time"])[:1]
     roles = {*reasons, *split_by, *chosen, *time}
     last = list(islice((name for name in raw.columns[::-1] if name not in roles and (raw[name] != "").any()), 1))
@@ -109,6 +117,8 @@ def read_inputs(
         raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
     if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
         raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
+    if group in targets:
+        raise InputError(f'Column "{group}" is the target, so it cannot also name the groups.')
     if twice := [name for name in further.values() if name in targets]:
         raise InputError(f'Column "{twice[0]}" is the target, so it cannot also be {reasons[twice[0]]}.')
     if data.get("order") is not None and target == "number":
@@ -117,8 +127,9 @@ def read_inputs(
         raise InputError(f'Column "{time[0]}" is the target, so it cannot also be the time.')
     candidates = dict.fromkeys(chosen + time if chosen else raw.columns)
     features = [name for name in candidates if name not in {*targets, *reasons}]
-    names = [*features, *targets, *variance, *further.values()]
-    table = _converted(source, data, split, names, targets if target == "class" else [])
+    units = [group] if group else [name for name in split_by if reasons.get(name) == _GROUPS]
+    names = [*features, *targets, *variance, *further.values(), *units]
+    table = _converted(source, data, split, names, units + (targets if target == "class" else []))
 
     for name in variance + (targets if target == "number" else []):
         if kind_of(table[name]) != "number":
@@ -126,7 +137,7 @@ def read_inputs(
             raise InputError(
                 f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but this model needs '
                 "numbers. Choose the column to predict with data.target=NAME."
-                + " For classes, use model=logistic or model=gp_classifier."
+                + " For classes, use model=auto, model=logistic or model=gp_classifier."
                 * (name in targets and kind_of(table[name]) == "category" and not unread)
                 + f" Its {unread}" * bool(unread)
             )
@@ -163,14 +174,34 @@ def read_inputs(
     notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [], source.spelling)
     parts = used[features], used[targets], known, by, whole, source.spelling, summary
     given, order = row_values.read(used, further), row_values.order_of(data.get("order"), used[targets[0]])
-    return Inputs(
-        source.name, source.credit, *parts, None, next(iter(time), None), notes, given, order, "event" in further
-    )
+    inputs = Inputs(source.name, source.credit, *parts, None, next(iter(time), None), notes, given, order)
+    return replace(inputs, has_event="event" in further, units=used[units[0]] if units else None, group=group)
+
+
+def read_either(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> tuple[Inputs, str]:
+    """With the target as classes or as numbers, whichever it appears to hold, and if as classes, the reason."""
+    inputs = read_inputs(data, split, target="either", ranks=ranks)
+    target, is_plain = inputs.y.iloc[:, 0], inputs.y.shape[1] == 1 and not inputs.given and inputs.y_variance is None
+    reasons = {
+        "has an order": inputs.order is not None,
+        "holds labels": kind_of(target) == "category",
+        "has only two values": is_plain and target.nunique() == 2,
+    }
+    why = next((reason for reason, holds in reasons.items() if holds), "")
+    if any(kind_of(values) != ("category" if why else "number") for _, values in inputs.y.items()):
+        inputs = read_inputs(data, split, target="class" if why else "number", ranks=ranks)
+    return inputs, why
+
+
+def _group(raw: pd.DataFrame, data: Settings) -> str | None:
+    if len(names := _named(raw, data.get("group"))) > 1:
+        raise InputError(f"data.group takes one column, not {listing(names)}. Name the others in data.categories.")
+    return next(iter(names), None)
 
 
 def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Inputs:
     """For a latent model, which takes every row, and every column of numbers that has no other role."""
-    for key in ("target", "y_variance", "time", "order", *row_values.ROLES):
+    for key in ("target", "y_variance", "time", "order", "group", *row_values.ROLES):
         if data.get(key) is not None:
             raise InputError(
                 f"A latent model describes all its columns alike, so it takes no data.{key}. To colour the plots by "
@@ -202,7 +233,7 @@ def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Input
 def _set_aside(raw: pd.DataFrame, data: Settings, split: Settings) -> dict[str, str]:
     """The columns that are no inputs by the user's word, each with the reason."""
     groups = _named(raw, split.get("column"))[:1] if split["name"] == "group" and not data["features"] else []
-    reasons = dict.fromkeys(groups, "it groups the rows") | dict.fromkeys(_named(raw, data["label"]), "the label")
+    reasons = dict.fromkeys(groups, _GROUPS) | dict.fromkeys(_named(raw, data["label"]), "the label")
     return reasons | dict.fromkeys(_named(raw, data["ignore"]), "ignored")
 
 

@@ -14,6 +14,7 @@ _VERB = r"\b(?:[Rr]aise|[Ll]ower|[Tt]ry|[Ll]eave|[Gg]ive|smaller|larger) |^(?=\w
 _NAME = rf"(?P<verb>{_VERB})(?P<name>\w+)\b(?![=.]\S)"
 _USERS_TEXT = r'"[^"]*"'
 _PHRASES = {
+    "use AutoRegressor": "use model=auto",
     "use GPClassifier": "use model=gp_classifier",
     "with fix()": "by writing fixed(VALUE) in its place",
     "a kernel with ard=False": 'kernel="matern(ard=false)"',

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchmlpr import plots
 from torchmlpr.app import choices, fitting, run_folder, sealing, validation
-from torchmlpr.app.inputs import Inputs, Settings, read_inputs
+from torchmlpr.app.inputs import Inputs, Settings, read_either, read_inputs
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved, write_page
 from torchmlpr.callbacks import TensorBoard
@@ -40,13 +40,11 @@ class _Announcer(Callback):
 def train(config: Settings, out: Output) -> None:
     settings = config["model"]
     models = None if settings["models"] is None else choices.rivals_from(settings["models"])
-    inputs = read_inputs(config["data"], config["split"], target="either")
     if models is None:
-        target = inputs.y.iloc[:, 0]
-        labelled = kind_of(target) == "category" or (inputs.y.shape[1] == 1 and target.nunique() == 2)
+        inputs, why = read_either(config["data"], config["split"])
+        labelled = bool(why)
     else:
         labelled = any(task_of(each) == "classification" for each in models.values())
-    if any(kind_of(values) != ("category" if labelled else "number") for _, values in inputs.y.items()):
         inputs = read_inputs(config["data"], config["split"], target="class" if labelled else "number")
     models = models or (_for_labels(inputs) if labelled else choices.rivals_from(_for_numbers(inputs)))
     models = {name: choices.suited_to(inputs, each, {}) for name, each in models.items()}

@@ -85,9 +85,11 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Out
     columns, noiseless = required_columns(model), config["latent"]
     trained = replace(trained, y_variance=None, sizes={}) if noiseless else trained
     whole, x, _, known = new_rows.read(config["data"], columns, trained)
-    for message in filter(None, [*extrapolation.suspect_units(columns, model.rows.x, x), describe_gaps(x)]):
+    for message in extrapolation.suspect_units(columns, model.rows.x, x):
         _warn(message)
-    x = fill_gaps(x, columns.decode(model.rows.x)) if count_gaps(x) else x
+    if count_gaps(x) and not model._takes_gaps:
+        _warn(describe_gaps(x))
+        x = fill_gaps(x, columns.decode(model.rows.x))
     if model.task == "regression":
         _regress(model, config, whole, x, known, out, later=trained.series or columns[0].kind == "date")
     else:

@@ -105,7 +105,7 @@ def _class_figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, F
     if is_pair and hasattr(run.model, "weights"):
         yield "effects", odds_effects(run.model)
         return
-    if run.inputs.x.shape[1] > 1:
+    if len(run.model.columns) > 1:
         yield "relevance", plots.relevance(run.model)
     yield "probabilities", plots.effects(run.model)
 
@@ -117,7 +117,7 @@ def _predicted(check: Check) -> Figure:
 
 
 def _figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:
-    if run.inputs.x.shape[1] == 1:
+    if len(run.model.columns) == 1:
         if (held := run.held_out) is not None:
             size = next((values for name, values in held.given.items() if name in SIZES), 1)
             yield (

@@ -84,7 +84,7 @@ def write(out: Output, sealed: Sealed, training: Sample, model: Any, ledger: Pat
     content = {
         "ledger": _path_from(out.path, ledger).as_posix(),
         "fingerprints": sealed.fingerprints,
-        "x": {name: cells.as_text(values).tolist() for name, values in sample.x.items()},
+        "x": {name: cells.as_text(values).tolist() for name, values in sample.with_units_for(model).x.items()},
         "y": sample.targets.tolist(),
         **{name: None if values is None else values.tolist() for name, values in optional.items()},
         "baselines": {

@@ -4,13 +4,14 @@ import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from torchmlpr.app import choices, fitting, report, run_folder, sealing, validation
-from torchmlpr.app.inputs import Inputs, Settings, read_inputs
+from torchmlpr.app.inputs import Inputs, Settings, read_either, read_inputs
 from torchmlpr.app.keys import with_keys
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import results_are_saved
@@ -18,6 +19,7 @@ from torchmlpr.app.validation import Check
 from torchmlpr.callbacks import TensorBoard
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.progress import working
+from torchmlpr.core.ranks import Ranks
 from torchmlpr.core.text import counted
 from torchmlpr.evaluation import advice, shortfalls
 from torchmlpr.evaluation.fitting import baselines_for, predict_rows, require_possible
@@ -31,11 +33,9 @@ _MOST_SCORED = 10_000  # by approximate predictions, which take milliseconds eac
 
 
 def train(model: Any, config: Settings, out: Output) -> None:
-    trainer, labelled = fitting.trainer_from(config, [TensorBoard(out.path)]), model.task == "classification"
-    ranks = ranks_of(trainer)
-    data = {**config["data"], "order": config["model"].get("order") or config["data"].get("order")}
-    inputs = read_inputs(data, config["split"], target="class" if labelled else "number", ranks=ranks)
-    model = choices.suited_to(inputs, model, config["model"])
+    ranks = ranks_of(trainer := fitting.trainer_from(config, [TensorBoard(out.path)]))
+    model, inputs = _with_inputs(model, config, ranks)
+    labelled = model.task == "classification"
     if getattr(model, "target_transform", None):
         _require_positive_targets(inputs)
     sample, how = validation.sample_of(inputs, config["split"], labelled=labelled)
@@ -62,7 +62,10 @@ def train(model: Any, config: Settings, out: Output) -> None:
                 held_out = held_out.take(np.linspace(0, len(held_out) - 1, most).round().astype(np.intp))
                 which = f"{most:,} of {which}"
             checks = _validate(name, validated, training, held_out)
-            heading, held_out = f"Validation on {which}, {how}, ± one standard error:", held_out.filled(training)
+            heading, held_out = (
+                f"Validation on {which}, {how}, ± one standard error:",
+                held_out.seen_by(model, training),
+            )
         elif labelled:
             section, checks = "training", _validate(name, validated, training, training)
             heading = f"No rows were held out ({why_not}). These scores are optimistic, since their rows were fitted:"
@@ -82,6 +85,21 @@ def train(model: Any, config: Settings, out: Output) -> None:
         report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes))
     is_series = inputs.is_series and not labelled
     fitting.point_to(out, "horizon=STEPS" if is_series else "data.path=NEW.csv", sealed=sealed is not None)
+
+
+def _with_inputs(model: Any, config: Settings, ranks: Ranks) -> tuple[Any, Inputs]:
+    """The model as the table calls for it, and that table."""
+    data, settings = config["data"], config["model"]
+    data = {**data, "order": settings.get("order") or data.get("order")}
+    if isinstance(model, choices.Undecided):
+        inputs, why = read_either({**data, "group": model.groups or data.get("group")}, config["split"], ranks=ranks)
+        model = choices.suited_to(inputs, choices.Undecided(), settings)
+        return model, replace(inputs, summary=choices.explained(model, inputs, why))
+    target: Any = "class" if model.task == "classification" else "number"
+    inputs = read_inputs(data, config["split"], target=target, ranks=ranks)
+    if inputs.group is not None:
+        inputs.summary.append("This model gives the groups no level or trend of their own; model=auto does.")
+    return choices.suited_to(inputs, model, settings), inputs
 
 
 def _require_positive_targets(inputs: Inputs) -> None:
@@ -119,13 +137,13 @@ def _advice(settings: Settings, model: Any, sample: Sample, checks: list[Check])
 
 
 def _fit(model: Any, rows: Sample, trainer: Trainer, *, warm_start: bool = False) -> Any:
-    rows = rows.filled().take(ranks_of(trainer).share(len(rows)))
+    rows = rows.seen_by(model).take(ranks_of(trainer).share(len(rows)))
     return rows.passed_to(model.fit, trainer=trainer, warm_start=warm_start)
 
 
 def _refit(model: Any, rows: Sample, trainer: Trainer) -> Any:
     if (first := model.fit_result).interrupted:
-        rows.filled().passed_to(model.condition).fit_result = first
+        rows.seen_by(model).passed_to(model.condition).fit_result = first
         return model
     return _fit(model, rows, trainer, warm_start=model._refits_from_optimum)
 
@@ -135,7 +153,7 @@ def _most_scored(model: Regressor, rows: int) -> int:
 
 
 def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -> list[Check]:
-    prediction = predict_rows(model, held_out.filled(training))
+    prediction = predict_rows(model, held_out.seen_by(model, training))
     forecasts = validation.baseline_forecasts(training, held_out, model)
     baselines = {key: validation.losses_of(each, held_out) for key, each in forecasts.items()}
     checks = validation.check(name, prediction, baselines, held_out, model.targets, len(training))
@@ -144,7 +162,7 @@ def _validate(name: str, model: Regressor, training: Sample, held_out: Sample) -
 
 def _leave_one_out(name: str, model: Regressor) -> list[Check]:
     given = {key: values.cpu().numpy() for key, values in model.rows.given.items()}
-    rows = Sample(model.x, model.y.cpu(), model.rows.y_variance.cpu().numpy(), given=given)
+    rows = Sample(model.x, model.y.cpu(), model.rows.y_variance.cpu().numpy(), given=given).filled()
     ours, scored = model._loo_sample(_most_scored(model, len(rows)))
     shown, baselines = rows.take(scored.numpy()), {}
     for key, each in baselines_for(rows, [model]).items():

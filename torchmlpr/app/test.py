@@ -1,7 +1,7 @@
 """The `test` command: open a run's sealed rows, and count the look."""
 
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +12,6 @@ from torchmlpr.app.output import Output, changed_since_written
 from torchmlpr.app.pages import reserve_page, results_are_saved, write_page
 from torchmlpr.core.errors import FitWarning, InputError, Note
 from torchmlpr.core.text import counted
-from torchmlpr.data.gaps import fill_gaps
 from torchmlpr.evaluation import shortfalls
 from torchmlpr.evaluation.fitting import predict_rows
 from torchmlpr.evaluation.ledger import record_look
@@ -36,7 +35,7 @@ def test(config: Settings, out: Output) -> None:
     if not (run / run_folder.SEALED).is_file():
         raise InputError(f'"{run}" sealed no test set, so its model has seen every row. Train with split.test=0.2.')
     sealed, baselines, ledger = sealing.read(run, columns := required_columns(model), getattr(model, "classes", None))
-    rows = replace(sealed.sample, x=fill_gaps(sealed.sample.x, columns.decode(model.rows.x)))
+    rows = sealed.sample.seen_by(model, Sample(columns.decode(model.rows.x), None))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         prediction = predict_rows(model, rows)
     checks = validation.check("model", prediction, baselines, rows, model.targets, len(model.rows.x))

@@ -11,6 +11,7 @@ from torchmlpr.app.pages import reserve_page
 _TASKS: dict[str, Callable[[Any, Settings, Output], None]] = {
     "regression": supervised.train,
     "classification": supervised.train,
+    "either": supervised.train,
     "latent": latent.train,
 }
 
@@ -24,4 +25,4 @@ def train(config: Settings, out: Output) -> None:
         occam.train(config, out)
     else:
         model = choices.model_from(config["model"])
-        _TASKS[model.task](model, config, out)
+        _TASKS[getattr(model, "task", "either")](model, config, out)

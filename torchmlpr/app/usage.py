@@ -16,10 +16,11 @@ class Command:
 
 COMMANDS = {
     "train": Command(
-        "fit a model to a table, score it, and write a run folder with a report",
+        "fit a model to a table, score it, and write a run folder with a report (start with model=auto)",
         (
+            "model=auto data.path=beams.csv data.target=strength",
+            "model=auto data.path=trial.csv data.target=days data.event=died data.group=clinic",
             "experiment=co2",
-            "data.path=beams.csv data.target=strength",
             "data.path=cells.csv data.label=stage model=gplvm",
             "data.path=beams.csv data.target=strength model=occam",
             "resume=runs/FOLDER",
@@ -32,7 +33,7 @@ COMMANDS = {
     ),
     "compare": Command(
         "say which of several models predicts a table best, if the data can tell",
-        ("data.path=beams.csv data.target=strength 'models=[linear,gp]'",),
+        ("data.path=beams.csv data.target=strength 'models=[linear,gp,auto]'",),
     ),
     "test": Command("score a run on the rows that split.test sealed", ("run=runs/FOLDER",)),
     "study": Command("run a worked study of one idea", ("study=linear-posterior",)),

@@ -36,6 +36,7 @@ def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> 
     """The rows with their groups or times, and a phrase that says how held-out ones are chosen."""
     name = one_of(settings["name"], "split", ("auto", "random", "group", "time", "blocks", "none"))
     groups, time, how = None, None, "chosen at random"
+    name = "group" if name == "auto" and inputs.group is not None else name
     if name == "time" or (name == "auto" and inputs.time is not None):
         time = _times(inputs)
         how = f"the latest by {time.name}"
@@ -52,9 +53,8 @@ def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> 
         return cells.sample_of(inputs.x, groups=groups, time=time), how
     y = inputs.y.iloc[:, 0] if inputs.y.shape[1] == 1 else inputs.y
     given: dict[str, Any] = {"y_variance": inputs.y_variance, **inputs.given}
-    return Sample.of(
-        inputs.x, y, groups=groups, time=time, gaps=True, labelled=labelled, order=inputs.order, **given
-    ), how
+    sample = Sample.of(inputs.x, y, groups=groups, time=time, gaps=True, labelled=labelled, order=inputs.order, **given)
+    return replace(sample, units=inputs.units), how
 
 
 def _blocks(inputs: Inputs, settings: Settings) -> tuple[pd.Series, list[str]]:

@@ -17,7 +17,7 @@ from torchmlpr.callbacks.latent_view import LatentView
 from torchmlpr.core.errors import WriteWarning
 from torchmlpr.core.prediction import of_output
 from torchmlpr.evidence import OccamEvidence
-from torchmlpr.models import GPClassifier, Model
+from torchmlpr.models import AutoClassifier, GPClassifier, Model
 from torchmlpr.models.base import task_of
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Callback, TrainingState
@@ -92,7 +92,11 @@ class TensorBoard(Callback):
         with warnings.catch_warnings(action="ignore"):  # only the final fit's warnings concern the user
             if self._view is not None:
                 self._log_image("fit/latent", self._view.picture(), step)
-            elif isinstance(model, Regressor | GPClassifier) and len(model.rows.x):
+            elif (
+                isinstance(model, Regressor | GPClassifier | AutoClassifier)
+                and len(model.rows.x)
+                and model._can_predict
+            ):
                 self._log_image("fit/picture", _picture(model), step)
 
     def _log_evidence(self, occam: OccamEvidence) -> None:

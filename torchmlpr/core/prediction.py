@@ -200,6 +200,8 @@ def measure_of(support: Any) -> str:
     """What `log_prob` is on this support. Log scores can be compared only where that is the same."""
     if getattr(support, "is_discrete", False):
         return "a probability"
+    if hasattr(support, "measure"):
+        return str(support.measure)
     return "a probability at 0 and a density elsewhere" if support is constraints.nonnegative else "a density"
 
 

@@ -27,7 +27,7 @@ from torchmlpr.evaluation.metrics import (
     value_of,
 )
 from torchmlpr.evaluation.paired import Paired
-from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.sample import Sample, takes_gaps
 from torchmlpr.evaluation.splits import Plan, Split, plan
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
@@ -199,7 +199,7 @@ def compare(
 
     Args:
         models: by name: models of this library, scikit-learn regressors, or functions that return either.
-        cv, groups, time, seed: see `split`.
+        cv, groups, time, seed: see `split`. A column that `groups` names goes only to a model with those `groups`.
         y_variance: known variances, which follow their rows. Only this library's models use them.
         exposure, trials, censored: as in `fit`, or the name of a column of x, which is then no input. A model that
             cannot use them goes without, but all are scored with censored rows as censored.
@@ -208,6 +208,7 @@ def compare(
         baselines: whether to add the mean, the linear and, with `time`, the last-value baseline; and the seasonal
             one, if the series has a clear cycle.
         fill_gaps: whether to fill empty inputs with each training part's medians, instead of refusing them.
+            The automatic models always take them as they are.
         trainer: for this library's models; by default `Trainer(seed=seed)`.
     """
     if y is None:
@@ -215,7 +216,8 @@ def compare(
     else:
         labelled = isinstance(models, Mapping) and takes_labels(models)
         given = {"y_variance": y_variance, "exposure": exposure, "trials": trials, "censored": censored}
-        sample = Sample.of(x, y, groups=groups, time=time, gaps=fill_gaps, labelled=labelled, **given)
+        gaps = fill_gaps or (isinstance(models, Mapping) and all(map(takes_gaps, models.values())))
+        sample = Sample.of(x, y, groups=groups, time=time, gaps=gaps, labelled=labelled, **given)
     trainer = Trainer(seed=seed) if trainer is None else checked_trainer(trainer)
     if trainer.distributed:
         raise InputError("compare cannot be split among ranks. Set distributed=False.")

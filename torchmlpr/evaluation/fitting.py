@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.shortfalls import scorable
 from torchmlpr.evaluation.splits import plan
 from torchmlpr.likelihoods import Likelihood
-from torchmlpr.models import BayesLinear, LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models import AutoRegressor, BayesLinear, LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models.auto.target import likelihood_for
 from torchmlpr.models.base import task_of
 from torchmlpr.models.baselines import BaseRateBaseline, LevelBaseline, has_season
 from torchmlpr.models.observations import row_labels, target_names
@@ -30,13 +31,17 @@ from torchmlpr.training.state import unless_interrupted
 _INNER_FOLDS = 3
 
 
-def baselines_for(sample: Sample, models: Iterable[Any] = ()) -> dict[str, Any]:
+def baselines_for(sample: Sample, models: Collection[Any] = ()) -> dict[str, Any]:
     """The mean and the line have the likelihood of the first of the models that has a link, if any has."""
     if sample.classes is not None:
         return {"base rate": BaseRateBaseline(sample.classes)}
     likelihoods: list[Any] = [getattr(each, "likelihood", None) for each in models if isinstance(each, Regressor)]
     like = next((each._name for each in likelihoods if getattr(each, "_link", None)), None)
-    if sample.censored is not None and any(getattr(each, "target_transform", None) for each in likelihoods):
+    is_automatic = any(isinstance(each, AutoRegressor) for each in models)
+    if is_automatic and (family := likelihood_for(sample.targets, sample.given)) != "normal":
+        like = like or family
+    takes_logs = any(getattr(each, "target_transform", None) for each in likelihoods)
+    if sample.censored is not None and (takes_logs or (is_automatic and sample.targets.min() > 0)):
         like = like or "gamma"  # for times to an event, normal noise would be no rival
     named: dict[str, Any] = {"mean baseline": MeanBaseline(), "linear baseline": BayesLinear()}
     if (like or sample.censored is not None) and sample.targets.shape[1] == 1:
@@ -87,10 +92,10 @@ def fresh(model: Any) -> Any:
 
 def fit_and_predict(model: Any, training: Sample, new: Sample, trainer: Trainer) -> Prediction:
     """Fit a copy of the model, or one that a function makes, and predict. Nothing of `new` reaches the fit."""
-    training, new = training.filled(), new.filled(training)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(trainer.seed)
         model = fresh(model)
+    training, new = training.seen_by(model), new.seen_by(model, training)
     if task_of(model) == "latent":
         raise InputError("A latent model has no target. Leave y out, and pass the whole table as x.")
     if task_of(model) == ("regression" if training.classes is None else "classification"):

@@ -11,7 +11,7 @@ from torchmlpr.core.errors import warn_of
 from torchmlpr.core.progress import working
 from torchmlpr.evaluation.comparison import run
 from torchmlpr.evaluation.metrics import LABELS
-from torchmlpr.evaluation.sample import Sample
+from torchmlpr.evaluation.sample import Sample, takes_gaps
 from torchmlpr.evaluation.splits import plan
 from torchmlpr.training import Trainer
 from torchmlpr.training.trainer import checked_trainer
@@ -56,8 +56,8 @@ def refit_spread(
     The other arguments are those of `compare`.
     """
     seed, refits = whole_number(seed, "seed"), whole_number(refits, "refits", least=2, most=_MOST_REFITS)
-    given = {"y_variance": y_variance, "exposure": exposure, "trials": trials, "censored": censored}
-    sample = Sample.of(x, y, groups=groups, time=time, **given)
+    given: dict[str, Any] = {"y_variance": y_variance, "exposure": exposure, "trials": trials, "censored": censored}
+    sample = Sample.of(x, y, groups=groups, time=time, gaps=takes_gaps(model), **given)
     layout, trainer, scores = plan(sample, cv, seed), copy.copy(checked_trainer(trainer)), {}
     with working("Refitting", refits, unit="seed", show=trainer.progress) as work:
         for each in range(seed, seed + refits):

@@ -32,6 +32,7 @@ class Sample:
     times: NDArray[np.float64] | None = None
     classes: Classes | None = None  # of a class target, whose y is then each row's place among them
     given: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # exposure, trials, censored
+    units: pd.Series | None = None  # the column that names the groups, which only a model with `groups` gets
 
     @classmethod
     def of(
@@ -73,6 +74,7 @@ class Sample:
         further = {
             name: each.cpu().numpy() for name, each in read_row_values(given | columns, x, *targets.shape).items()
         }
+        units = x[groups] if isinstance(groups, str) else None
         if named := [each for each in (groups, *given.values()) if isinstance(each, str)]:
             x = x.drop(columns=named)
         complete = fill_gaps(x) if gaps else x
@@ -86,6 +88,7 @@ class Sample:
             times,
             classes,
             further,
+            units,
         )
 
     def __len__(self) -> int:
@@ -129,13 +132,23 @@ class Sample:
         def pick(values: Any) -> Any:
             return None if values is None else getattr(values, "iloc", values)[rows]
 
-        parts = {name: pick(getattr(self, name)) for name in ("x", "y", "y_variance", "groups", "times")}
+        parts = {name: pick(getattr(self, name)) for name in ("x", "y", "y_variance", "groups", "times", "units")}
         return replace(self, **parts, given={name: pick(values) for name, values in self.given.items()})
 
     def filled(self, training: "Sample | None" = None) -> "Sample":
         """With empty input cells filled from the training rows alone; by default these are the training rows."""
         reference = self if training is None else training
         return replace(self, x=fill_gaps(self.x, reference.x)) if hasattr(self.x, "iloc") else self
+
+    def seen_by(self, model: Any, training: "Sample | None" = None) -> "Sample":
+        """The rows as a model takes them: `filled` unless it takes empty cells, and with the units if it names them."""
+        rows = self.with_units_for(model)
+        return rows if takes_gaps(model) else rows.filled(training)
+
+    def with_units_for(self, model: Any) -> "Sample":
+        if self.units is None or self.units.name in self.x or getattr(model, "groups", None) != self.units.name:
+            return self
+        return replace(self, x=self.x.assign(**{str(self.units.name): self.units.array}))
 
     def copies(self) -> Rows:
         """A label that rows share if they are identical in x and y.
@@ -148,6 +161,10 @@ class Sample:
         inputs, labels = (pd.factorize(pd.util.hash_pandas_object(each, index=False))[0] for each in (x, both))
         coarse = inputs.max() + 1 < 2 / 3 * (labels.max() + 1) and labels.max() + 1 < len(self) / 2
         return np.arange(len(self)) if coarse else labels
+
+
+def takes_gaps(model: Any) -> bool:
+    return bool(getattr(model, "_takes_gaps", False))
 
 
 def _per_row(values: Any, name: str, x: Any) -> pd.Series:

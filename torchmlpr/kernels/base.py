@@ -122,6 +122,10 @@ class Kernel(Parametrized):
     def _combine(self, tables: Iterator[Tensor]) -> Tensor:
         return next(tables)
 
+    def _coordinates(self, features: Tensor) -> Tensor | None:
+        """Where a leaf's rows lie for a search for neighbours, if its features are no good for that."""
+        return None
+
     _between_rows = 1.0  # what two rows with equal features share, of a leaf's diagonal
 
     def _columns_for(self, x: Any) -> Columns:

@@ -1,5 +1,6 @@
 """The models, and the baselines that they are scored against."""
 
+from torchmlpr.models.auto import AutoClassifier, AutoRegressor
 from torchmlpr.models.base import Model
 from torchmlpr.models.baselines import LastValueBaseline, MeanBaseline, SeasonalBaseline
 from torchmlpr.models.gp.classifier import GPClassifier
@@ -13,6 +14,8 @@ from torchmlpr.models.linear.regression import BayesLinear
 __all__ = [
     "GPLVM",
     "PPCA",
+    "AutoClassifier",
+    "AutoRegressor",
     "BayesLinear",
     "BayesLogistic",
     "FourierBasis",

@@ -14,11 +14,17 @@ from torchmlpr.models.observations import Observations, require_same_order, row_
 _MOST_NAMED = 3
 
 
-def read_labels(columns: Columns, x: Any, y: Any, classes: Classes) -> Observations:
+def read_labels(columns: Columns, x: Any, y: Any, classes: Classes, *, gaps: bool = False) -> Observations:
     """Rows whose target is each one's place among the classes."""
     require_same_order(x, y)
-    data = Observations.read(columns, x, codes_of(y, classes), None, positive=False)
+    data = Observations.read(columns, x, codes_of(y, classes), None, positive=False, gaps=gaps)
     return Observations(columns, data.x, data.y, data.y_variance, target_names(y, 1), flat=True)
+
+
+def order_notes(y: Any, classes: Classes, order: Classes | None) -> list[Note]:
+    has_order = getattr(getattr(y, "dtype", None), "ordered", False) and len(classes) > 2
+    message = "The labels have an order, which was not used. To use it, list them in order=[...]."
+    return [Note("order_unused", message)] if has_order and order is None else []
 
 
 def label_notes(places: Tensor, classes: Classes, y: Any) -> Iterator[Note]:

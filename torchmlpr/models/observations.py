@@ -34,9 +34,11 @@ class Observations:
     given: Mapping[str, Tensor] = field(default_factory=dict)  # those of `ROW_VALUES` that were, (n, 1) or (n, p)
 
     @classmethod
-    def read(cls, columns: Columns, x: Any, y: Any, y_variance: Any, *, positive: bool, **given: Any) -> "Observations":
+    def read(
+        cls, columns: Columns, x: Any, y: Any, y_variance: Any, *, positive: bool, gaps: bool = False, **given: Any
+    ) -> "Observations":
         require_same_order(x, y)
-        inputs, values = columns.encode(x).detach(), as_tensor(y, "y").detach()
+        inputs, values = columns.encode(x, gaps=gaps).detach(), as_tensor(y, "y").detach()
         outputs = as_matrix(values, "y").to(inputs.device)
         if len(inputs) != len(outputs):
             raise InputError(f"x has {counted(len(inputs), 'row')}, but y has {len(outputs):,}.")

@@ -118,7 +118,7 @@ class Regressor(Supervised):
         """These rows, which among several ranks are this one's share."""
 
         def describe() -> Columns:
-            return self.rows.columns_for(x, keep=keep_columns)
+            return self._columns_for(x, keep=keep_columns)
 
         def read(columns: Columns) -> Observations:
             data = self._observations(columns, x, y, y_variance, given)

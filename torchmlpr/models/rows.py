@@ -27,6 +27,11 @@ class TrainingInputs(Part):
         for name in ("x", *others):
             self.register_buffer(name, torch.zeros(0, 1, dtype=torch.float64))
 
+    @property
+    def filled(self) -> Tensor:
+        """`x` with the column's median in any empty cell, for laying out a figure."""
+        return self.x.where(~self.x.isnan(), self.x.nanmedian(0).values.nan_to_num()) if len(self.x) else self.x
+
     def columns_for(self, x: Any, *, keep: bool) -> Columns:
         """The columns of new rows. With `keep` they are the present ones, with any new levels, if x has those."""
         known = self.columns if keep else None

@@ -9,6 +9,7 @@ from torchmlpr.core import precision
 from torchmlpr.core.errors import InputError, warn_of
 from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import NormalPrediction, Prediction
+from torchmlpr.data.columns import Columns
 from torchmlpr.inference.problem import Moments
 from torchmlpr.models import usage_warnings
 from torchmlpr.models.base import Model, required_columns
@@ -22,11 +23,16 @@ class Supervised(Model):
     columns, targets = Forwarded("rows"), Forwarded("rows")
     rows: TrainingInputs
     likelihood: Any
+    _takes_gaps = False  # whether x may have empty cells
+    _can_predict = True  # at every step of a fit
     _refits_from_optimum = False  # whether a fit to more rows should go on from the last fit's values
 
     def forward(self, x: Any, **options: Any) -> Prediction:
         """`predict`."""
         return self.predict(x, **options)
+
+    def _columns_for(self, x: Any, *, keep: bool) -> Columns:
+        return self.rows.columns_for(x, keep=keep)
 
     def _encode(self, x: Any) -> Tensor:
         """New rows as (m, d) numbers, like `rows.x`."""

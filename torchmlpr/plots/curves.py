@@ -60,7 +60,9 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
     sides, x, y = sides.expand_as(model.rows.y)[:, output].cpu(), model.rows.x.cpu(), scaled.history.cpu()
     rows = [(x[sides == side], y[sides == side], DATA, *look) for side, look in _SIDES.items() if (sides == side).any()]
     if held_out is not None:
-        rows.append((columns.encode(held_out[0]).cpu(), as_matrix(held_out[1], "y"), HELD_OUT, "o", "held-out rows"))
+        rows.append(
+            (columns.encode(held_out[0], gaps=True).cpu(), as_matrix(held_out[1], "y"), HELD_OUT, "o", "held-out rows")
+        )
     for x, y, colour, marker, label in rows:
         size, every = dot_size(len(model.rows.x)), math.ceil(len(model.rows.x) / _MOST_DOTS)
         if every > 1:  # at random, since a regular step could fall in with a season
@@ -138,6 +140,7 @@ def _one_input(model: Regressor, output: int) -> Columns:
 
 def grid_along(column: Column, values: Tensor, points: int) -> Tensor:
     if column.kind != "category":
+        values = values[~values.isnan()]
         return torch.linspace(values.min().item(), values.max().item(), points, dtype=torch.float64)
     counts = values.long().bincount()[: len(column.levels)]
     return counts.argsort(descending=True, stable=True)[:points].sort().values.double()

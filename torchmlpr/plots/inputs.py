@@ -51,7 +51,7 @@ def effects(model: Any, *, output: int = 0) -> Figure:
 
     For a classifier it has the probability of each of the commonest classes.
     """
-    columns, x = _columns(model), model.rows.x.cpu()
+    columns, x = _columns(model), model.rows.filled.cpu()
     # A real row, since the medians of related columns can make a combination that never occurs.
     unusual = torch.where(torch.tensor(columns.levels) > 0, x != x.mode(0).values, (x - x.median(0).values) / spread(x))
     typical = x[unusual.square().sum(1).argmin()]
@@ -83,7 +83,7 @@ def effects(model: Any, *, output: int = 0) -> Figure:
 def _sensitivities(model: Any, output: int) -> Any:
     columns, generator = _columns(model), torch.Generator().manual_seed(0)
     require_output(model, output)
-    x = model.rows.x.cpu()[torch.randperm(len(model.rows.x), generator=generator)[:_SHUFFLED_ROWS]]
+    x = model.rows.filled.cpu()[torch.randperm(len(model.rows.x), generator=generator)[:_SHUFFLED_ROWS]]
     variants = x.repeat(len(columns) + 1, 1, 1)
     for position in range(len(columns)):
         variants[position + 1, :, position] = x[:, position].roll(1)

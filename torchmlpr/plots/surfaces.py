@@ -17,14 +17,18 @@ _MOST_POINTS = 1000  # along each side, which is more than the figure has pixels
 
 
 def has_map(model: Regressor) -> bool:
-    return required_columns(model).levels == [0, 0] and len(model.rows.x) > 0 and bool((model.rows.x.std(0) > 0).all())
+    return (
+        required_columns(model).levels == [0, 0]
+        and len(model.rows.x) > 0
+        and bool((model.rows.filled.std(0) > 0).all())
+    )
 
 
 def grid_over(model: Regressor, points: int) -> Tensor:
     """Evenly spaced inputs over the box that holds the training rows. The last column varies fastest."""
     lines = (
         torch.linspace(float(low), float(high), points, dtype=torch.float64)
-        for low, high in zip(*model.rows.x.aminmax(dim=0), strict=True)
+        for low, high in zip(*model.rows.filled.aminmax(dim=0), strict=True)
     )
     return torch.cartesian_prod(*lines).reshape(-1, model.rows.x.shape[1])
 

@@ -24,6 +24,11 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = getattr(self._wraps, "_takes_gaps", False)
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
         """With all tensors on the CPU, so that a pickle opens on a machine without a GPU."""
         state = super().__getstate__()

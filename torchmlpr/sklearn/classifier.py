@@ -1,4 +1,4 @@
-"""`BayesLogistic` and `GPClassifier` as scikit-learn classifiers."""
+"""The classifiers as scikit-learn estimators."""
 
 from typing import Any, Self
 
@@ -63,6 +63,28 @@ class ClassifierEstimator(ClassifierMixin, Estimator):
         """
         logs = self.predict_log_proba(X)
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+
+
+class AutoClassifier(ClassifierEstimator):
+    """Classes with no choices to make. It takes the arguments of `torchmlpr.AutoClassifier`, and a `trainer`.
+
+    X may have empty cells.
+
+    Attributes:
+        model_: the fitted `torchmlpr.AutoClassifier`.
+        classes_: the labels, sorted as scikit-learn expects, even where `order` is another.
+        member_weights_: the share of each of its members, by name.
+    """
+
+    _wraps = models.AutoClassifier
+
+    def __init__(self, groups: str | int | None = None, *, order: Any = None, trainer: Trainer | None = None) -> None:
+        self.groups = groups
+        self.order = order
+        self.trainer = trainer
+
+    def _expose(self, model: models.AutoClassifier) -> None:
+        self.member_weights_ = model.member_weights
 
 
 class BayesLogistic(ClassifierEstimator):

@@ -1,4 +1,4 @@
-"""`GPRegressor` and `BayesLinear` as scikit-learn regressors."""
+"""The regressors as scikit-learn estimators."""
 
 import warnings
 from typing import Any, Self
@@ -12,6 +12,7 @@ from torch import nn
 from torchmlpr import models
 from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.errors import FitWarning, InputError
+from torchmlpr.core.prediction import Prediction
 from torchmlpr.inference.solver import Solver
 from torchmlpr.kernels import Kernel
 from torchmlpr.likelihoods import Likelihood
@@ -19,12 +20,12 @@ from torchmlpr.sklearn.base import Estimator, array
 from torchmlpr.training import Trainer
 
 
-class RegressorEstimator(MultiOutputMixin, RegressorMixin, Estimator):
+class RegressorEstimator(RegressorMixin, Estimator):
     def fit(
         self, X: Any, y: Any, *, y_variance: Any = None, exposure: Any = None, trials: Any = None, censored: Any = None
     ) -> Self:
         """Fit a new `model_`. The rows' further values are those of `torchmlpr.GPRegressor.fit`."""
-        X, y = self._training_data(X, y, multi_output=True, y_numeric=True)
+        X, y = self._training_data(X, y, multi_output=isinstance(self, MultiOutputMixin), y_numeric=True)
         given = {"y_variance": y_variance, "exposure": exposure, "trials": trials, "censored": censored}
         self.model_ = self._new_model().fit(X, y, **given, trainer=self.trainer)
         self._expose(self.model_)
@@ -65,16 +66,43 @@ class RegressorEstimator(MultiOutputMixin, RegressorMixin, Estimator):
         mean = array(prediction.mean)
         if not return_cov:
             return (mean, array(prediction.stddev)) if return_std else mean
+        return mean, self._covariance(X, prediction, latent=latent)
+
+    def _covariance(self, X: Any, prediction: Prediction, *, latent: bool) -> Any:
         if self.model_.target_transform is not None and not latent:
             raise InputError("With a target_transform, only the function has a covariance. Pass latent=True.")
         if not self.model_._takes("y_variance") and not latent:
             raise InputError("With this likelihood, only the function has a covariance. Pass latent=True.")
         noise = prediction.variance - self.model_.predict(X, latent=True).variance
         joint = array(self.model_.posterior(X).covariance_matrix + noise.flatten().diag())
-        return mean, joint if mean.ndim == 1 else np.einsum("ipjp->ijp", joint.reshape(mean.shape * 2))
+        shape = tuple(prediction.batch_shape)
+        return joint if len(shape) == 1 else np.einsum("ipjp->ijp", joint.reshape(shape * 2))
 
 
-class GPRegressor(RegressorEstimator):
+class AutoRegressor(RegressorEstimator):
+    """Regression with no choices to make. It takes the arguments of `torchmlpr.AutoRegressor`, and a `trainer`.
+
+    X may have empty cells.
+
+    Attributes:
+        model_: the fitted `torchmlpr.AutoRegressor`.
+        member_weights_: the share of each of its members, by name.
+    """
+
+    _wraps = models.AutoRegressor
+
+    def __init__(self, groups: str | int | None = None, *, trainer: Trainer | None = None) -> None:
+        self.groups = groups
+        self.trainer = trainer
+
+    def _expose(self, model: models.AutoRegressor) -> None:
+        self.member_weights_ = model.member_weights
+
+    def _covariance(self, X: Any, prediction: Prediction, *, latent: bool) -> Any:
+        raise InputError("An AutoRegressor has a covariance only on its modelled scale. Use model_.posterior(X).")
+
+
+class GPRegressor(MultiOutputMixin, RegressorEstimator):
     """Gaussian process regression. It takes the arguments of `torchmlpr.GPRegressor`, and a `trainer` for the fit.
 
     Attributes:
@@ -123,7 +151,7 @@ class GPRegressor(RegressorEstimator):
             return self.model_.log_marginal_likelihood().item()
 
 
-class BayesLinear(RegressorEstimator):
+class BayesLinear(MultiOutputMixin, RegressorEstimator):
     """Bayesian linear regression. It takes the arguments of `torchmlpr.BayesLinear`, and a `trainer` for the fit.
 
     Attributes:

@@ -39,6 +39,7 @@ class _Space:
 
     def __init__(self, rows: Embedded, leaves: Sequence[int]) -> None:
         scaled = [isinstance(leaf, Stationary) for leaf in rows.leaves]
+        self._leaves = rows.leaves
         self._units = {i: 1.0 if scaled[i] else spread(rows.features[i].detach()) for i in leaves}
         points = self.place(rows.features)
         variances = points.var(0, correction=0)
@@ -48,7 +49,8 @@ class _Space:
         self._tree: Any = None
 
     def place(self, features: Sequence[Tensor]) -> Tensor:
-        parts = [features[i].detach() / unit for i, unit in self._units.items()]
+        own = {i: self._leaves[i]._coordinates(features[i].detach()) for i in self._units}
+        parts = [features[i].detach() / self._units[i] if each is None else each for i, each in own.items()]
         return torch.cat(parts or [features[0].new_zeros(len(features[0]), 1)], dim=1).double()
 
     def nearest(self, queries: Tensor, count: int, among: int) -> Tensor:

@@ -22,16 +22,12 @@ from torchmlpr.kernels import Kernel, Linear, Matern
 from torchmlpr.likelihoods.dichotomies import Dichotomies
 from torchmlpr.likelihoods.ordinal import Ordinal
 from torchmlpr.models import usage_warnings
-from torchmlpr.models.classes import label_notes, read_labels
+from torchmlpr.models.classes import label_notes, order_notes, read_labels
 from torchmlpr.models.gp.base import ProcessModel
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, ranks_of
-
-_ORDER_UNUSED = Note(
-    "order_unused", "The labels have an order, which was not used. To use it, list them in order=[...]."
-)
 
 
 @register("gp_classifier")
@@ -81,9 +77,8 @@ class GPClassifier(ProcessModel):
         def train() -> FitResult:
             self._arrange(data, classes, afresh=earlier is None)
             result = self._concluded(self._optimise(data, trainer, earlier), trainer, earlier)
-            has_order = getattr(getattr(y, "dtype", None), "ordered", False) and len(classes) > 2
-            unused = [_ORDER_UNUSED] if has_order and self.order is None else []
-            return replace(result, notes=(*result.notes, *label_notes(data.y[:, 0], classes, y), *unused))
+            notes = *label_notes(data.y[:, 0], classes, y), *order_notes(y, classes, self.order)
+            return replace(result, notes=(*result.notes, *notes))
 
         return self._fit(trainer, x, data.x.shape, train)
 

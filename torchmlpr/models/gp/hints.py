@@ -1,6 +1,7 @@
 """What a fit with constant normal noise suggests about a better likelihood."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.inference.vecchia.posterior import VecchiaPosterior
 from torchmlpr.models.gp.posterior import Posterior
 
+_OR_AUTOMATIC = "To have this worked out for you, use AutoRegressor."
 _FEWEST_ROWS, _MOST_ROWS, _MOST_AXES = 30, 8000, 32
 _OFTEN = 0.1  # the share of the intervals that may reach impossible values
 _MANY_ZEROS, _SMALL_COUNT = 0.2, 10
@@ -21,6 +23,10 @@ _NEGLIGIBLE = 1e-2  # of the target's deviation: noise this small is an interpol
 
 
 def other_likelihoods(posterior: Posterior) -> Iterator[Note]:
+    return (replace(note, message=f"{note.message} {_OR_AUTOMATIC}") for note in _hints(posterior))
+
+
+def _hints(posterior: Posterior) -> Iterator[Note]:
     """The first output alone is looked at. The kind of target comes first, since it explains its residuals too."""
     process, (problem, weights) = posterior.process, posterior.f.residuals()
     deviation = problem.scale[0] * problem.noise[:, 0].sqrt()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from torchmlpr.core.errors import Note
 from torchmlpr.core.objective import Penalty
@@ -43,17 +43,21 @@ def pooled_in(model: Any) -> list[Stationary]:
 
 
 def penalty(leaf: Stationary) -> Penalty:
-    """Its curvature is that of the parabola that touches it here."""
-    u = leaf.log_lengthscale - slot_of(leaf, "lengthscale").typical.log()
+    return towards_common(leaf.log_lengthscale, slot_of(leaf, "lengthscale").typical.log(), _WIDTH)
+
+
+def towards_common(logs: Tensor, typical: Tensor, width: float) -> Penalty:
+    """The prior on any such logarithms. Its curvature is that of the parabola that touches it here."""
+    u = logs - typical
     centre = u.detach().mean()
     for _ in range(_CENTRING_STEPS):
-        weights = ((u.detach() - centre).square() + _WIDTH**2).rsqrt() / _WIDTH
+        weights = ((u.detach() - centre).square() + width**2).rsqrt() / width
         centre = weights @ u.detach() / weights.sum()
     # One more step, with a graph, keeps second derivatives from taking c for a constant.
-    sharpness = weights**3 * _WIDTH**4
+    sharpness = weights**3 * width**4
     centre = centre + sharpness @ (u - u.detach()) / sharpness.sum()
-    nats = (((u - centre).square() + _WIDTH**2).sqrt() / _WIDTH - 1).sum()
-    return Penalty(leaf.log_lengthscale, nats, weights.diag() - weights.outer(weights) / weights.sum())
+    nats = (((u - centre).square() + width**2).sqrt() / width - 1).sum()
+    return Penalty(logs, nats, weights.diag() - weights.outer(weights) / weights.sum())
 
 
 @torch.no_grad()

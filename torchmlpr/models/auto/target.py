@@ -1,0 +1,48 @@
+"""What an `AutoRegressor` works out from its targets, besides their scale."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.text import listing
+from torchmlpr.models.observations import Observations
+from torchmlpr.models.repeats import Repeats
+
+_INFLATED = 1.5  # times the standard deviation that the errors would have without their outliers
+_NORMAL_SPREAD = 1 / 1.2816  # a normal distribution's standard deviation, over the size that 80% of its errors stay in
+
+
+def require_one_target(data: Observations) -> None:
+    if len(data.targets) > 1:
+        raise InputError(
+            f"An AutoRegressor predicts one target, but y has {listing(data.targets)}. Fit one for each, or use "
+            "a GPRegressor."
+        )
+
+
+def likelihood_for(y: Tensor, given: Collection[str]) -> str:
+    """An exposure or a number of trials says how the noise depends on the row, which a likelihood can use."""
+    if "trials" in given:
+        return "binomial"
+    if "exposure" not in given:
+        return "normal"
+    return "negative_binomial" if (y % 1 == 0).all() else "gamma" if y.all() else "tweedie"
+
+
+def without_copies(data: Observations) -> tuple[Observations, tuple[Note, ...]]:
+    """A copy would predict its row perfectly when that is left out. If most targets are equal, rows agree by chance."""
+    repeats = Repeats(replace(data, x=data.x.nan_to_num(torch.inf)))
+    if data.given or not repeats.look_like_copies() or 2 * data.y.unique(return_counts=True)[1].max() > len(data.y):
+        return data, ()
+    x = repeats.distinct.x
+    return replace(repeats.distinct, x=x.masked_fill(x.isinf(), torch.nan)), repeats.notes("dropped")
+
+
+def has_outliers(data: Observations, predicted: Tensor) -> bool:
+    """Whether a few of the errors make up most of their variance."""
+    errors = (data.y - predicted)[data.given.get("censored", 0 * data.y) == 0]
+    sizes = (errors - errors.median()).abs()
+    return len(sizes) > 1 and bool(sizes.square().mean().sqrt() > _INFLATED * _NORMAL_SPREAD * sizes.quantile(0.8))
