@@ -65,9 +65,9 @@ class Automatic(Solver):
     where the lengthscales will end, so unless the kernel has none it begins with Vecchia, and chooses at the end.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, **for_vecchia: Any) -> None:
         super().__init__()
-        self.sparse, self.vecchia = Sparse(), Vecchia()
+        self.sparse, self.vecchia = Sparse(), Vecchia(**for_vecchia)
 
     @torch.no_grad()
     def _sufficient_points(self, problem: Problem) -> Tensor | None:

@@ -90,12 +90,12 @@ class Automatic(Supervised):
     def _start_member(self, member: Any, data: Observations) -> None:
         """Tell a new member what it must know before it takes these rows."""
 
-    def _stacked(self, rows: Tensor) -> Tensor:
-        """The members' weights, from their predictions of these rows of theirs when each is left out."""
+    def _stacked(self, rows: Tensor, left_out: list[Moments]) -> Tensor:
+        """The members' weights, from each one's f at these of its rows when they are left out."""
         raise NotImplementedError
 
-    def _calibrate(self, rows: Tensor) -> None:
-        """Learn to correct the combined prediction, from these left-out rows."""
+    def _calibrate(self, rows: Tensor, left_out: list[Moments]) -> None:
+        """Learn to correct the combined prediction, from the same."""
         raise NotImplementedError
 
     def _try_members(self, names: list[str], trial: Observations, run: Run) -> None:
@@ -129,8 +129,7 @@ class Automatic(Supervised):
                 with working(f"The {name} member"):
                     run.train(member, self._for_member(name, data), afresh=False)
         if afresh or trainer is not None:
-            self._weigh(_LEAST_WEIGHT)
-            self._calibrate(_some(len(data.x), _SCORED_ROWS))
+            self._calibrate(*self._weigh(_LEAST_WEIGHT))
         self._can_predict = True
         return run.ended(self._loss_value(), list(self.processes.values()))
 
@@ -165,14 +164,16 @@ class Automatic(Supervised):
         """The effective number of hyperparameters for each row."""
         return sum(weight * self._counts[name] for name, weight in self._weights.items()) / len(self.rows.x)
 
-    def _weigh(self, least: float) -> None:
-        """Stack the members, and drop those that add too little to be worth their time."""
+    def _weigh(self, least: float) -> tuple[Tensor, list[Moments]]:
+        """Stack the members, and drop those not worth their time. Returns the rows used, and the others' f at them."""
         self._counts = {name: self._counts.get(name) or each.effective_count() for name, each in self.processes.items()}
         rows = _some(len(next(iter(self.processes.values())).rows.x), _SCORED_ROWS)
-        weights = dict(zip(self._names, self._stacked(rows).tolist(), strict=True))
+        left_out = dict(zip(self._names, self._left_out(rows), strict=True))
+        weights = dict(zip(self._names, self._stacked(rows, list(left_out.values())).tolist(), strict=True))
         for name in [name for name, weight in weights.items() if weight < least]:
             del self.processes[name], self._counts[name], weights[name]
         self._weights = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        return rows, [left_out[name] for name in weights]
 
     def _with_rows(self, more: Observations) -> Self:
         """The frame of `update`."""

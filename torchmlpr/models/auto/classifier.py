@@ -99,14 +99,14 @@ class AutoClassifier(Automatic):
         own = replace(data, x=data.x[:, inputs], columns=replace(columns, items=tuple(columns[j] for j in inputs)))
         member._arrange(own, self.classes, afresh=True)
 
-    def _stacked(self, rows: Tensor) -> Tensor:
+    def _stacked(self, rows: Tensor, left_out: list[Moments]) -> Tensor:
         places = self._fitted[0].rows.places[rows].expand(len(self.processes), -1)[..., None]
-        logs = self._log_probs(self._left_out(rows)).gather(2, places)[..., 0]
+        logs = self._log_probs(left_out).gather(2, places)[..., 0]
         return stacking.by_probabilities(logs, logs.new_tensor(list(self._counts.values())))
 
-    def _calibrate(self, rows: Tensor) -> None:
+    def _calibrate(self, rows: Tensor, left_out: list[Moments]) -> None:
         """The sharpness is charged for the members' hyperparameters, which make left-out rows look too easy."""
-        mixed, places = self._mixture(self._left_out(rows), None), self.rows.places[rows, None]
+        mixed, places = self._mixture(left_out, None), self.rows.places[rows, None]
         logs = _LOG_SHARPNESSES.to(mixed)
         fit = torch.stack([self._sharpened(mixed, each).gather(1, places).sum() for each in logs.exp()])
         posterior = (fit - (logs / _SHARPNESS_DEVIATION).square() / 2 - self._count * len(rows) / 2 * logs).softmax(0)

@@ -22,6 +22,8 @@ from torchmlpr.models.gp.process import Process
 from torchmlpr.models.hyperpriors import weak_priors
 
 _MOST_LENGTHSCALES = 2000  # more columns share one
+# Each member takes less care than a lone model would, since they choose different neighbours and are averaged.
+_FOR_VECCHIA = {"max_rows": 8000, "prediction_neighbours": 96}
 _SIGNAL_ROWS = 1000
 _DEVIATIONS = {"lengthscale": 1.5, "variance": 2.0}  # of the prior on the mean of a kernel's logarithms
 _WIDTHS = {"lengthscale": 0.4, "variance": 0.8}  # of the prior that draws those of the columns together
@@ -63,6 +65,10 @@ def kernel_for(name: str, layout: Layout, *, row_effects: bool = False) -> Kerne
 
 class Member(ProcessModel):
     """Its kernel's hyperparameters have a hierarchical prior: the columns' values are drawn towards a common one."""
+
+    def _assemble(self, *parts: Any) -> None:
+        super()._assemble(*parts)
+        self.rows.for_vecchia = _FOR_VECCHIA
 
     def _penalties(self) -> Iterator[Penalty]:
         yield from Model._penalties(self)

@@ -170,25 +170,25 @@ class AutoRegressor(Automatic, Regressor):
     def _mixed(self, logs: Tensor) -> Tensor:
         return super()._mixed(logs) + self._log_jacobian(self.rows.data)
 
-    def _stacked(self, rows: Tensor) -> Tensor:
+    def _stacked(self, rows: Tensor, left_out: list[Moments]) -> Tensor:
         members, counts = self._fitted, self.rows.x.new_tensor(list(self._counts.values()))
         data = members[0].rows.data.take(rows)
         if data.given:
             logs = [log_score(each._loo(rows), data.y, data.given.get("censored")).to(counts) for each in members]
             return stacking.by_probabilities(torch.stack(logs).view(len(members), -1), counts)
-        means, variances = (torch.cat(each, dim=1).T for each in zip(*self._left_out(rows), strict=True))
+        means, variances = (torch.cat(each, dim=1).T for each in zip(*left_out, strict=True))
         return stacking.by_errors(data.y.T - means, variances + self._noises[:, None] + data.y_variance.T, counts)
 
     @property
     def _noises(self) -> Tensor:
         return torch.stack([each.noise_level for each in self._fitted])
 
-    def _calibrate(self, rows: Tensor) -> None:
+    def _calibrate(self, rows: Tensor, left_out: list[Moments]) -> None:
         if self._family != "normal":
             return
         data = self.rows.data.take(rows)
         prepared, y, sides = self._prepared(data.x), data.y[:, 0].double(), data.given.get("censored", 0 * data.y)[:, 0]
-        predicted = self._with_noise(self._pooled(self._left_out(rows), prepared), data.y_variance)
+        predicted = self._with_noise(self._pooled(left_out, prepared), data.y_variance)
         edges = (
             self._scale.edge(y, -1).where(sides >= 0, -torch.inf),
             self._scale.edge(y, 1).where(sides <= 0, torch.inf),

@@ -15,7 +15,8 @@ from torchmlpr.inference.problem import Moments
 
 Array = NDArray[np.float64]
 
-_SOFTNESS = 0.5  # errors of fewer standard deviations count by their square, and larger ones by their size
+_DF = 4  # of the Student's t distribution by which errors are scored, so that a few outliers cannot set the weights
+_LEAST_SPREAD, _SPREAD_STEPS = 1e-6, 40
 
 
 def by_errors(errors: Tensor, variances: Tensor, counts: Tensor) -> Tensor:
@@ -24,10 +25,21 @@ def by_errors(errors: Tensor, variances: Tensor, counts: Tensor) -> Tensor:
     scores = _array(errors * (1 + counts[:, None] / rows) / variances.mean(0).sqrt())
 
     def loss(weights: Array) -> tuple[float, Array]:
-        sizes = np.hypot(combined := weights @ scores, _SOFTNESS)
-        return rows * np.log(sizes.mean()), scores @ (combined / sizes) / sizes.mean()
+        combined = weights @ scores
+        spread = _student_spread(squares := combined**2)
+        nats = rows / 2 * np.log(spread) + (_DF + 1) / 2 * np.log1p(squares / spread).sum()
+        return nats, scores @ ((_DF + 1) * combined / (spread + squares))
 
     return _best_weights(loss, len(errors)).to(errors)
+
+
+def _student_spread(squares: Array) -> float:
+    """The likeliest squared scale times the degrees of freedom, by expectation maximisation."""
+    spread = _DF * float(np.median(squares)) + _LEAST_SPREAD
+    for _ in range(_SPREAD_STEPS):
+        spread *= (_DF + 1) * np.mean(squares / (spread + squares))
+        spread = max(spread, _LEAST_SPREAD)
+    return spread
 
 
 def by_probabilities(logs: Tensor, counts: Tensor) -> Tensor:

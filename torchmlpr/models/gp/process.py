@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +47,7 @@ SiteLoss = Callable[[Sites, Ranks], tuple[Objective, tuple[Note, ...]]]
 
 class ProcessRows(TrainingRows):
     too_large = False  # for "auto" to be exact; settled when the data are taken, since it depends on the machine
+    for_vecchia: Mapping[str, int] = {}  # its settings, where "auto" uses it
     _reached = 0.0  # how far its sites were from settling, after the last full attempt
     _stored = stored("too_large", Stored("reached", "_reached", optional=True))
 
@@ -112,7 +113,7 @@ class Process(Parametrized):
         """The one that `inference` stands for on these rows."""
         if isinstance(self.inference, Solver):
             return self.inference._for_rows(len(self.rows.x))
-        return Automatic() if self.inference == "auto" and self.rows.too_large else EXACT
+        return Automatic(**self.rows.for_vecchia) if self.inference == "auto" and self.rows.too_large else EXACT
 
     @property
     def columns(self) -> Columns | None:
