@@ -11,6 +11,8 @@ from torch.testing import assert_close
 from torchmlpr import (
     GPLVM,
     PPCA,
+    AutoClassifier,
+    AutoRegressor,
     BayesLinear,
     BayesLogistic,
     Gaussian,
@@ -87,6 +89,36 @@ def test_another_likelihood_on_the_gpu_is_the_one_on_the_cpu(make, given, rng):
     assert found.sample(2, generator=torch.Generator()).is_cuda and not ours.predict(x).mean.is_cuda
     if hasattr(ours, "loo"):
         assert_close(ours.loo().mean, cpu.loo().mean, rtol=1e-4, atol=1e-6)
+
+
+@quiet
+@pytest.mark.parametrize(
+    ("make", "given"),
+    [
+        (AutoRegressor, {}),
+        (AutoRegressor, {"exposure": 2}),
+        (AutoRegressor, {"censored": np.arange(40) % 5 == 0}),
+        (AutoClassifier, {}),
+    ],
+)
+def test_an_automatic_model_on_the_gpu_is_the_one_on_the_cpu(make, given, table, tmp_path):
+    x, y = table[:40].drop(columns="growth").assign(unit=np.arange(40) % 5), table.growth[:40]
+    x.loc[::7, "dose"], y = np.nan, y > 11 if make is AutoClassifier else y
+    ours, cpu = (make("unit").fit(x, y, **given, trainer=on(device, max_steps=1)) for device in ("cuda", "cpu"))
+    assert ours.fit_result.device.startswith("cuda") and len(plots.effects(ours).axes) >= 4
+    ours.save(tmp_path / "model")
+    for result in (lambda m: m.predict(x).stddev, lambda m: m.loo().log_prob(y), lambda m: m.posterior(x[:4]).variance):
+        for found in (ours, load(tmp_path / "model")):
+            assert_close(result(found), result(cpu), rtol=1e-3, atol=1e-6)
+
+
+@quiet
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_an_automatic_model_answers_on_the_inputs_device(device, surface):
+    x, y = gpu(surface[0][:30]), gpu(np.exp(surface[1][:30]).round())
+    model = AutoRegressor().fit(x, y, trainer=on(device, max_steps=1))
+    results = model.predict(x), model.predict(x, latent=True), model.loo(), model.log_marginal_likelihood()
+    assert all(tensor.is_cuda for result in results for tensor in tensors_of(result, device))
 
 
 @pytest.mark.parametrize("columns", [3, 30])

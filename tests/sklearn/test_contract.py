@@ -13,11 +13,21 @@ from sklearn.utils import estimator_checks
 import torchmlpr
 from torchmlpr import InputError, Trainer
 from torchmlpr.kernels import RBF
-from torchmlpr.sklearn import GPLVM, PPCA, BayesLinear, BayesLogistic, GPClassifier, GPRegressor
+from torchmlpr.sklearn import (
+    GPLVM,
+    PPCA,
+    AutoClassifier,
+    AutoRegressor,
+    BayesLinear,
+    BayesLogistic,
+    GPClassifier,
+    GPRegressor,
+)
 
 BRIEF = Trainer(max_steps=3)
 ESTIMATORS = [GPRegressor(trainer=BRIEF), BayesLinear(), BayesLogistic(), PPCA(), GPLVM(trainer=BRIEF)]
 ESTIMATORS += [GPClassifier(trainer=Trainer(max_steps=1))]
+ESTIMATORS += [each(trainer=Trainer(max_steps=0)) for each in (AutoRegressor, AutoClassifier)]
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda each: type(each).__name__)
 
 # scikit-learn's checks fit pure noise, of which the models rightly warn.

@@ -60,7 +60,7 @@ class Automatic(Supervised):
         super().__init__()
         self.rows, self.inputs, self.processes = ProcessRows(), Inputs(), nn.ModuleDict()
         self._groups = layouts.read_groups(groups)
-        self._layout = Layout(0, [], None, [], [])
+        self._layout = Layout(0, [], None, [], [], False)
         self._weights: dict[str, float] = {}
         self._counts: dict[str, float] = {}  # the effective numbers of hyperparameters
         self._can_predict = False
@@ -153,7 +153,7 @@ class Automatic(Supervised):
             self.processes[name] = self._new_member(name).to(self.rows.x)
             self._start_member(self.processes[name], data)
         with working(f"The {name} member"):
-            run.train(self.processes[name], data, afresh=afresh)
+            run.train(self.processes[name], data, afresh=afresh, thorough=name == "plain")
 
     def _for_member(self, name: str, data: Observations) -> Observations:
         x = _seen_by(name, self._prepared(data.x))

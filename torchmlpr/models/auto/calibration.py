@@ -18,6 +18,10 @@ from torchmlpr.models.auto.shape import Shape
 
 _WORTH = 0.7  # of one row, since the errors of left-out rows are not independent
 _MEAN_BINS, _FEWEST_BINS, _MOST_BINS = 5, 4, 12
+_RESOLUTION = 0.5  # of the terms in the mean, in typical standard deviations
+_PILED = 0.25
+_STRAY = 1e-3  # the share of rows that may lie anywhere, so that one mistyped target does not set the tails
+_LIGHTEST = 0.15  # lighter tails would make a rare large error all but impossible
 _MOST_COLUMNS, _MOST_LEVELS = 100, 32  # along which the noise may vary
 _USUAL = 0.95  # the share of the rows whose variances the corrections are known to suit
 _STEPS, _FIXED_STEPS, _HALVINGS, _CONVERGED = 14, 3, 12, 0.01
@@ -36,7 +40,7 @@ class _Term:
 
 
 class Calibration(Estimated):
-    _stored = stored("positions", "levels", "widening", "findings")
+    _stored = stored("positions", "levels", "widening", "findings", "pile")
     ends: Tensor  # the least, the mean and the greatest of the predicted means
     sizes: Tensor  # their spread; the typical standard deviation; the largest usual variance; half the targets' range
     coefficients: Tensor
@@ -48,6 +52,7 @@ class Calibration(Estimated):
         self.positions: list[int] = []
         self.levels: list[int] = []
         self.widening = 1.0  # for the uncertainty of all that was estimated
+        self.pile: float | None = None  # the upper edge of the least value, if many rows have that
         self.findings = [1.0, 0.0, 0.0]  # how uneven the noise is, and its mean skew and lightness
 
     def _terms(self, mean: Tensor, x: Tensor) -> list[_Term]:
@@ -71,13 +76,16 @@ class Calibration(Estimated):
         `levels` has the columns of x that may matter, and `count` is the members' effective number of hyperparameters.
         """
         mean, variance = predicted
+        lowest = edges[1] == edges[1].min()
+        self.pile = edges[1].min().item() if lowest.double().mean() > _PILED else None
         usable = {j: count for j, count in levels.items() if count <= _MOST_LEVELS and len(levels) <= _MOST_COLUMNS}
         self.positions, self.levels = list(usable), list(usable.values())
-        self.mean_ramps.start(mean, [0], _MEAN_BINS)
         self.input_ramps.start(x[:, self.positions], self.levels, max(_MOST_BINS // max(len(usable), 1), _FEWEST_BINS))
         self.ends, typical = torch.stack([mean.min(), mean.mean(), mean.max()]), variance.log().mean().div(2).exp()
         seen = torch.cat([each[each.isfinite()] for each in (*edges, mean[:, 0])]).to(mean)
-        spread, reach = mean.std(correction=0) + 1e-3 * typical, (seen.max() - seen.min()) / 2
+        # A row's left-out mean falls slightly as its own target rises. Terms that resolved this would see the target.
+        self.mean_ramps.start(mean, [0], _MEAN_BINS, narrowest=_RESOLUTION * typical.item())
+        spread, reach = mean.std(correction=0).maximum(_RESOLUTION * typical), (seen.max() - seen.min()) / 2
         self.sizes = torch.stack([spread, typical, variance.quantile(_USUAL), reach])
         fit = _Regression(self._terms(mean, x), mean[:, 0], variance[:, 0].sqrt(), self.sizes, edges)
         fit.run()
@@ -99,7 +107,10 @@ class Calibration(Estimated):
         corrected = (_corrected(usual.sqrt(), log_scale, self.sizes[3]) * doubt.exp()).square()
         total = corrected + (variance[:, 0] - usual) * (corrected / usual).clamp_min(1)
         share = corrected / total
-        return Shape(mean[:, 0] + self.sizes[1] * shift, self.widening * total.sqrt(), share * skew, share * lightness)
+        location = mean[:, 0] + self.sizes[1] * shift
+        if self.pile is not None:  # or widening would make values above the pile more likely, and so raise the mean
+            location = location - (self.pile - location).relu() * (self.widening * doubt.exp() - 1)
+        return Shape(location, self.widening * total.sqrt(), share * skew, share * lightness)
 
 
 def _corrected(deviation: Tensor, log_scale: Tensor, reach: Tensor) -> Tensor:
@@ -119,7 +130,8 @@ def _for_each_feature(terms: list[_Term], values: list[int]) -> Tensor:
 
 def _sums(design: Tensor, parameters: Tensor, coefficients: Tensor) -> Tensor:
     """(4, n): the shift, the log scale, the skew and the lightness."""
-    return (coefficients * (parameters == torch.arange(4, device=design.device)[:, None])) @ design.T
+    sums = (coefficients * (parameters == torch.arange(4, device=design.device)[:, None])) @ design.T
+    return torch.cat([sums[:3], sums[3:].clamp_max(_LIGHTEST)])
 
 
 class _Regression:
@@ -131,6 +143,9 @@ class _Regression:
         design, self._parameters = _design(terms)
         self._design, self._mean, self._deviation, self._sizes = (e.double() for e in (design, mean, deviation, sizes))
         self._edges, self._owners = edges, _for_each_feature(terms, list(range(len(terms)))).to(design.device)
+        widths, span = edges[1] - edges[0], (2 * self._sizes[3]).maximum(self._sizes[1])
+        self._log_stray = (_STRAY * (widths / span).clamp_max(1).where(widths > 0, 1 / span)).log()
+        self._allows_strays = False
         self._is_learned = torch.tensor([term.is_learned for term in terms], device=design.device)
         self._variances = self._first_variances = self._design.new_tensor([term.deviation**2 for term in terms])
         self.coefficients, self.covariance = torch.zeros_like(self._design[0]), self._prior.diag()
@@ -146,7 +161,8 @@ class _Regression:
 
     def _log_likelihoods(self, sums: Tensor) -> Tensor:
         scale = _corrected(self._deviation, sums[1], self._sizes[3])
-        return Shape(self._mean + self._sizes[1] * sums[0], scale, sums[2], sums[3]).log_prob(*self._edges)
+        logs = Shape(self._mean + self._sizes[1] * sums[0], scale, sums[2], sums[3]).log_prob(*self._edges)
+        return logs.logaddexp(self._log_stray) if self._allows_strays else logs
 
     def _log_posterior(self, coefficients: Tensor) -> float:
         total = self._log_likelihoods(_sums(self._design, self._parameters, coefficients)).sum()
@@ -162,13 +178,18 @@ class _Regression:
         return self.covariance @ (_WORTH * rows.sum(0) - self.coefficients / self._prior)
 
     def run(self) -> None:
+        """The tails first get the chance to take in all outliers. A row that they still do not is then a stray."""
+        for self._allows_strays in (False, True):
+            self._climb()
+
+    def _climb(self) -> None:
         for step in range(_STEPS):
             direction, before = self._direction(), self._log_posterior(self.coefficients)
             trials = (self.coefficients + direction / 2**halvings for halvings in range(_HALVINGS))
             if (better := next((each for each in trials if self._log_posterior(each) > before), None)) is None:
                 return
             self.coefficients, gain = better, self._log_posterior(better) - before
-            if gain < _CONVERGED and step >= 2 * _FIXED_STEPS:
+            if gain < _CONVERGED and (step >= 2 * _FIXED_STEPS or self._allows_strays):
                 return
             if _FIXED_STEPS <= step < _STEPS - 1:
                 squares, counts = (

@@ -12,12 +12,16 @@ from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, read_ord
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.inference.problem import Moments
+from torchmlpr.kernels import Sum
+from torchmlpr.kernels.composite import terms_of
 from torchmlpr.models import usage_warnings
 from torchmlpr.models.auto import sentences, stacking
 from torchmlpr.models.auto.base import Automatic
 from torchmlpr.models.auto.inputs import Prepared
+from torchmlpr.models.auto.kernels import EachRamp
 from torchmlpr.models.auto.layout import as_table
 from torchmlpr.models.auto.members import Member, MemberClassifier, kernel_for
+from torchmlpr.models.auto.run import Run
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.classes import label_notes, order_notes, read_labels
 from torchmlpr.models.observations import Observations
@@ -25,8 +29,10 @@ from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer
 
-_SHARPNESS_DEVIATION = 0.5  # of the prior on its logarithm
-_LOG_SHARPNESSES = torch.linspace(-1.5, 1.5, 121, dtype=torch.float64)
+_JUMP_STEPS = 8
+# Of the prior on the log sharpness, below 0 and above. Averaging makes a model too cautious more often than too sure.
+_SHARPNESS_DEVIATIONS = 0.1, 0.5
+_LOG_SHARPNESSES = torch.linspace(-0.5, 1.5, 81, dtype=torch.float64)
 
 
 @register()
@@ -99,6 +105,22 @@ class AutoClassifier(Automatic):
         own = replace(data, x=data.x[:, inputs], columns=replace(columns, items=tuple(columns[j] for j in inputs)))
         member._arrange(own, self.classes, afresh=True)
 
+    def _try_members(self, names: list[str], trial: Observations, run: Run) -> None:
+        super()._try_members(names, trial, run)
+        if "steps" in self.processes and self.processes["steps"].kernel[0].can_be_sharpened:
+            self._find_jumps(self.processes["steps"], run)
+
+    def _find_jumps(self, steps: Member, run: Run) -> None:
+        """Classes often follow rules with thresholds, so each ramp of this member learns a height of its own."""
+        data, finer = steps.rows.data, self._new_member("steps").to(self.rows.x)
+        finer.kernel = Sum([each_ramp := EachRamp(terms_of(steps.kernel)[0]), *terms_of(finer.kernel)[1:]])
+        self._start_member(finer, data)
+        run.train(finer, data, afresh=True, most_steps=_JUMP_STEPS)
+        if finer.fit_result is not None and finer.fit_result.steps:
+            self._counts["steps"] = steps.effective_count() + finer.effective_count()
+            each_ramp.sharpen()
+            run.train(steps, data, afresh=False)
+
     def _stacked(self, rows: Tensor, left_out: list[Moments]) -> Tensor:
         places = self._fitted[0].rows.places[rows].expand(len(self.processes), -1)[..., None]
         logs = self._log_probs(left_out).gather(2, places)[..., 0]
@@ -109,7 +131,11 @@ class AutoClassifier(Automatic):
         mixed, places = self._mixture(left_out, None), self.rows.places[rows, None]
         logs = _LOG_SHARPNESSES.to(mixed)
         fit = torch.stack([self._sharpened(mixed, each).gather(1, places).sum() for each in logs.exp()])
-        posterior = (fit - (logs / _SHARPNESS_DEVIATION).square() / 2 - self._count * len(rows) / 2 * logs).softmax(0)
+        posterior = (
+            fit
+            - (logs / torch.where(logs < 0, *_SHARPNESS_DEVIATIONS)).square() / 2
+            - self._count * len(rows) / 2 * logs
+        ).softmax(0)
         self._sharpness = (posterior @ logs).exp().item()
 
     # Predicting.

@@ -48,6 +48,10 @@ class Steps(_OnRamps, RBF):
         lengthscale = start.x.new_full((width,) if self.ard else (), 0.6 * math.sqrt(max(width, 1)))
         return {"lengthscale": lengthscale, "variance": start.variance}
 
+    @property
+    def can_be_sharpened(self) -> bool:
+        return len(self.ramps.owners) > 0 and len(self._lengthscale_owners()) <= 2 * _USUAL_RAMPS
+
     def _coordinates(self, features: Tensor) -> Tensor:
         """A column's ramps all rise with it, so their weighted sum keeps its order in one coordinate."""
         count = len(self.ramps.owners)
@@ -55,6 +59,36 @@ class Steps(_OnRamps, RBF):
         sums = features.new_zeros(len(features), len(places[0]))
         sums.index_add_(1, places[1], features[:, :count] * self.ramps.heights)
         return torch.cat([2 * sums, features[:, count : features.shape[1] - len(places[0])]], dim=1)
+
+
+class EachRamp(Steps):
+    """A fitted `Steps` kernel with a lengthscale for each ramp, which starts from that of its column.
+
+    It serves one fit, whose result `sharpen` puts into the ramps' heights.
+    """
+
+    def __init__(self, steps: Any) -> None:
+        super().__init__(dims=steps.dims)
+        self.ramps, self._columns, self._variance = steps.ramps, steps._columns, steps.variance.item()
+        self._of_columns = steps.lengthscale.detach().reshape(-1)[steps._lengthscale_owners()]
+
+    def _start(self, start: Start) -> None:
+        RBF._start(self, start)
+
+    def _typical(self, start: Start) -> dict[str, Tensor | float]:
+        return {"lengthscale": self._of_columns, "variance": self._variance}
+
+    def _features(self, x: Tensor, levels: list[int]) -> Tensor:
+        return self._unscaled_features(x, levels)[0] / self.lengthscale
+
+    def _lengthscale_owners(self) -> list[int]:
+        return list(range(len(self._of_columns)))
+
+    def sharpen(self) -> None:
+        """Change the ramps, which the `Steps` kernel shares."""
+        self.ramps.heights = (
+            self.ramps.heights * (self._of_columns / self.lengthscale.detach())[: len(self.ramps.owners)]
+        )
 
 
 class Additive(_OnRamps, Linear):

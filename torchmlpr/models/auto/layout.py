@@ -25,16 +25,18 @@ class Layout:
     unit: int | None
     sloped: list[int]  # the columns of numbers that vary within units
     gappy: list[int]  # those with empty cells in training
+    is_wide: bool  # whether the rows are too few to tell a linear trend in all columns from noise
 
     @classmethod
     def of(cls, x: Tensor, columns: Columns, groups: str | int | None) -> "Layout":
         gappy = [j for j in x.isnan().any(0).nonzero()[:, 0].tolist() if not x[:, j].isnan().all()]
         numbers = [j for j, levels in enumerate(columns.levels) if not levels]
+        is_wide = 3 * len(columns) > len(x)
         if groups is None:
-            return cls(len(columns), numbers, None, [], gappy)
+            return cls(len(columns), numbers, None, [], gappy, is_wide)
         unit = position_of(groups, columns.names)
         codes = unit_codes(x[:, unit], columns[unit])
-        return cls(len(columns), numbers, unit, [j for j in numbers if _varies_within(x[:, j], codes)], gappy)
+        return cls(len(columns), numbers, unit, [j for j in numbers if _varies_within(x[:, j], codes)], gappy, is_wide)
 
     @property
     def inputs(self) -> list[int]:

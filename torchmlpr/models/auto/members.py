@@ -1,7 +1,7 @@
 """The Gaussian processes that the automatic models combine, and their priors."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import slots
 from torchmlpr.inference.problem import Moments
 from torchmlpr.kernels import Kernel, Linear, Matern, Sum, White
-from torchmlpr.models.auto.kernels import Additive, Steps, Units
+from torchmlpr.models.auto.kernels import Additive, EachRamp, Steps, Units
 from torchmlpr.models.auto.layout import Layout
 from torchmlpr.models.base import Model
 from torchmlpr.models.gp import pooling
@@ -25,7 +25,7 @@ _MOST_LENGTHSCALES = 2000  # more columns share one
 # Each member takes less care than a lone model would, since they choose different neighbours and are averaged.
 _FOR_VECCHIA = {"max_rows": 8000, "prediction_neighbours": 96}
 _SIGNAL_ROWS = 1000
-_DEVIATIONS = {"lengthscale": 1.5, "variance": 2.0}  # of the prior on the mean of a kernel's logarithms
+_RAMP_DEVIATION = 0.7  # of a ramp's log lengthscale from that of its column
 _WIDTHS = {"lengthscale": 0.4, "variance": 0.8}  # of the prior that draws those of the columns together
 
 
@@ -53,7 +53,7 @@ def kernel_for(name: str, layout: Layout, *, row_effects: bool = False) -> Kerne
         case "additive":
             terms = [Additive(ard=ard, dims=dims), line, Matern(1.5, ard=False, dims=dims)]
         case "plain":
-            terms = [Matern(2.5, ard=ard, dims=layout.untransformed), line]
+            terms = [Matern(2.5, ard=ard, dims=layout.untransformed), *[line] * (not layout.is_wide)]
         case _:
             terms = [Matern(1.5, ard=ard, dims=dims), line]
     if layout.gappy:  # that a cell is empty may itself say something
@@ -66,6 +66,9 @@ def kernel_for(name: str, layout: Layout, *, row_effects: bool = False) -> Kerne
 class Member(ProcessModel):
     """Its kernel's hyperparameters have a hierarchical prior: the columns' values are drawn towards a common one."""
 
+    # Of the prior on the mean of a kernel's logarithms.
+    _deviations: ClassVar[dict[str, float]] = {"lengthscale": 1.5, "variance": 2.0}
+
     def _assemble(self, *parts: Any) -> None:
         super()._assemble(*parts)
         self.rows.for_vecchia = _FOR_VECCHIA
@@ -75,7 +78,10 @@ class Member(ProcessModel):
         own = [slot for slot in slots(self.kernel) if slot.is_free and slot.parameter.numel()]
         for slot in own:
             count, typical = slot.parameter.numel(), slot.typical.log()
-            yield Penalty.normal(slot.parameter, typical, _DEVIATIONS[slot.name] * count**0.5)
+            if isinstance(slot.module, EachRamp) and slot.name == "lengthscale":
+                yield Penalty.normal(slot.parameter, typical, _RAMP_DEVIATION)
+                continue
+            yield Penalty.normal(slot.parameter, typical, self._deviations[slot.name] * count**0.5)
             if count > 1 and not isinstance(slot.module, Units):
                 yield pooling.towards_common(slot.parameter, typical, _WIDTHS[slot.name])
         known = {id(slot.parameter) for slot in own}
@@ -126,4 +132,5 @@ class MemberRegressor(Member, GPRegressor):
 
 
 class MemberClassifier(Member, GPClassifier):
-    pass
+    # Log odds are far larger where the classes separate well than where they overlap.
+    _deviations: ClassVar[dict[str, float]] = {"lengthscale": 1.5, "variance": 3.5}

@@ -30,9 +30,9 @@ class Ramps(Estimated):
         super().__init__()
         self.owners: list[int] = []  # the column of each ramp
 
-    def start(self, x: Tensor, levels: list[int], bins: int) -> None:
+    def start(self, x: Tensor, levels: list[int], bins: int, *, narrowest: float = 0.0) -> None:
         numbers, values = [j for j, count in enumerate(levels) if not count], typical_values(x).T.contiguous()
-        parts = [_bins(values[j], bins) for j in numbers]
+        parts = [_bins(values[j], bins, narrowest) for j in numbers]
         self.owners = [j for j, part in zip(numbers, parts, strict=True) for _ in part]
         self.starts, self.widths, self.heights = torch.cat([x.new_zeros(0, 3), *parts]).T.contiguous()
         self.centres = self._rises(values.T).mean(0)
@@ -55,13 +55,15 @@ class Ramps(Estimated):
         return (x[:, numbers] - x[:, numbers].clamp(low, high)) / (high - low), numbers
 
 
-def _bins(values: Tensor, most: int) -> Tensor:
+def _bins(values: Tensor, most: int, narrowest: float) -> Tensor:
     """(bins, 3): the start, the width and the height of each bin, from a column's values in ascending order."""
     knots = values.unique()
     if len(knots) > most + 1:
         knots = values[[math.floor(k / most * (len(values) - 1) + 0.5) for k in range(most + 1)]].unique()
-    if len(knots) == 1:
-        knots = torch.cat([knots, knots + 1])
+    kept = knots[:1].tolist()
+    for knot in knots[1:].tolist():
+        kept += [knot] * (knot - kept[-1] >= narrowest)
+    knots = values.new_tensor(kept if len(kept) > 1 else [kept[0], kept[0] + (narrowest or 1)])
     ranks = (torch.searchsorted(values, knots) + torch.searchsorted(values, knots, right=True)).diff().to(values)
     widths = knots.diff()
     return torch.stack([knots[:-1], widths, ((ranks / ranks.sum() + widths / widths.sum()) / 2).sqrt()], dim=1)

@@ -27,7 +27,7 @@ from torchmlpr.models.auto.prediction import ScaledPrediction
 from torchmlpr.models.auto.run import Run
 from torchmlpr.models.auto.scale import Scale
 from torchmlpr.models.auto.shape import Shape
-from torchmlpr.models.auto.target import has_outliers, likelihood_for, require_one_target, without_copies
+from torchmlpr.models.auto.target import has_outliers, has_ties, likelihood_for, require_one_target, without_copies
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.gp.process import ProcessRows
 from torchmlpr.models.observations import Observations, read_row_values, read_variance, row_labels
@@ -177,7 +177,8 @@ class AutoRegressor(Automatic, Regressor):
             logs = [log_score(each._loo(rows), data.y, data.given.get("censored")).to(counts) for each in members]
             return stacking.by_probabilities(torch.stack(logs).view(len(members), -1), counts)
         means, variances = (torch.cat(each, dim=1).T for each in zip(*left_out, strict=True))
-        return stacking.by_errors(data.y.T - means, variances + self._noises[:, None] + data.y_variance.T, counts)
+        variances = variances + self._noises[:, None] + data.y_variance.T
+        return stacking.by_errors(data.y.T - means, variances, counts, robust=not has_ties(data.y))
 
     @property
     def _noises(self) -> Tensor:

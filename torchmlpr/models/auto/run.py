@@ -29,13 +29,21 @@ class Run(Callback):
     def is_stopped(self) -> bool:
         return any(each.stop_reason in ("interrupted", "callback") for each in self._results)
 
-    def train(self, member: Member, data: Observations, *, afresh: bool) -> None:
+    def train(
+        self, member: Member, data: Observations, *, afresh: bool, thorough: bool = False, most_steps: int | None = None
+    ) -> None:
+        """A `thorough` fit starts again elsewhere if it ends poorly, as a `GPRegressor`'s does.
+
+        `most_steps` is for a short fit of hundreds of hyperparameters, which only Newton's method can make.
+        """
         member._set_data(data, reset=afresh)
-        if self._trainer is not None and not self.is_stopped:
-            tolerance, callbacks = _SLACK * self._trainer.tolerance, [self, *self._checkpoints]
-            trainer = with_settings(
-                self._trainer, tolerance=tolerance, callbacks=callbacks, device=member.rows.x.device
-            )
+        if (own := self._trainer) is not None and not self.is_stopped:
+            tolerance, callbacks = _SLACK * own.tolerance, [self, *self._checkpoints]
+            trainer = with_settings(own, tolerance=tolerance, callbacks=callbacks, device=member.rows.x.device)
+            trainer = with_settings(trainer, schedule=fitting.from_scratch) if thorough else trainer
+            if most_steps is not None:
+                steps = most_steps if own.max_steps is None else min(most_steps, own.max_steps)
+                trainer = with_settings(trainer, optimizer="newton", lr=None, max_steps=steps, restarts=0)
             member.fit_result = trainer.fit(member)
             self._results.append(member.fit_result)
 

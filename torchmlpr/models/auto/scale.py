@@ -13,6 +13,7 @@ Kind = Literal["real", "positive", "nonnegative", "count", "share"]
 Curve = Literal["identity", "sqrt", "log", "logit"]
 
 _LARGEST_COUNT = 1e9  # beyond this, rounding to whole numbers is lost among other errors
+_SMALL = 0.1  # values that all lie below this show no sign of a limit at 1
 _FEWEST_PILED, _PILED_SHARE = 5, 0.05
 _PILE_WIDTH = 4.0  # in spreads of z: values beyond a pile are very unlikely, but only the kind's limits are certain
 
@@ -130,7 +131,7 @@ def kind_of(y: Tensor) -> Kind:
         return "real"
     if y.max() < _LARGEST_COUNT and (y % 1 == 0).all():
         return "count"
-    return "share" if y.max() <= 1 else "positive" if y.all() else "nonnegative"
+    return "share" if _SMALL < y.max() <= 1 else "positive" if y.all() else "nonnegative"
 
 
 def _pile(y: Tensor, side: int) -> float | None:

@@ -15,29 +15,33 @@ from torchmlpr.inference.problem import Moments
 
 Array = NDArray[np.float64]
 
-_DF = 4  # of the Student's t distribution by which errors are scored, so that a few outliers cannot set the weights
+_PRIOR = 1.0
+_ROBUST_DF, _NORMAL_DF = 4, 30
 _LEAST_SPREAD, _SPREAD_STEPS = 1e-6, 40
 
 
-def by_errors(errors: Tensor, variances: Tensor, counts: Tensor) -> Tensor:
-    """From each member's (k, n) errors and predictive variances. The scale of the combined errors is left free."""
-    rows = errors.shape[1]
+def by_errors(errors: Tensor, variances: Tensor, counts: Tensor, *, robust: bool = True) -> Tensor:
+    """From each member's (k, n) errors and predictive variances.
+
+    The combined errors are scored by a Student's t of the best scale, so that if `robust`, outliers count little.
+    """
+    rows, df = errors.shape[1], _ROBUST_DF if robust else _NORMAL_DF
     scores = _array(errors * (1 + counts[:, None] / rows) / variances.mean(0).sqrt())
 
     def loss(weights: Array) -> tuple[float, Array]:
         combined = weights @ scores
-        spread = _student_spread(squares := combined**2)
-        nats = rows / 2 * np.log(spread) + (_DF + 1) / 2 * np.log1p(squares / spread).sum()
-        return nats, scores @ ((_DF + 1) * combined / (spread + squares))
+        spread = _student_spread(squares := combined**2, df)
+        nats = rows / 2 * np.log(spread) + (df + 1) / 2 * np.log1p(squares / spread).sum()
+        return nats, scores @ ((df + 1) * combined / (spread + squares))
 
     return _best_weights(loss, len(errors)).to(errors)
 
 
-def _student_spread(squares: Array) -> float:
+def _student_spread(squares: Array, df: float) -> float:
     """The likeliest squared scale times the degrees of freedom, by expectation maximisation."""
-    spread = _DF * float(np.median(squares)) + _LEAST_SPREAD
+    spread = df * float(np.median(squares)) + _LEAST_SPREAD
     for _ in range(_SPREAD_STEPS):
-        spread *= (_DF + 1) * np.mean(squares / (spread + squares))
+        spread *= (df + 1) * np.mean(squares / (spread + squares))
         spread = max(spread, _LEAST_SPREAD)
     return spread
 
@@ -67,8 +71,8 @@ def _best_weights(loss: Callable[[Array], tuple[float, Array]], count: int) -> T
 
     def penalised(logits: Array) -> tuple[float, Array]:
         value, gradient = loss(weights := np.exp(logs := log_softmax(logits)))
-        pull = weights * gradient - 1
-        return value - logs.sum(), pull - weights * pull.sum()
+        pull = weights * gradient - _PRIOR
+        return value - _PRIOR * logs.sum(), pull - weights * pull.sum()
 
     return torch.from_numpy(minimize(penalised, np.zeros(count), jac=True, method="BFGS").x).softmax(0)
 

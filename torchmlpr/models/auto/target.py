@@ -11,6 +11,7 @@ from torchmlpr.core.text import listing
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.repeats import Repeats
 
+_TIED = 0.3
 _INFLATED = 1.5  # times the standard deviation that the errors would have without their outliers
 _NORMAL_SPREAD = 1 / 1.2816  # a normal distribution's standard deviation, over the size that 80% of its errors stay in
 
@@ -35,14 +36,27 @@ def likelihood_for(y: Tensor, given: Collection[str]) -> str:
 def without_copies(data: Observations) -> tuple[Observations, tuple[Note, ...]]:
     """A copy would predict its row perfectly when that is left out. If most targets are equal, rows agree by chance."""
     repeats = Repeats(replace(data, x=data.x.nan_to_num(torch.inf)))
-    if data.given or not repeats.look_like_copies() or 2 * data.y.unique(return_counts=True)[1].max() > len(data.y):
+    if data.given or not repeats.look_like_copies() or commonest_share(data.y) > 0.5:
         return data, ()
     x = repeats.distinct.x
     return replace(repeats.distinct, x=x.masked_fill(x.isinf(), torch.nan)), repeats.notes("dropped")
+
+
+def commonest_share(y: Tensor) -> float:
+    return int(y.unique(return_counts=True)[1].max()) / len(y)
+
+
+def has_ties(y: Tensor) -> bool:
+    """Whether so many targets are equal that a heavy-tailed distribution would take all the others for outliers."""
+    return commonest_share(y) > _TIED
 
 
 def has_outliers(data: Observations, predicted: Tensor) -> bool:
     """Whether a few of the errors make up most of their variance."""
     errors = (data.y - predicted)[data.given.get("censored", 0 * data.y) == 0]
     sizes = (errors - errors.median()).abs()
-    return len(sizes) > 1 and bool(sizes.square().mean().sqrt() > _INFLATED * _NORMAL_SPREAD * sizes.quantile(0.8))
+    return (
+        len(sizes) > 1
+        and not has_ties(data.y)
+        and bool(sizes.square().mean().sqrt() > _INFLATED * _NORMAL_SPREAD * sizes.quantile(0.8))
+    )
