@@ -92,7 +92,11 @@ def test_the_joint_posterior_has_the_latent_marginals(fitted):
 
 TARGETS = {
     "positive": (lambda rng, f: np.exp(f + 0.3 * rng.standard_normal(len(f))), "a log scale"),
-    "a whole number": (lambda rng, f: rng.poisson(np.exp(f)).astype(float), "exactly 0"),
+    "a whole number": (
+        lambda rng, f: (np.maximum(f + 0.2 * rng.standard_normal(len(f)), 0) ** 2 * 20).round(),
+        "exactly 0",
+    ),
+    "a count": (lambda rng, f: rng.poisson(np.exp(f)).astype(float), "negative binomial"),
     "between 0 and 1": (lambda rng, f: 1 / (1 + np.exp(-2 * f - 0.5 * rng.standard_normal(len(f)))), "a logit scale"),
     "never negative": (lambda rng, f: np.maximum(f + 0.3 * rng.standard_normal(len(f)), 0), "exactly 0"),
     "either sign": (lambda rng, f: np.minimum(f + 0.3 * rng.standard_normal(len(f)), 1.25), "exactly 1.25"),
@@ -110,6 +114,26 @@ def test_predictions_are_values_that_the_target_can_have(kind, rng):
     assert coverage(prediction, y[200:]) > 0.92
     assert prediction.mean.mean().item() == pytest.approx(y[200:].mean(), abs=0.12 * y.std())
     assert kind != "either sign" or ends.max() == 1.25
+
+
+@quiet
+def test_rare_amounts_keep_their_mean(rng):
+    x = rng.standard_normal((300, 2))
+    y = (rng.random(300) < 0.05 * np.exp(x[:, 0] / 2)) * rng.gamma(4, 1, 300)
+    assert AutoRegressor().fit(x, y).predict(x).mean.mean().item() == pytest.approx(y.mean(), rel=0.35)
+
+
+@quiet
+@pytest.mark.parametrize("cells", [1, 2])
+def test_few_distinct_rows_do_not_let_the_calibration_see_the_targets(cells, rng):
+    x = np.arange(60.0) % cells
+    prediction = AutoRegressor().fit(x, y := 3 * x + rng.standard_normal(60)).predict(x)
+    assert prediction.stddev.mean().item() == pytest.approx((y - 3 * x).std(), rel=0.2)
+
+
+def test_one_mistyped_target_does_not_stretch_the_predictions(wave):
+    x, y = wave[0], np.where(np.arange(80) == 3, 1e5, wave[1] + 5)
+    assert rmse(AutoRegressor().fit(x, y).predict(x), np.sin(x) + 5) < 0.1
 
 
 def test_the_intervals_follow_uneven_noise(rng):

@@ -94,8 +94,8 @@ class Automatic(Supervised):
         """The members' weights, from each one's f at these of its rows when they are left out."""
         raise NotImplementedError
 
-    def _calibrate(self, rows: Tensor, left_out: list[Moments]) -> None:
-        """Learn to correct the combined prediction, from the same."""
+    def _calibrate(self, data: Observations, left_out: list[Moments]) -> None:
+        """Learn to correct the combined prediction, from each member's f at these rows when they are left out."""
         raise NotImplementedError
 
     def _try_members(self, names: list[str], trial: Observations, run: Run) -> None:
@@ -129,7 +129,8 @@ class Automatic(Supervised):
                 with working(f"The {name} member"):
                     run.train(member, self._for_member(name, data), afresh=False)
         if afresh or trainer is not None:
-            self._calibrate(*self._weigh(_LEAST_WEIGHT))
+            rows, left_out = self._weigh(_LEAST_WEIGHT)
+            self._calibrate(data.take(rows), left_out)
         self._can_predict = True
         return run.ended(self._loss_value(), list(self.processes.values()))
 
@@ -162,7 +163,8 @@ class Automatic(Supervised):
     @property
     def _count(self) -> float:
         """The effective number of hyperparameters for each row."""
-        return sum(weight * self._counts[name] for name, weight in self._weights.items()) / len(self.rows.x)
+        total = sum(weight * self._counts[name] for name, weight in self._weights.items())
+        return total / len(self._fitted[0].rows.x)
 
     def _weigh(self, least: float) -> tuple[Tensor, list[Moments]]:
         """Stack the members, and drop those not worth their time. Returns the rows used, and the others' f at them."""

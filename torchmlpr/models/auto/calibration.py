@@ -40,7 +40,7 @@ class _Term:
 
 
 class Calibration(Estimated):
-    _stored = stored("positions", "levels", "widening", "findings", "pile")
+    _stored = stored("positions", "levels", "count", "widening", "findings", "pile")
     ends: Tensor  # the least, the mean and the greatest of the predicted means
     sizes: Tensor  # their spread; the typical standard deviation; the largest usual variance; half the targets' range
     coefficients: Tensor
@@ -51,6 +51,7 @@ class Calibration(Estimated):
         self.mean_ramps, self.input_ramps = Ramps(), Ramps()
         self.positions: list[int] = []
         self.levels: list[int] = []
+        self.count = 0.0  # the effective number of coefficients
         self.widening = 1.0  # for the uncertainty of all that was estimated
         self.pile: float | None = None  # the upper edge of the least value, if many rows have that
         self.findings = [1.0, 0.0, 0.0]  # how uneven the noise is, and its mean skew and lightness
@@ -90,7 +91,8 @@ class Calibration(Estimated):
         fit = _Regression(self._terms(mean, x), mean[:, 0], variance[:, 0].sqrt(), self.sizes, edges)
         fit.run()
         self.coefficients, self.covariance = fit.coefficients.to(mean), fit.covariance.to(mean)
-        self.widening = (1 + (2 * count + fit.determined.sum().item()) / len(mean)) ** 0.5
+        self.count = fit.determined.sum().item()
+        self.widening = (1 + (2 * count + self.count) / len(mean)) ** 0.5
         _, log_scale, skew, lightness = _sums(*_design(self._terms(mean, x)), self.coefficients)
         unevenness = (log_scale.quantile(_USUAL) - log_scale.quantile(1 - _USUAL)).exp()
         self.findings = [unevenness.item(), skew.mean().item(), lightness.mean().item()]

@@ -126,15 +126,15 @@ class AutoClassifier(Automatic):
         logs = self._log_probs(left_out).gather(2, places)[..., 0]
         return stacking.by_probabilities(logs, logs.new_tensor(list(self._counts.values())))
 
-    def _calibrate(self, rows: Tensor, left_out: list[Moments]) -> None:
+    def _calibrate(self, data: Observations, left_out: list[Moments]) -> None:
         """The sharpness is charged for the members' hyperparameters, which make left-out rows look too easy."""
-        mixed, places = self._mixture(left_out, None), self.rows.places[rows, None]
+        mixed, places = self._mixture(left_out, None), data.y.long()
         logs = _LOG_SHARPNESSES.to(mixed)
         fit = torch.stack([self._sharpened(mixed, each).gather(1, places).sum() for each in logs.exp()])
         posterior = (
             fit
             - (logs / torch.where(logs < 0, *_SHARPNESS_DEVIATIONS)).square() / 2
-            - self._count * len(rows) / 2 * logs
+            - self._count * len(places) / 2 * logs
         ).softmax(0)
         self._sharpness = (posterior @ logs).exp().item()
 

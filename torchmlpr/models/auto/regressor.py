@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchmlpr.core.checks import device_of
 from torchmlpr.core.errors import InputError, Note
@@ -27,7 +27,14 @@ from torchmlpr.models.auto.prediction import ScaledPrediction
 from torchmlpr.models.auto.run import Run
 from torchmlpr.models.auto.scale import Scale
 from torchmlpr.models.auto.shape import Shape
-from torchmlpr.models.auto.target import has_outliers, has_ties, likelihood_for, require_one_target, without_copies
+from torchmlpr.models.auto.target import (
+    has_outliers,
+    has_small_counts,
+    has_ties,
+    likelihood_for,
+    require_one_target,
+    without_copies,
+)
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.gp.process import ProcessRows
 from torchmlpr.models.observations import Observations, read_row_values, read_variance, row_labels
@@ -35,6 +42,7 @@ from torchmlpr.models.registry import register
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import FitResult, Trainer
 
+_LOG, _LOGIT = Scale("positive", "log"), Scale("share", "logit")  # the links of the other likelihoods
 _REFERENCE_ROWS, _UNUSUAL = 500, 3.0  # a row is far if its variance is so many times that of nearly all of these
 
 
@@ -66,7 +74,7 @@ class AutoRegressor(Automatic, Regressor):
 
     @property
     def _linked(self) -> Any:
-        """The likelihood of the member with the largest weight, if it is for an exposure or for trials."""
+        """The likelihood of the member with the largest weight, unless that is the normal one."""
         is_linked = self._family != "normal" and self._weights
         return self.processes[next(iter(self.member_weights))].likelihood if is_linked else None
 
@@ -89,8 +97,11 @@ class AutoRegressor(Automatic, Regressor):
         return data
 
     def _can_keep_choices(self, data: Observations) -> bool:
-        is_alike = super()._can_keep_choices(data) and likelihood_for(data.y, data.given) == self._family
-        return is_alike and (self._family != "normal" or bool(self._scale.allows(data.y).all()))
+        if not super()._can_keep_choices(data) or (data.given.keys() ^ self.rows.given.keys()) - {"censored"}:
+            return False
+        if self._linked:
+            return bool(self._linked.support.check(data.y).all() and not data.y_variance.any())
+        return bool(self._scale.allows(data.y).all())
 
     def _train(self, data: Observations, trainer: Trainer, earlier: FitResult | None) -> FitResult:
         data, notes = without_copies(data)
@@ -111,10 +122,8 @@ class AutoRegressor(Automatic, Regressor):
         x = as_table(x, self.groups)
         more = self._observations(self.columns.extended(x), x, y, y_variance, given)
         if not self._can_keep_choices(self.rows.data.followed_by(more)):
-            raise InputError(
-                f"The target was taken to be {sentences.KINDS[self._scale.kind]}, and these rows are not. "
-                "Call fit with all the rows."
-            )
+            kind = self._linked._needs if self._linked else sentences.KINDS[self._scale.kind]
+            raise InputError(f"The target was taken to be {kind}, and these rows do not suit that. Fit all the rows.")
         return self._with_rows(more)
 
     def _new_member(self, name: str) -> Member:
@@ -137,20 +146,35 @@ class AutoRegressor(Automatic, Regressor):
     def _try_members(self, names: list[str], trial: Observations, run: Run) -> None:
         self._family, self._lead = likelihood_for(self.rows.y, self.rows.given), []
         if self._family != "normal":
-            self._scale = Scale("share", "logit") if self._family == "binomial" else Scale("positive", "log")
+            self._scale = _LOGIT if self._family == "binomial" else _LOG
             return super()._try_members(names, trial, run)
         self._choose_scale(names[0], trial, run)
         super()._try_members(names[1:], trial, run)
         last = self._fitted[-1]
         if has_outliers(last.rows.data, last.left_out(torch.arange(len(trial.x))).mean):
             super()._try_members(["robust"], trial, run)
+        if self._scale.kind == "count" and has_small_counts(trial) and not run.is_stopped:
+            self._try_negative_binomial(names, trial, run)
+
+    def _try_negative_binomial(self, names: list[str], trial: Observations, run: Run) -> None:
+        """Change to it if one member with it gives left-out rows more probability than all the others together do."""
+        self._calibrate(trial, left_out := self._weigh(0)[1])
+        prepared, y = self._prepared(trial.x), trial.y[:, 0]
+        scaled = self._of_target(self._pooled(left_out, prepared), prepared, trial.y_variance, {}, y.device)
+        to_beat = scaled.log_prob(y).sum().item() - self._count * len(y) - self.calibration.count
+        rival = MemberRegressor(kernel_for("smooth", self._layout), likelihood="negative_binomial").to(y)
+        run.train(rival, super()._for_member("smooth", trial), afresh=True)
+        if (lead := rival.loo().log_prob(y).sum().item() - rival.effective_count() - to_beat) > 0:
+            self._family, self._scale, self._lead = "negative_binomial", _LOG, [(self._scale.curve, lead)]
+            self.processes, self._counts = nn.ModuleDict({"smooth": rival}), {}
+            super()._try_members([name for name in names if name != "smooth"], trial, run)
 
     def _choose_scale(self, name: str, trial: Observations, run: Run) -> None:
         """By one member's marginal likelihood. It starts in the middle, and goes on only while that rises."""
         scales = Scale.candidates(self.rows.y[:, 0].double(), straight=bool(self.rows.y_variance.any()))
         tried: list[tuple[float, Scale, Member]] = []
         for self._scale in [*scales[1:2], scales[0], *scales[2:]]:
-            if len(tried) == 2 and tried[1][0] > tried[0][0]:
+            if len(tried) == 2 and tried[1][0] > tried[0][0] and not scales[0].shift:  # a shift weakens the curve
                 break
             if tried:
                 self.processes[name] = copy.deepcopy(tried[0][2])
@@ -173,7 +197,7 @@ class AutoRegressor(Automatic, Regressor):
     def _stacked(self, rows: Tensor, left_out: list[Moments]) -> Tensor:
         members, counts = self._fitted, self.rows.x.new_tensor(list(self._counts.values()))
         data = members[0].rows.data.take(rows)
-        if data.given:
+        if data.given or self._family != "normal":
             logs = [log_score(each._loo(rows), data.y, data.given.get("censored")).to(counts) for each in members]
             return stacking.by_probabilities(torch.stack(logs).view(len(members), -1), counts)
         means, variances = (torch.cat(each, dim=1).T for each in zip(*left_out, strict=True))
@@ -184,10 +208,9 @@ class AutoRegressor(Automatic, Regressor):
     def _noises(self) -> Tensor:
         return torch.stack([each.noise_level for each in self._fitted])
 
-    def _calibrate(self, rows: Tensor, left_out: list[Moments]) -> None:
+    def _calibrate(self, data: Observations, left_out: list[Moments]) -> None:
         if self._family != "normal":
             return
-        data = self.rows.data.take(rows)
         prepared, y, sides = self._prepared(data.x), data.y[:, 0].double(), data.given.get("censored", 0 * data.y)[:, 0]
         predicted = self._with_noise(self._pooled(left_out, prepared), data.y_variance)
         edges = (
@@ -195,7 +218,7 @@ class AutoRegressor(Automatic, Regressor):
             self._scale.edge(y, 1).where(sides <= 0, torch.inf),
         )
         levels = {j: data.columns.levels[j] for j in self._layout.inputs}
-        self.calibration.start(predicted, prepared.unskewed, levels, edges, self._count * len(rows))
+        self.calibration.start(predicted, prepared.unskewed, levels, edges, self._count * len(y))
 
     # Predicting.
 

@@ -43,6 +43,11 @@ def title(name: str, data: Observations, count: int) -> list[str]:
 def about_target(data: Observations, scale: Scale, lead: list[tuple[str, float]], family: str) -> list[str]:
     sides = data.given.get("censored")
     censored = "" if sides is None else f" It is censored in {counted(int(sides.count_nonzero()), 'row')}."
+    if family != "normal" and lead:
+        return [
+            f"Target: a count. It is negative binomial with its mean on a log scale, which makes left-out rows "
+            f"{lead[0][1]:,.1f} nats more probable than rounding from {_CURVES[lead[0][0]]} does."
+        ]
     if family != "normal":
         return [f"Target: {_FAMILIES[family]}.{censored}"]
     text = f"Target: {KINDS[scale.kind]}" + ", and so are the predictions" * (scale.kind != "real") + "."

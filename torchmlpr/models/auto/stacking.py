@@ -15,7 +15,7 @@ from torchmlpr.inference.problem import Moments
 
 Array = NDArray[np.float64]
 
-_PRIOR = 1.0
+_PRIOR = 0.5  # the rows' worth that the prior gives each member
 _ROBUST_DF, _NORMAL_DF = 4, 30
 _LEAST_SPREAD, _SPREAD_STEPS = 1e-6, 40
 

@@ -11,6 +11,7 @@ from torchmlpr.core.text import listing
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.repeats import Repeats
 
+_SMALL_COUNT = 3
 _TIED = 0.3
 _INFLATED = 1.5  # times the standard deviation that the errors would have without their outliers
 _NORMAL_SPREAD = 1 / 1.2816  # a normal distribution's standard deviation, over the size that 80% of its errors stay in
@@ -49,6 +50,11 @@ def commonest_share(y: Tensor) -> float:
 def has_ties(y: Tensor) -> bool:
     """Whether so many targets are equal that a heavy-tailed distribution would take all the others for outliers."""
     return commonest_share(y) > _TIED
+
+
+def has_small_counts(data: Observations) -> bool:
+    """Whether whole numbers are so small that a likelihood for counts could differ from a curve that is rounded."""
+    return not data.given and not data.y_variance.any() and bool(data.y.min() < _SMALL_COUNT)
 
 
 def has_outliers(data: Observations, predicted: Tensor) -> bool:
