@@ -9,7 +9,7 @@ ignore: []
 categories: []  # columns to treat as categories although they hold numbers
 y_variance: null  # a column with each row's known variance
 exposure: null  # a column that multiplies each row's mean count or amount, such as years at risk
-trials: null  # a column with each row's number of trials, for model.likelihood=binomial
+trials: null  # a column with each row's number of trials, for model=auto or model.likelihood=binomial
 censored: null  # a column: 0 if the target was observed, -1 for "at most", 1 for "at least"
 event: null  # or, for a time to an event, a column: 1 or true if it was seen, 0 or false if the time is a lower limit
 order: null  # the classes from low to high, such as [poor,fair,good]

@@ -4,7 +4,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchmlpr import GPLVM, PPCA, BayesLinear, BayesLogistic, GPClassifier, GPRegressor, OccamEvidence, Trainer
+from torchmlpr import (
+    GPLVM,
+    PPCA,
+    AutoClassifier,
+    AutoRegressor,
+    BayesLinear,
+    BayesLogistic,
+    GPClassifier,
+    GPRegressor,
+    OccamEvidence,
+    Trainer,
+)
 from torchmlpr.evidence import grid_inputs
 from torchmlpr.kernels import Deep
 
@@ -30,6 +41,11 @@ def recipes():
     gappy = np.where(np.arange(150).reshape(30, 5) % 13 == 0, np.nan, wide)
     counts, grades = (10 * y).round(), pd.cut(y, 3, labels=["low", "middle", "high"])
     return {
+        "auto": lambda: AutoRegressor("site").fit(
+            x.assign(dose=x.dose.mask(x.index % 7 == 0)), y.where(x.index != 3, 30)
+        ),
+        "auto-exposure": lambda: AutoRegressor().fit(x, counts, exposure=x.dose + 1),
+        "auto-classes": lambda: AutoClassifier().fit(x, grades),
         "gp-student-censored": lambda: GPRegressor(likelihood="student").fit(x, y.clip(upper=7), censored=y > 7),
         "gp-poisson": lambda: GPRegressor(likelihood="poisson", inference="sparse(8)").fit(
             x, counts, exposure=x.dose + 1

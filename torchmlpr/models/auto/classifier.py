@@ -30,6 +30,7 @@ from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer
 
 _JUMP_STEPS = 8
+_JUMP_CHARGE = 1.5  # in nats, for each effective height. They are picked from many, so Akaike's 1 is too little
 # Of the prior on the log sharpness, below 0 and above. Averaging makes a model too cautious more often than too sure.
 _SHARPNESS_DEVIATIONS = 0.1, 0.5
 _LOG_SHARPNESSES = torch.linspace(-0.5, 1.5, 81, dtype=torch.float64)
@@ -97,7 +98,7 @@ class AutoClassifier(Automatic):
         return self._learn(data, trainer, afresh=not keeps)
 
     def _new_member(self, name: str) -> Member:
-        return MemberClassifier(kernel_for(name, self._layout), order=self.order)
+        return MemberClassifier(kernel_for(name, self._layout, for_classes=True), order=self.order)
 
     def _start_member(self, member: Any, data: Observations) -> None:
         """All members divide the classes alike, so that their functions mean the same."""
@@ -110,14 +111,15 @@ class AutoClassifier(Automatic):
         if "steps" in self.processes and self.processes["steps"].kernel[0].can_be_sharpened:
             self._find_jumps(self.processes["steps"], run)
 
-    def _find_jumps(self, steps: Member, run: Run) -> None:
-        """Classes often follow rules with thresholds, so each ramp of this member learns a height of its own."""
+    def _find_jumps(self, steps: Any, run: Run) -> None:
+        """Classes often follow rules with thresholds, so each ramp gets a height of its own if that clearly helps."""
         data, finer = steps.rows.data, self._new_member("steps").to(self.rows.x)
         finer.kernel = Sum([each_ramp := EachRamp(terms_of(steps.kernel)[0]), *terms_of(finer.kernel)[1:]])
         self._start_member(finer, data)
         run.train(finer, data, afresh=True, most_steps=_JUMP_STEPS)
-        if finer.fit_result is not None and finer.fit_result.steps:
-            self._counts["steps"] = steps.effective_count() + finer.effective_count()
+        gain, count = finer.left_out_score() - steps.left_out_score(), finer.effective_count()
+        if gain > _JUMP_CHARGE * count:
+            self._counts["steps"] = steps.effective_count() + count
             each_ramp.sharpen()
             run.train(steps, data, afresh=False)
 

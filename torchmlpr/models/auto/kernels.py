@@ -25,14 +25,14 @@ def bins_for(width: int) -> int:
 class _OnRamps(Kernel):
     """Its features are `Ramps`, and how far a row lies beyond them, so that it grows unsure outside the data."""
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, *, bins: int = _MOST_BINS, **settings: Any) -> None:
         super().__init__(**settings)
-        self.ramps = Ramps()
+        self.ramps, self._bins = Ramps(), bins
 
     def _start(self, start: Start) -> None:
         if start.reset or self._columns is None:
             x, levels = self._select(start.x, start.columns)
-            self.ramps.start(x, levels, bins_for(len(levels)))
+            self.ramps.start(x, levels, min(bins_for(len(levels)), self._bins))
         super()._start(start)
 
     def _unscaled_features(self, x: Tensor, levels: list[int]) -> tuple[Tensor, list[int]]:

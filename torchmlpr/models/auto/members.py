@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmlpr.core.objective import Objective, Penalty, penalised
 from torchmlpr.core.parameters import slots
 from torchmlpr.inference.problem import Moments
-from torchmlpr.kernels import Kernel, Linear, Matern, Sum, White
+from torchmlpr.kernels import RBF, Kernel, Linear, Matern, Sum, White
 from torchmlpr.models.auto.kernels import Additive, EachRamp, Steps, Units
 from torchmlpr.models.auto.layout import Layout
 from torchmlpr.models.base import Model
@@ -24,6 +24,7 @@ from torchmlpr.models.hyperpriors import weak_priors
 _MOST_LENGTHSCALES = 2000  # more columns share one
 # Each member takes less care than a lone model would, since they choose different neighbours and are averaged.
 _FOR_VECCHIA = {"max_rows": 8000, "prediction_neighbours": 96}
+_CLASS_BINS = 4  # a label says less than a measurement, so the curves and surfaces for classes are simpler
 _SIGNAL_ROWS = 1000
 _RAMP_DEVIATION = 0.7  # of a ramp's log lengthscale from that of its column
 _WIDTHS = {"lengthscale": 0.4, "variance": 0.8}  # of the prior that draws those of the columns together
@@ -36,20 +37,24 @@ class Kind(NamedTuple):
 
 KINDS = {
     "steps": Kind("sharp changes and interactions, as trees find them", uses_ramps=True),
-    "smooth": Kind("a smooth surface around a linear trend"),
+    "smooth": Kind("a smooth surface around a simple trend"),
     "additive": Kind("one curve for each column, with weak interactions", uses_ramps=True),
     "plain": Kind("a very smooth surface over the untransformed columns"),
     "robust": Kind("a smooth surface, from which a few rows lie far off"),
 }
 
 
-def kernel_for(name: str, layout: Layout, *, row_effects: bool = False) -> Kernel:
+def kernel_for(name: str, layout: Layout, *, for_classes: bool = False, row_effects: bool = False) -> Kernel:
     """`row_effects` gives each row a level of its own, for a likelihood without a hyperparameter for its noise."""
     dims, ard = layout.inputs, len(layout.inputs) <= _MOST_LENGTHSCALES
     line = Linear(ard=False, standardize=True, dims=dims)
     match name:
         case "steps":
             terms: list[Kernel] = [Steps(ard=ard, dims=dims), line]
+        case "additive" if for_classes:
+            terms = [Additive(bins=_CLASS_BINS, ard=ard, dims=dims), line, Matern(1.5, ard=False, dims=dims)]
+        case "smooth" if for_classes:
+            terms = [RBF(ard=ard, dims=dims), Additive(bins=_CLASS_BINS, ard=False, dims=dims)]
         case "additive":
             terms = [Additive(ard=ard, dims=dims), line, Matern(1.5, ard=False, dims=dims)]
         case "plain":
@@ -110,6 +115,12 @@ class Member(ProcessModel):
         curvature = penalised(Objective(objective.loss, lambda _: from_data), self._penalties()).curvature
         assert curvature is not None
         return torch.linalg.solve(curvature(free).detach(), from_data).trace().clamp(0, len(from_data)).item()
+
+    def left_out_score(self) -> float:
+        """For a member with sites: the sum of the rows' log probabilities, each given all the others."""
+        posterior = self.solved()
+        assert posterior.with_sites is not None
+        return posterior.process.factors.tilted(posterior.with_sites.settled.cavity).value.sum().item()
 
     def finds_signal(self) -> bool:
         """Whether left-out rows are predicted better with their inputs than without, by more than a nat."""

@@ -164,7 +164,7 @@ class AutoRegressor(Automatic, Regressor):
         to_beat = scaled.log_prob(y).sum().item() - self._count * len(y) - self.calibration.count
         rival = MemberRegressor(kernel_for("smooth", self._layout), likelihood="negative_binomial").to(y)
         run.train(rival, super()._for_member("smooth", trial), afresh=True)
-        if (lead := rival.loo().log_prob(y).sum().item() - rival.effective_count() - to_beat) > 0:
+        if (lead := rival.left_out_score() - rival.effective_count() - to_beat) > 0:
             self._family, self._scale, self._lead = "negative_binomial", _LOG, [(self._scale.curve, lead)]
             self.processes, self._counts = nn.ModuleDict({"smooth": rival}), {}
             super()._try_members([name for name in names if name != "smooth"], trial, run)
