@@ -14,7 +14,17 @@ from torchmlpr import callbacks, data, evaluation, evidence, kernels, likelihood
 from torchmlpr.training.state import StopReason
 
 PAGE = (Path(__file__).parent.parent / "docs/api.md").read_text(encoding="utf-8")
-MODELS = ("GPRegressor", "BayesLinear", "BayesLogistic", "GPClassifier", "PPCA", "GPLVM", "OccamEvidence")
+MODELS = (
+    "GPRegressor",
+    "BayesLinear",
+    "BayesLogistic",
+    "GPClassifier",
+    "AutoRegressor",
+    "AutoClassifier",
+    "PPCA",
+    "GPLVM",
+    "OccamEvidence",
+)
 OF_OTHERS = {"help", "nn.Module", "torch.distributions", "torch.optim", "Figure", "savefig", "k", "k.diag"}
 CLASSES = [evaluation, evidence, training, models, torchmlpr.core]  # which a row may mention in passing
 
@@ -27,7 +37,7 @@ def examples():
     rng, brief = np.random.default_rng(0), torchmlpr.Trainer(max_steps=1, device="cpu")
     x = rng.standard_normal((20, 3))
     y, line = x[:, 0] + 0.1 * rng.standard_normal(20), torchmlpr.BayesLinear()
-    found = {name: getattr(torchmlpr, name)().fit(x, y > 0, trainer=brief) for name in MODELS[:4]}
+    found = {name: getattr(torchmlpr, name)().fit(x, y > 0, trainer=brief) for name in MODELS[:6]}
     found["PPCA"] = torchmlpr.PPCA().fit(x, trainer=brief)
     found["GPLVM"] = torchmlpr.GPLVM(inference="variational", inducing=3).fit(x, trainer=brief)
     found["OccamEvidence"] = torchmlpr.OccamEvidence({"line": line}, method="laplace").fit(x, y, trainer=brief)

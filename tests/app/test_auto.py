@@ -38,6 +38,9 @@ def test_groups_and_empty_cells_go_through_train_predict_and_test(command, visit
     assert "Warning" not in command("predict", "run=run", "data.path=new.csv", "out=run").said
     usual, without_dose, new_patient = pd.read_csv("run/predictions.csv").level_std
     assert without_dose > 2 * usual and new_patient > 2 * usual
+    Path("new.csv").write_text("dose,week\n1.5,1\n")
+    assert "one of a new unit" in command("predict", "run=run", "data.path=new.csv", "out=run").said
+    assert pd.read_csv("run/predictions.csv").level_std[0] == pytest.approx(new_patient)
     assert "Test on 12 sealed rows" in command("test", "run=run").said
 
 
@@ -55,6 +58,14 @@ def test_groups_and_empty_cells_go_through_train_predict_and_test(command, visit
 )
 def test_it_says_which_model_it_chose_and_why(settings, expected, command, visits, no_figures):
     assert expected in run(command, "train", f"model=auto trainer.max_steps=1 {settings}").said
+
+
+def test_a_series_gets_a_model_that_finds_its_season(command, rng, no_figures):
+    months = pd.date_range("2020-01-01", periods=48, freq="MS")
+    sales = 50 + 10 * np.sin(np.arange(48) * np.pi / 6) + rng.standard_normal(48)
+    pd.DataFrame({"month": months, "sales": sales}).to_csv("sales.csv", index=False)
+    assert "because the only input is a time" in command("train", "model=auto", "data.path=sales.csv", "out=run").said
+    assert json.loads(Path("run/metrics.json").read_bytes())["scores"]["validation/rmse"] < 2
 
 
 def test_another_model_is_validated_on_whole_groups_and_says_what_it_lacks(command, visits, no_figures):

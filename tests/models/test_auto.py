@@ -81,6 +81,8 @@ def test_the_members_predict_in_the_users_units_and_their_weights_combine_them(f
     assert all(rmse(member.predict(x), y) < 0.3 for member in members.values())
     combined = sum(weights[name] * member.predict(x, latent=True).mean for name, member in members.items())
     assert_close(model.predict(x, latent=True).mean, combined)
+    next(iter(members.values())).fit(x[:30], y[:30] + 9)
+    assert_close(model.predict(x, latent=True).mean, combined)
 
 
 def test_the_joint_posterior_has_the_latent_marginals(fitted):
@@ -129,6 +131,22 @@ def test_few_distinct_rows_do_not_let_the_calibration_see_the_targets(cells, rng
     x = np.arange(60.0) % cells
     prediction = AutoRegressor().fit(x, y := 3 * x + rng.standard_normal(60)).predict(x)
     assert prediction.stddev.mean().item() == pytest.approx((y - 3 * x).std(), rel=0.2)
+
+
+@quiet
+@pytest.mark.parametrize(("seed", "effect"), [(0, 0), (9, 0), (9, 4)])
+def test_nor_does_a_category_without_an_effect(seed, effect):
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame({"idle": rng.choice(["p", "q"], 200), "strong": effect * (np.arange(200) % 2)})
+    prediction = AutoRegressor().fit(x, x.strong + rng.normal(size=200)).predict(x)
+    assert prediction.stddev.min() > 0.8 and prediction.stddev.max() < 1.25
+
+
+def test_an_empty_cell_among_booleans_is_one_like_any_other(wave):
+    x = pd.DataFrame({"time": wave[0], "lit": np.arange(80) % 2 == 0})
+    model = AutoRegressor().fit(x, wave[1] + x.lit)
+    lit, unknown = model.predict(pd.DataFrame({"time": 5.0, "lit": [True, None]})).mean.tolist()
+    assert (lit, unknown) == pytest.approx((np.sin(5) + 1, np.sin(5) + 0.5), abs=0.2)
 
 
 def test_one_mistyped_target_does_not_stretch_the_predictions(wave):
@@ -219,10 +237,14 @@ def test_each_unit_gets_its_own_level_and_trend_and_a_new_one_a_wider_interval(r
     assert joint[0, 1] > 0.99 * joint[0, 0] and joint[0, 2] < 0.3 * joint[0, 0]
 
 
+@quiet
 def test_units_may_be_a_column_of_an_array_or_the_only_column(rng):
     x, y = repeated(rng, 12, 5)
     by_name, by_place = AutoRegressor("unit").fit(x, y), AutoRegressor(1).fit(x.to_numpy(), y)
     assert rmse(by_place.predict(x.to_numpy()), by_name.predict(x).mean.numpy()) < 1e-3
+    (rows := torch.tensor(x.to_numpy(float))).requires_grad_()
+    assert torch.autograd.grad(by_place.predict(rows).mean.sum(), rows)[0][:, 0].all()
+    assert not compare({"auto": AutoRegressor(1)}, x, y, groups="unit", cv=0.3, baselines=False, trainer=BRIEF).failures
     alone = AutoRegressor("unit").fit(x[["unit"]], y).predict(x[["unit"]])
     assert rmse(alone, pd.Series(y).groupby(x.unit).transform("mean").to_numpy()) < 0.2
 
@@ -255,11 +277,13 @@ def test_successes_out_of_trials_may_vary_more_than_a_binomial(rng):
     assert coverage(prediction, y[120:]) > 0.9 and prediction.interval().upper.max() <= 100
 
 
-def test_censored_times_give_the_uncensored_distribution(rng):
+@pytest.mark.parametrize("ends", [(0.5, 3), (1.4, 1.4)])
+def test_censored_times_give_the_uncensored_distribution(ends, rng):
     x = rng.uniform(-1, 1, 200)
-    time, end = np.exp(x + 0.4 * rng.standard_normal(200)), rng.uniform(0.5, 3, 200)
+    time, end = np.exp(x + 0.4 * rng.standard_normal(200)), rng.uniform(*ends, 200)
     model = AutoRegressor().fit(x, np.minimum(time, end), censored=time > end)
     assert model.predict([-0.5, 0.6]).median.tolist() == pytest.approx(np.exp([-0.5, 0.6]), rel=0.15)
+    assert coverage(model.predict(x), time) > 0.9
 
 
 def test_a_known_variance_lets_a_row_count_for_less(wave, rng):
@@ -359,9 +383,14 @@ def test_checkpoints_give_the_same_model_without_optimising_again(wave, tmp_path
         (lambda x, y: AutoRegressor().fit(x, np.c_[y, y]), "predicts one target"),
         (lambda x, y: AutoRegressor().fit(x.assign(dose=np.inf), y), "dose.*inf"),
         (lambda x, y: AutoRegressor().fit(x, y * np.nan), "y.*row 0"),
-        (lambda x, y: AutoRegressor().fit(x, y, exposure=1), "needs"),
+        (lambda x, y: AutoRegressor().fit(x, np.exp(y), trainer=BRIEF).condition(x, y), "differ in kind"),
+        (lambda x, y: AutoRegressor().fit(x, y, exposure=1), "cannot be negative, but row"),
+        (lambda x, y: AutoRegressor().fit(x, y**2, exposure=1, y_variance=1), "Pass only one"),
         (lambda x, y: AutoRegressor().fit(x, y, trainer=BRIEF).predict(x, exposure=2), "fitted without exposure"),
-        (lambda x, y: AutoRegressor().fit(x, np.exp(y), trainer=BRIEF).update(x, y), "taken to be positive"),
+        (
+            lambda x, y: AutoRegressor().fit(x, np.exp(y), trainer=BRIEF).update(x, y),
+            "differ in kind.*Target: positive",
+        ),
         (lambda x, y: AutoClassifier().predict(x), "no data yet"),
     ],
 )
@@ -393,6 +422,6 @@ def test_in_a_comparison_only_a_model_with_groups_gets_their_column(rng):
 
     models, trainer = {"auto": AutoRegressor("unit"), "gp": GPRegressor()}, Trainer(max_steps=1, callbacks=[Watch()])
     assert not compare(models, x, y, groups="unit", cv=2, baselines=False, trainer=trainer).failures
-    assert seen == {"AutoRegressor": ["day", "age", "unit"], "GPRegressor": ["day", "age"]}
+    assert seen == {"AutoRegressor": ["day", "unit", "age"], "GPRegressor": ["day", "age"]}
     x.loc[3, "age"] = np.nan
     assert len(compare({"auto": AutoRegressor()}, x, y, cv=2, trainer=BRIEF).ranking()) == 3

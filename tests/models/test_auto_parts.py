@@ -98,7 +98,7 @@ def test_stacking_finds_the_mixture_that_the_rows_come_from(rng):
     chances = stats.norm.pdf(y, [[-1], [1]])
 
     def loss(weight):
-        return -np.log([weight, 1 - weight] @ chances).sum() + 5 * weight - np.log(weight * (1 - weight))
+        return -np.log([weight, 1 - weight] @ chances).sum() + 5 * weight - np.log(weight * (1 - weight)) / 2
 
     expected = optimize.minimize_scalar(loss, bounds=(0, 1)).x
     assert stacking.by_probabilities(tensor(chances).log(), tensor([5.0, 0]))[0] == pytest.approx(expected, abs=1e-4)

@@ -1,6 +1,7 @@
 """From settings to models."""
 
 import ast
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ class Undecided:
     order: Any = None
 
 
-NAMED = {"auto": Undecided, **registry.NAMED}
+NAMED = ChainMap[str, Any](registry.NAMED, {"auto": Undecided})
 
 
 def model_from(settings: Settings) -> Any:
@@ -49,7 +50,10 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
     if isinstance(model, Undecided):
         groups = inputs.group if model.groups is None else model.groups
         is_labelled = kind_of(inputs.y.iloc[:, 0]) == "category"
-        return AutoClassifier(groups, order=model.order or inputs.order) if is_labelled else AutoRegressor(groups)
+        if is_labelled:
+            return AutoClassifier(groups, order=model.order or inputs.order)
+        is_series = inputs.is_series and groups is None and not inputs.given and inputs.y.shape[1] == 1
+        return GPRegressor("auto") if is_series else AutoRegressor(groups)
     if inputs.order and isinstance(model, GPClassifier) and model.order is None:
         arguments: dict[str, Any] = model._arguments() | {"order": inputs.order}
         model = GPClassifier(**arguments)
@@ -69,6 +73,11 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
 
 def explained(model: Any, inputs: Inputs, why_classes: str) -> list[str]:
     """The summary of the table, with which model `model=auto` has chosen for it and why."""
+    if isinstance(model, GPRegressor):
+        return [
+            *inputs.summary,
+            "Model: GPRegressor with a search for trend and seasons, because the only input is a time.",
+        ]
     name, summary = inputs.y.columns[0], [line for line in inputs.summary if line != describe_gaps(inputs.x)]
     is_coarse = not why_classes and not inputs.given and inputs.y[name].nunique() <= _MOST_CODES
     advice = f" If they stand for classes, set {as_argument('data.categories', name)}." * is_coarse
@@ -94,5 +103,5 @@ def _rival(text: str) -> Any:
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import all_estimators
 
-    known = NAMED | dict(all_estimators(["regressor", "classifier"]))
+    known = dict(NAMED) | dict(all_estimators(["regressor", "classifier"]))
     return make_pipeline(StandardScaler(), syntax.build(node, "model", known))

@@ -115,10 +115,10 @@ def read_inputs(
     targets = _named(raw, data["target"]) or list(source.targets) or last
     if not targets:
         raise InputError("Every column has another role. Name the one to predict with data.target=NAME.")
-    if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
-        raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
     if group in targets:
         raise InputError(f'Column "{group}" is the target, so it cannot also name the groups.')
+    if both := set(_named(raw, data["features"], patterns=False) + variance + split_by) & set(targets):
+        raise InputError(f"Column {listing(both)} is the target, so it cannot also be an input, a variance or a split.")
     if twice := [name for name in further.values() if name in targets]:
         raise InputError(f'Column "{twice[0]}" is the target, so it cannot also be {reasons[twice[0]]}.')
     if data.get("order") is not None and target == "number":
@@ -137,7 +137,7 @@ def read_inputs(
             raise InputError(
                 f'Column "{name}" holds {"dates" if kind_of(table[name]) == "date" else "text"}, but this model needs '
                 "numbers. Choose the column to predict with data.target=NAME."
-                + " For classes, use model=auto, model=logistic or model=gp_classifier."
+                + " For classes, use model=logistic or model=gp_classifier, or let model=auto choose."
                 * (name in targets and kind_of(table[name]) == "category" and not unread)
                 + f" Its {unread}" * bool(unread)
             )
@@ -167,7 +167,15 @@ def read_inputs(
         f"Target: {', '.join(targets)}"
         + " (the last column; set data.target for another)" * (not data["target"] and not source.targets),
         f"Inputs: {_described(used[features])}",
-        *filter(None, [_left_out(reasons), describe_gaps(used[features]), *source.found.notes]),
+        *([f"Groups: {group} ({counted(used[group].nunique(), 'unit')})"] if group else []),
+        *filter(
+            None,
+            [
+                _left_out({name: why for name, why in reasons.items() if name != group}),
+                describe_gaps(used[features]),
+                *source.found.notes,
+            ],
+        ),
     ]
     known, by = (used[names[0]] if names else None for names in (variance, split_by))
     whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen]

@@ -26,7 +26,7 @@ def as_keys(message: str, command: str = "train") -> str:
     if command == "study":  # its settings have names of their own
         return message
     for python, typed in _PHRASES.items():
-        message = message.replace(python, typed)
+        message = message.replace(python, typed.replace("model=", "") if command == "compare" else typed)
     keys = _keys()
     if message.startswith('Model "'):  # one of those that model=occam weighs, which are written as for compare
         command = "compare"

@@ -17,11 +17,18 @@ from torchmlpr.data.tables import Source
 
 
 def read(
-    data: Settings, columns: Columns, trained: run_folder.Reading
+    data: Settings, columns: Columns, trained: run_folder.Reading, *, units: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str], dict[str, pd.Series]]:
-    """The file's cells, the model's inputs, the file's names for those, and the rows' further values by name."""
+    """The file's cells, the model's inputs, the file's names for those, and the rows' further values by name.
+
+    The file may lack the column of `units`, which is then taken to be empty.
+    """
     source = _source(data, columns, trained)
     text = source.raw
+    if units is not None and not tables.has_column(text, units):
+        message = f'The file has no column "{units}", so each row is predicted as one of a new unit.'
+        warn_of([Note("no_units", message, worrying=True)])
+        text[units] = ""
     if not columns.named and text.shape[1] != len(columns):
         raise InputError(
             f"The model has {counted(len(columns), 'unnamed input')}, and the file {text.shape[1]} columns."

@@ -84,7 +84,7 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Out
     out.reserve(_PREDICTIONS, _FAR)
     columns, noiseless = required_columns(model), config["latent"]
     trained = replace(trained, y_variance=None, sizes={}) if noiseless else trained
-    whole, x, _, known = new_rows.read(config["data"], columns, trained)
+    whole, x, _, known = new_rows.read(config["data"], columns, trained, units=model._units_name)
     for message in extrapolation.suspect_units(columns, model.rows.x, x):
         _warn(message)
     if count_gaps(x) and not model._takes_gaps:

@@ -69,6 +69,8 @@ def typed(values: pd.Series, *, kind: Kind | None = None, spelling: Spelling | N
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values
     values = values.infer_objects()
+    if values.dtype == object and kind != "category" and types.infer_dtype(values) == "boolean":  # with empty cells
+        return without_marks(values.astype("boolean"), spelling or Spelling())
     if isinstance(values.dtype, pd.PeriodDtype):
         return values.dt.to_timestamp()
     if types.is_datetime64_any_dtype(values):

@@ -33,6 +33,7 @@ class Sample:
     classes: Classes | None = None  # of a class target, whose y is then each row's place among them
     given: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # exposure, trials, censored
     units: pd.Series | None = None  # the column that names the groups, which only a model with `groups` gets
+    units_place: int | None = None  # its position among the user's columns
 
     @classmethod
     def of(
@@ -75,6 +76,7 @@ class Sample:
             name: each.cpu().numpy() for name, each in read_row_values(given | columns, x, *targets.shape).items()
         }
         units = x[groups] if isinstance(groups, str) else None
+        place = None if units is None else list(x.columns).index(groups)
         if named := [each for each in (groups, *given.values()) if isinstance(each, str)]:
             x = x.drop(columns=named)
         complete = fill_gaps(x) if gaps else x
@@ -89,6 +91,7 @@ class Sample:
             classes,
             further,
             units,
+            place,
         )
 
     def __len__(self) -> int:
@@ -146,9 +149,13 @@ class Sample:
         return rows if takes_gaps(model) else rows.filled(training)
 
     def with_units_for(self, model: Any) -> "Sample":
-        if self.units is None or self.units.name in self.x or getattr(model, "groups", None) != self.units.name:
+        if self.units is None or self.units.name in self.x or (groups := getattr(model, "groups", None)) is None:
             return self
-        return replace(self, x=self.x.assign(**{str(self.units.name): self.units.array}))
+        place = self.x.shape[1] if self.units_place is None else min(self.units_place, self.x.shape[1])
+        if groups not in (self.units.name, place, place - self.x.shape[1] - 1):
+            return self
+        (x := self.x.copy()).insert(place, self.units.name, self.units.array)
+        return replace(self, x=x)
 
     def copies(self) -> Rows:
         """A label that rows share if they are identical in x and y.

@@ -15,6 +15,7 @@ from torchmlpr.evaluation.splits import Plan
 from torchmlpr.models.observations import target_names
 
 _FEWEST_SCORED = 5  # rows of a class
+_FEWEST_GROUPS = 5
 
 
 def of_plan(sample: Sample, layout: Plan) -> list[Note]:
@@ -23,7 +24,17 @@ def of_plan(sample: Sample, layout: Plan) -> list[Note]:
 
 
 def of_hold_out(training: Sample, held_out: Sample) -> list[Note]:
-    return _notes(training, held_out, [training.targets])
+    return [*_few_groups(held_out), *_notes(training, held_out, [training.targets])]
+
+
+def _few_groups(held_out: Sample) -> list[Note]:
+    if held_out.groups is None or not 1 < (count := len(np.unique(held_out.groups))) < _FEWEST_GROUPS:
+        return []
+    message = (
+        f"Only {count} groups were scored, so the scores and their standard errors are both rough. compare scores "
+        "every group in turn."
+    )
+    return [Note("few_groups", message)]
 
 
 def _notes(sample: Sample, scored: Sample, trained_on: Iterable[Tensor]) -> list[Note]:

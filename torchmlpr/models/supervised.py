@@ -31,6 +31,11 @@ class Supervised(Model):
         """`predict`."""
         return self.predict(x, **options)
 
+    @property
+    def _units_name(self) -> str | None:
+        """That of the column of repeated units, if it has one."""
+        return None
+
     def _columns_for(self, x: Any, *, keep: bool) -> Columns:
         return self.rows.columns_for(x, keep=keep)
 

@@ -112,6 +112,8 @@ def components(model: GPRegressor, *, output: int = 0) -> Figure:
 
     There are no bands: terms can trade a constant freely, and that uncertainty would hide their shapes.
     """
+    if not hasattr(model, "components"):
+        raise InputError(f"This figure shows the terms of one kernel, which a {type(model).__name__} does not have.")
     columns = _one_input(model, output)
     grid = grid_along(columns[0], model.rows.x[:, 0].cpu(), _CURVE_POINTS)
     terms = model.components(columns.decode(grid[:, None]))

@@ -17,6 +17,7 @@ from torchmlpr.plots.curves import axis_positions, draw_band, grid_along, per_un
 from torchmlpr.plots.style import DATA, MODEL, array, literal, panels
 
 _SHUFFLED_ROWS = 200
+_EMPTY_CODE = -1  # which decodes as an empty cell
 _MOST_BARS, _MOST_PANELS, _MOST_LEVELS = 25, 12, 12
 _CLASS_COLOURS = (
     "#0072B2",
@@ -49,12 +50,14 @@ def relevance(model: Any, *, output: int = 0) -> Figure:
 def effects(model: Any, *, output: int = 0) -> Figure:
     """The fitted function and its 95% band along each of the most relevant columns, the others as in a typical row.
 
-    For a classifier it has the probability of each of the commonest classes.
+    For a classifier it has the probability of each of the commonest classes. With groups, that row is of a new unit.
     """
     columns, x = _columns(model), model.rows.filled.cpu()
     # A real row, since the medians of related columns can make a combination that never occurs.
     unusual = torch.where(torch.tensor(columns.levels) > 0, x != x.mode(0).values, (x - x.median(0).values) / spread(x))
     typical = x[unusual.square().sum(1).argmin()]
+    if (units := getattr(model, "_units_name", None)) is not None:  # one unit's own slopes would mislead
+        typical = typical.index_fill(0, torch.tensor(columns.names.index(units)), _EMPTY_CODE)
     order = np.argsort(-_sensitivities(model, output), kind="stable")[:_MOST_PANELS].tolist()
     figure, all_axes = panels(len(order), across=2 if len(order) == 4 else 3, size=(3.2, 2.5))
     classes = _commonest_classes(model) if model.task == "classification" else {}

@@ -1,5 +1,6 @@
 """What the automatic regressor and classifier share: their inputs, their members, and the order of a fit."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -44,7 +45,7 @@ _PROBES = 64  # points at which the function's slopes are measured
 
 
 class Automatic(Supervised):
-    """`processes` are the members themselves, which see prepared inputs. `weights` and `counts` go by their names."""
+    """`processes` are the members' Gaussian processes by name. They see the rows as `inputs` prepares them."""
 
     rows: ProcessRows
     processes: Any
@@ -70,17 +71,21 @@ class Automatic(Supervised):
         return self._groups
 
     @property
+    def _units_name(self) -> str | None:
+        return None if self._layout.unit is None else self.columns[self._layout.unit].name
+
+    @property
     def member_weights(self) -> dict[str, float]:
         """Each member's share of the prediction, largest first. They add up to 1."""
         return dict(sorted(self._weights.items(), key=lambda item: -item[1]))
 
     @property
     def members(self) -> dict[str, Self]:
-        """Each member as a model of its own, which takes the same x and predicts in the same units."""
+        """A copy of each member as a model of its own, which takes the same x and predicts in the same units."""
         alone = {name: sharing(self, processes=nn.ModuleDict({name: self.processes[name]})) for name in self._weights}
         for name, model in alone.items():
             model._weights, model._counts = {name: 1.0}, {name: self._counts[name]}
-        return {name: alone[name] for name in self.member_weights}
+        return {name: copy.deepcopy(alone[name]) for name in self.member_weights}
 
     # What a subclass defines.
 
@@ -113,6 +118,14 @@ class Automatic(Supervised):
         known = self.columns
         return known is not None and [(c.name, c.kind) for c in known] == [(c.name, c.kind) for c in data.columns]
 
+    def _require_same_kind(self, can_keep_choices: bool) -> None:
+        """For `condition` and `update`, which promise to hold what a fit has chosen."""
+        if self.columns is not None and not can_keep_choices:
+            raise InputError(
+                f"These rows differ in kind from those that the model was fitted to. {self._about_target()[0]} "
+                "For other columns, another kind of target, or other values for each row, call fit."
+            )
+
     def _learn(self, data: Observations, trainer: Trainer | None, *, afresh: bool) -> FitResult:
         """The whole fit. Without a trainer the hyperparameters stay as they are, or as they start."""
         if trainer is not None and ranks_of(trainer).size > 1:
@@ -142,7 +155,7 @@ class Automatic(Supervised):
         trial, numbers = data.take(_some(len(data.x), _TRIAL_ROWS)), self.inputs.numbers
         has_room = len(data.x) * len(numbers) * bins_for(len(data.columns)) <= _MOST_RAMP_CELLS
         self._try_members([name for name in self._tried if has_room or not KINDS[name].uses_ramps], trial, run)
-        # Between two rows, the slope stands for the whole change from one to the other.
+        # The slopes are measured halfway between rows, since a function may be flat at both values of a 0-or-1 column.
         smoothest = self.processes["smooth" if "smooth" in self.processes else self._names[0]]
         points = smoothest.rows.x[_some(len(trial.x), _PROBES)]
         points[:, numbers] = (points[:, numbers] + points[:, numbers].roll(len(points) // 2, dims=0)) / 2
@@ -161,13 +174,16 @@ class Automatic(Supervised):
         return replace(data, columns=self._layout.member_columns(data.columns, x.shape[1]), x=x)
 
     @property
-    def _count(self) -> float:
+    def _count_per_row(self) -> float:
         """The effective number of hyperparameters for each row."""
         total = sum(weight * self._counts[name] for name, weight in self._weights.items())
         return total / len(self._fitted[0].rows.x)
 
     def _weigh(self, least: float) -> tuple[Tensor, list[Moments]]:
-        """Stack the members, and drop those not worth their time. Returns the rows used, and the others' f at them."""
+        """Set the weights, and drop the members whose weight is below `least`.
+
+        Returns the numbers of the rows that were left out in turn, and each remaining member's f at them.
+        """
         self._counts = {name: self._counts.get(name) or each.effective_count() for name, each in self.processes.items()}
         rows = _some(len(next(iter(self.processes.values())).rows.x), _SCORED_ROWS)
         left_out = dict(zip(self._names, self._left_out(rows), strict=True))
@@ -178,7 +194,7 @@ class Automatic(Supervised):
         return rows, [left_out[name] for name in weights]
 
     def _with_rows(self, more: Observations) -> Self:
-        """The frame of `update`."""
+        """Add rows, or if that fails, leave the model as it was."""
         with self._all_or_nothing():
             self._learn(self.rows.data.followed_by(more), None, afresh=False)
         return self
@@ -232,9 +248,12 @@ class Automatic(Supervised):
         return self.rows.x.new_tensor([self._weights[name] for name in self.processes])
 
     def _encode(self, x: Any) -> Tensor:
-        columns, x = required_columns(self), layouts.as_table(x, self.groups)
+        columns, table = required_columns(self), layouts.as_table(x, self.groups)
         warn_of(coarse_inputs(x, self.rows.x, columns.names))
-        return layouts.expecting(columns, x, self._layout.unit).encode(x, gaps=True).to(self.rows.x)
+        encoded = layouts.expecting(columns, table, self._layout.unit).encode(table, gaps=True).to(self.rows.x)
+        if isinstance(x, Tensor) and table is not x and x.shape == encoded.shape:  # a table has no gradient
+            encoded[:, self.inputs.numbers] = x.to(encoded)[:, self.inputs.numbers]
+        return encoded
 
     def _prepared(self, x: Tensor) -> Prepared:
         return self.inputs(x, layouts.expecting(self.columns, None, None), self._layout)
@@ -304,7 +323,7 @@ class Automatic(Supervised):
         if self.columns is None:
             return [f"{type(self).__name__}: it chooses its members when it is fitted"]
         return [
-            *sentences.title(type(self).__name__, self.rows.data, len(self._weights)),
+            *sentences.title(type(self).__name__, self.rows.data, self._layout, len(self._weights)),
             *self._about_target(),
             *sentences.about_inputs(self.rows.data, self._layout, self.inputs),
             *sentences.about_members(self.member_weights),

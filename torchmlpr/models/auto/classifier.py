@@ -1,5 +1,6 @@
 """`AutoClassifier`: a model for classes, with no choices to make."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import device_of
-from torchmlpr.core.errors import InputError, warn_of
+from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, read_order
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.stored import Stored, stored
@@ -76,7 +77,13 @@ class AutoClassifier(Automatic):
     def condition(self, x: Any, y: Any) -> Self:
         """Take these data without optimising, holding all that an earlier `fit` chose and learned."""
         data, classes = self._read(x, y, keep=True)
-        return self._condition(x, lambda: (self._take(data, classes, None, keep=True), self._notes(fitted=False))[1])
+        self._require_same_kind(classes == self.classes and self._can_keep_choices(data))
+
+        def take() -> Iterator[Note]:
+            self._take(data, classes, None, keep=True)
+            return self._notes(fitted=False)
+
+        return self._condition(x, take)
 
     def update(self, x: Any, y: Any) -> Self:
         """Add rows of the classes that it knows, holding all that `fit` chose and learned."""
@@ -136,7 +143,7 @@ class AutoClassifier(Automatic):
         posterior = (
             fit
             - (logs / torch.where(logs < 0, *_SHARPNESS_DEVIATIONS)).square() / 2
-            - self._count * len(places) / 2 * logs
+            - self._count_per_row * len(places) / 2 * logs
         ).softmax(0)
         self._sharpness = (posterior @ logs).exp().item()
 

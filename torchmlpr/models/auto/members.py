@@ -58,14 +58,15 @@ def kernel_for(name: str, layout: Layout, *, for_classes: bool = False, row_effe
         case "additive":
             terms = [Additive(ard=ard, dims=dims), line, Matern(1.5, ard=False, dims=dims)]
         case "plain":
-            terms = [Matern(2.5, ard=ard, dims=layout.untransformed), *[line] * (not layout.is_wide)]
+            surface = Matern(2.5, ard=ard, dims=layout.untransformed)
+            terms = [surface] if layout.is_wide else [surface, line]
         case _:
             terms = [Matern(1.5, ard=ard, dims=dims), line]
     if layout.gappy:  # that a cell is empty may itself say something
         terms.append(Linear(ard=False, dims=layout.indicators))
     if layout.unit is not None:
         terms.append(Units(dims=[layout.unit, *layout.sloped]))
-    return Sum([*terms, *[White()] * row_effects])
+    return Sum([*terms, White()] if row_effects else terms)
 
 
 class Member(ProcessModel):

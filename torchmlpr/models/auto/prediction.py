@@ -38,7 +38,7 @@ class _WithPiles(constraints.Constraint):
 
 
 class ScaledPrediction(Predictive):
-    """Its cells are those of a `Shape`, with the location as `mean`.
+    """For each row it holds the four parameters of a `Shape`, of which the location is called `mean`.
 
     The exponential of a heavy tail would have no mean. So on a log scale, y grows only linearly in z above a knee,
     which lies at the largest training row or at the cell's own location, if that is a little higher.

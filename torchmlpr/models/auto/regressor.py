@@ -15,8 +15,6 @@ from torchmlpr.core.ranks import ALONE, Ranks
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.data.columns import Columns
 from torchmlpr.inference.problem import Moments
-from torchmlpr.likelihoods.names import read_likelihood
-from torchmlpr.models import targets
 from torchmlpr.models.auto import sentences, stacking
 from torchmlpr.models.auto.base import Automatic
 from torchmlpr.models.auto.calibration import Calibration
@@ -32,7 +30,7 @@ from torchmlpr.models.auto.target import (
     has_small_counts,
     has_ties,
     likelihood_for,
-    require_one_target,
+    require_suitable,
     without_copies,
 )
 from torchmlpr.models.base import required_columns
@@ -42,7 +40,8 @@ from torchmlpr.models.registry import register
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import FitResult, Trainer
 
-_LOG, _LOGIT = Scale("positive", "log"), Scale("share", "logit")  # the links of the other likelihoods
+# The links of the other likelihoods. A rate that is absurdly large must still not overflow.
+_LOG, _LOGIT = Scale("positive", "log", largest=50.0), Scale("share", "logit")
 _REFERENCE_ROWS, _UNUSUAL = 500, 3.0  # a row is far if its variance is so many times that of nearly all of these
 
 
@@ -73,10 +72,10 @@ class AutoRegressor(Automatic, Regressor):
         self._family = "normal"  # the members' likelihood. Any other has a link in place of a scale and a calibration
 
     @property
-    def _linked(self) -> Any:
+    def _family_likelihood(self) -> Any:
         """The likelihood of the member with the largest weight, unless that is the normal one."""
-        is_linked = self._family != "normal" and self._weights
-        return self.processes[next(iter(self.member_weights))].likelihood if is_linked else None
+        is_family_likelihood = self._family != "normal" and self._weights
+        return self.processes[next(iter(self.member_weights))].likelihood if is_family_likelihood else None
 
     # Taking data.
 
@@ -92,15 +91,14 @@ class AutoRegressor(Automatic, Regressor):
         self, columns: Columns, x: Any, y: Any, y_variance: Any, given: Mapping[str, Any]
     ) -> Observations:
         data = Observations.read(columns, x, y, y_variance, positive=False, gaps=True, **given)
-        require_one_target(data)
-        targets.require_suitable(read_likelihood(likelihood_for(data.y, data.given)), data, row_labels(y))
+        require_suitable(data, row_labels(y))
         return data
 
     def _can_keep_choices(self, data: Observations) -> bool:
         if not super()._can_keep_choices(data) or (data.given.keys() ^ self.rows.given.keys()) - {"censored"}:
             return False
-        if self._linked:
-            return bool(self._linked.support.check(data.y).all() and not data.y_variance.any())
+        if self._family_likelihood:
+            return bool(self._family_likelihood.support.check(data.y).all() and not data.y_variance.any())
         return bool(self._scale.allows(data.y).all())
 
     def _train(self, data: Observations, trainer: Trainer, earlier: FitResult | None) -> FitResult:
@@ -109,7 +107,8 @@ class AutoRegressor(Automatic, Regressor):
         return replace(result, notes=(*result.notes, *notes))
 
     def _take(self, data: Observations) -> Iterator[Note]:
-        self._learn(data, None, afresh=not self._can_keep_choices(data))
+        self._require_same_kind(self._can_keep_choices(data))
+        self._learn(data, None, afresh=self.columns is None)
         return self._notes(fitted=False)
 
     def update(
@@ -121,9 +120,7 @@ class AutoRegressor(Automatic, Regressor):
             return self.condition(x, y, y_variance=y_variance, **given)
         x = as_table(x, self.groups)
         more = self._observations(self.columns.extended(x), x, y, y_variance, given)
-        if not self._can_keep_choices(self.rows.data.followed_by(more)):
-            kind = self._linked._needs if self._linked else sentences.KINDS[self._scale.kind]
-            raise InputError(f"The target was taken to be {kind}, and these rows do not suit that. Fit all the rows.")
+        self._require_same_kind(self._can_keep_choices(self.rows.data.followed_by(more)))
         return self._with_rows(more)
 
     def _new_member(self, name: str) -> Member:
@@ -161,7 +158,7 @@ class AutoRegressor(Automatic, Regressor):
         self._calibrate(trial, left_out := self._weigh(0)[1])
         prepared, y = self._prepared(trial.x), trial.y[:, 0]
         scaled = self._of_target(self._pooled(left_out, prepared), prepared, trial.y_variance, {}, y.device)
-        to_beat = scaled.log_prob(y).sum().item() - self._count * len(y) - self.calibration.count
+        to_beat = scaled.log_prob(y).sum().item() - self._count_per_row * len(y) - self.calibration.findings.count
         rival = MemberRegressor(kernel_for("smooth", self._layout), likelihood="negative_binomial").to(y)
         run.train(rival, super()._for_member("smooth", trial), afresh=True)
         if (lead := rival.left_out_score() - rival.effective_count() - to_beat) > 0:
@@ -171,17 +168,17 @@ class AutoRegressor(Automatic, Regressor):
 
     def _choose_scale(self, name: str, trial: Observations, run: Run) -> None:
         """By one member's marginal likelihood. It starts in the middle, and goes on only while that rises."""
-        scales = Scale.candidates(self.rows.y[:, 0].double(), straight=bool(self.rows.y_variance.any()))
+        y, sides = self.rows.y[:, 0].double(), self.rows.given.get("censored")
+        scales = Scale.candidates(y, None if sides is None else sides[:, 0], straight=bool(self.rows.y_variance.any()))
         tried: list[tuple[float, Scale, Member]] = []
-        for self._scale in [*scales[1:2], scales[0], *scales[2:]]:
+        for scale in [*scales[1:2], scales[0], *scales[2:]]:
             if len(tried) == 2 and tried[1][0] > tried[0][0] and not scales[0].shift:  # a shift weakens the curve
                 break
             if tried:
                 self.processes[name] = copy.deepcopy(tried[0][2])
+            self._scale = scale
             self._add(name, trial, run, afresh=not tried)
-            tried.append(
-                (self._log_jacobian(trial) - self.processes[name]._loss_value(), self._scale, self.processes[name])
-            )
+            tried.append((self._log_jacobian(trial) - self.processes[name]._loss_value(), scale, self.processes[name]))
         (best, self._scale, self.processes[name]), *others = sorted(tried, key=lambda each: -each[0])
         self._lead = [(scale.curve, best - value) for value, scale, _ in others[:1]]
 
@@ -218,7 +215,7 @@ class AutoRegressor(Automatic, Regressor):
             self._scale.edge(y, 1).where(sides <= 0, torch.inf),
         )
         levels = {j: data.columns.levels[j] for j in self._layout.inputs}
-        self.calibration.start(predicted, prepared.unskewed, levels, edges, self._count * len(y))
+        self.calibration.start(predicted, prepared.unskewed, levels, edges, self._count_per_row * len(y))
 
     # Predicting.
 
@@ -235,7 +232,7 @@ class AutoRegressor(Automatic, Regressor):
         """The distribution of a new, uncensored observation at each row of x, with `y_variance` added to its noise.
 
         `exposure` and `trials` are those of the new rows, by default 1. `latent=True` gives the function without the
-        noise, in the target's own units. Gradients reach x alone, unless `differentiable=True`.
+        noise, in the target's own units, for one trial or one unit of exposure. Gradients reach x alone, unless `differentiable=True`.
         """
         self._begin_prediction(y_variance, latent=latent, differentiable=differentiable)
         prepared = self._prepared(self._encode(x))
@@ -246,19 +243,19 @@ class AutoRegressor(Automatic, Regressor):
             deviation = variance.clamp_min(torch.finfo(mean.dtype).tiny).sqrt()
             return self._on_scale(scale, Shape(mean, deviation, 0 * mean, 0 * mean), device_of(x))
         given = read_row_values({"exposure": exposure, "trials": trials}, x, len(f.mean), 1)
-        for name in given.keys() - self.rows.given.keys():
-            raise InputError(f"This model was fitted without {name}, so it cannot predict with it.")
+        if unfitted := given.keys() - self.rows.given.keys():
+            raise InputError(f"This model was fitted without {min(unfitted)}, so it cannot predict with it.")
         known = read_variance(y_variance, len(f.mean), 1).to(f.mean)
-        if known.any() and self._linked:
-            targets.require_taken(self._linked, "y_variance")
+        if known.any() and self._family_likelihood:
+            raise InputError(f"This model's likelihood is {self._family}, which takes no y_variance.")
         return self._of_target(f, prepared, known, given, device_of(x))
 
     def _of_target(
         self, f: Moments, prepared: Prepared, known: Tensor, given: Mapping[str, Tensor], device: torch.device
     ) -> Prediction:
-        if self._linked:
+        if self._family_likelihood:
             sizes = {name: self._like_y(values.to(f.mean.dtype), device) for name, values in given.items()}
-            return self._linked._snapshot(device)._predict(self._normal(f, device), **sizes)
+            return self._family_likelihood._snapshot(device)._predict(self._normal(f, device), **sizes)
         return self._on_scale(self._scale, self.calibration(self._with_noise(f, known), prepared.unskewed), device)
 
     def _with_noise(self, f: Moments, known: Tensor) -> Moments:
@@ -300,7 +297,7 @@ class AutoRegressor(Automatic, Regressor):
         return sentences.about_target(self.rows.data, self._scale, self._lead, self._family)
 
     def _about_calibration(self) -> list[str]:
-        return [] if self._linked else sentences.about_noise(self.calibration)
+        return [] if self._family_likelihood else sentences.about_noise(self.calibration)
 
     def _results(self) -> dict[str, Any]:
         return super()._results() | {"target_kind": self._scale.kind, "target_scale": self._scale.curve}

@@ -13,6 +13,7 @@ Kind = Literal["real", "positive", "nonnegative", "count", "share"]
 Curve = Literal["identity", "sqrt", "log", "logit"]
 
 _LARGEST_COUNT = 1e9  # beyond this, rounding to whole numbers is lost among other errors
+_BEYOND_CENSORED = 3.0  # in spreads of z: how far above the largest limit the true targets may lie
 _SMALL = 0.1  # values that all lie below this show no sign of a limit at 1
 _FEWEST_PILED, _PILED_SHARE = 5, 0.05
 _PILE_WIDTH = 4.0  # in spreads of z: values beyond a pile are very unlikely, but only the kind's limits are certain
@@ -36,23 +37,27 @@ class Scale:
     ceiling: float | None = None
 
     @classmethod
-    def candidates(cls, y: Tensor, *, straight: bool = False) -> list["Scale"]:
-        """Those that suit (n,) targets, from the strongest curve to the identity. `straight` leaves only that."""
-        kind, curves = kind_of(y), list[Curve]()
+    def candidates(cls, y: Tensor, sides: Tensor | None = None, *, straight: bool = False) -> list["Scale"]:
+        """Those that suit (n,) targets, from the strongest curve to the identity. `straight` leaves only that.
+
+        A target that is censored, on the side −1 or +1, shows that the range goes on beyond it.
+        """
+        sides = torch.zeros_like(y) if sides is None else sides
+        kind, curves = kind_of(y, sides), list[Curve]()
         if kind != "real" and not straight and not is_constant(y[:, None]):
             curves = ["logit" if kind == "share" and y.max() > 0.5 else "log", "sqrt"]
         low, high = cls(kind).limits
-        floor, ceiling = (_pile(y, side) for side in (-1, 1))
+        floor, ceiling = (None if (sides == side).any() else _pile(y[sides == 0], side) for side in (-1, 1))
         plain = cls(kind, floor=None if floor == low else floor, ceiling=None if ceiling == high else ceiling)
-        return [plain._on(curve, y) for curve in (*curves, "identity")]
+        return [plain._on(curve, y, _BEYOND_CENSORED * bool((sides > 0).any())) for curve in (*curves, "identity")]
 
-    def _on(self, curve: Curve, y: Tensor) -> "Scale":
+    def _on(self, curve: Curve, y: Tensor, beyond: float) -> "Scale":
         room = y.minimum(1 - y) if curve == "logit" else y
         needs_shift = curve in ("log", "logit") and not room.all()
         shift = room[room > 0].kthvalue(int((room > 0).sum()) // 10 + 1).values.item() if needs_shift else 0.0
         z = (scale := replace(self, curve=curve, shift=shift)).forward(y)
         centre, unit = z.mean().item(), spread(z[:, None]).item()
-        return replace(scale, centre=centre, unit=unit, largest=(z.max().item() - centre) / unit)
+        return replace(scale, centre=centre, unit=unit, largest=(z.max().item() - centre) / unit + beyond)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -126,12 +131,14 @@ class Scale:
         return [(end, direction) for end, direction in ((self.floor, -1), (self.ceiling, 1)) if end is not None]
 
 
-def kind_of(y: Tensor) -> Kind:
-    if y.min() < 0:
+def kind_of(y: Tensor, sides: Tensor) -> Kind:
+    is_count = y.max() < _LARGEST_COUNT and (y % 1 == 0).all()
+    if y.min() < 0 or (not is_count and (y[sides < 0] == 0).any()):
         return "real"
-    if y.max() < _LARGEST_COUNT and (y % 1 == 0).all():
+    if is_count:
         return "count"
-    return "share" if _SMALL < y.max() <= 1 else "positive" if y.all() else "nonnegative"
+    is_share = _SMALL < y.max() <= 1 and not (y[sides > 0] == 1).any()
+    return "share" if is_share else "positive" if y.all() else "nonnegative"
 
 
 def _pile(y: Tensor, side: int) -> float | None:

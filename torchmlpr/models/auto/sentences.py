@@ -1,5 +1,7 @@
 """What an automatic model chose and why, in plain words."""
 
+from dataclasses import astuple
+
 from torchmlpr.core.errors import Note
 from torchmlpr.core.labels import Classes
 from torchmlpr.core.text import aligned, counted, listing
@@ -34,9 +36,10 @@ NO_SIGNAL = Note(
 )
 
 
-def title(name: str, data: Observations, count: int) -> list[str]:
+def title(name: str, data: Observations, layout: Layout, count: int) -> list[str]:
     what = "1 Gaussian process" if count == 1 else f"{count} Gaussian processes, combined"
-    rows = f"{data.targets[0]} from {counted(len(data.columns), 'column')}, {counted(len(data.x), 'row')}"
+    inputs = counted(len(layout.inputs), "column") + " and the groups" * (layout.unit is not None)
+    rows = f"{data.targets[0]} from {inputs}, {counted(len(data.x), 'row')}"
     return [f"{name}: {what}", rows]
 
 
@@ -52,7 +55,7 @@ def about_target(data: Observations, scale: Scale, lead: list[tuple[str, float]]
         return [f"Target: {_FAMILIES[family]}.{censored}"]
     text = f"Target: {KINDS[scale.kind]}" + ", and so are the predictions" * (scale.kind != "real") + "."
     for end in (0.0 if scale.kind != "real" else None, scale.floor, scale.ceiling):
-        if end is not None and (count := int(data.y.eq(end).sum())):
+        if end is not None and (count := int((data.y if sides is None else data.y[sides == 0]).eq(end).sum())):
             text += f" It is exactly {end:g} in {counted(count, 'row')}."
     text += f"{censored} It is modelled on {_CURVES[scale.curve]}"
     for curve, nats in lead:
@@ -90,7 +93,7 @@ def about_members(weights: dict[str, float]) -> list[str]:
 
 
 def about_noise(calibration: Calibration) -> list[str]:
-    unevenness, skew, lightness = calibration.findings
+    unevenness, skew, lightness, _ = astuple(calibration.findings)
     shapes = [f"skewed to the {'right' if skew > 0 else 'left'}"] * (abs(skew) > _SKEWED)
     shapes += [f"{'light' if lightness > 0 else 'heavy'}-tailed"] * (abs(lightness) > _HEAVY)
     size = f"{unevenness:.1f} times as large in some rows as in others" if unevenness > _UNEVEN else "of even size"

@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError, Note
 from torchmlpr.core.text import listing
+from torchmlpr.likelihoods.names import read_likelihood
+from torchmlpr.models import targets
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.repeats import Repeats
 
@@ -17,12 +20,21 @@ _INFLATED = 1.5  # times the standard deviation that the errors would have witho
 _NORMAL_SPREAD = 1 / 1.2816  # a normal distribution's standard deviation, over the size that 80% of its errors stay in
 
 
-def require_one_target(data: Observations) -> None:
+def require_suitable(data: Observations, labels: Any) -> None:
+    """`labels` name the rows in a message, if not their positions."""
     if len(data.targets) > 1:
         raise InputError(
             f"An AutoRegressor predicts one target, but y has {listing(data.targets)}. Fit one for each, or use "
             "a GPRegressor."
         )
+    sizes = [name for name in data.given if name != "censored"]
+    if len(named := sizes + ["y_variance"] * bool(data.y_variance.any())) > 1:
+        raise InputError(f"{named[0]} and {named[1]} each say how large a row's noise is. Pass only one of them.")
+    if sizes and data.y.min() < 0:
+        row = int(data.y[:, 0].argmin())
+        cell = f'row {row if labels is None else labels[row]} of "{data.targets[0]}" is {data.y.min():g}'
+        raise InputError(f"With {sizes[0]}, the target cannot be negative, but {cell}.")
+    targets.require_suitable(read_likelihood(likelihood_for(data.y, data.given)), data, labels)
 
 
 def likelihood_for(y: Tensor, given: Collection[str]) -> str:
