@@ -100,7 +100,7 @@ TARGETS = {
     ),
     "a count": (lambda rng, f: rng.poisson(np.exp(f)).astype(float), "negative binomial"),
     "between 0 and 1": (lambda rng, f: 1 / (1 + np.exp(-2 * f - 0.5 * rng.standard_normal(len(f)))), "a logit scale"),
-    "never negative": (lambda rng, f: np.maximum(f + 0.3 * rng.standard_normal(len(f)), 0), "exactly 0"),
+    "never negative": (lambda rng, f: np.maximum(f + 0.7 + 0.3 * rng.standard_normal(len(f)), 0), "exactly 0"),
     "either sign": (lambda rng, f: np.minimum(f + 0.3 * rng.standard_normal(len(f)), 1.25), "exactly 1.25"),
 }
 
@@ -122,7 +122,7 @@ def test_predictions_are_values_that_the_target_can_have(kind, rng):
 def test_rare_amounts_keep_their_mean(rng):
     x = rng.standard_normal((300, 2))
     y = (rng.random(300) < 0.05 * np.exp(x[:, 0] / 2)) * rng.gamma(4, 1, 300)
-    assert AutoRegressor().fit(x, y).predict(x).mean.mean().item() == pytest.approx(y.mean(), rel=0.35)
+    assert AutoRegressor().fit(x, y).predict(x).mean.mean().item() == pytest.approx(y.mean(), rel=0.15)
 
 
 @quiet

@@ -21,8 +21,10 @@ def tensor(values):
     return torch.tensor(values, dtype=torch.float64)
 
 
-def predicted(scale, location=0.3, width=0.6, skew=0.0, lightness=0.0):
-    return ScaledPrediction.of(scale, Shape(*(tensor([each]) for each in (location, width, skew, lightness))))
+def predicted(scale, location=0.3, width=0.6, skew=0.0, lightness=0.0, normal_up_to=1e4):
+    return ScaledPrediction.of(
+        scale, Shape(*(tensor([each]) for each in (location, width, skew, lightness, normal_up_to)))
+    )
 
 
 def test_without_skew_or_tails_a_log_scale_gives_a_log_normal():
@@ -64,8 +66,15 @@ def test_a_predictions_methods_describe_one_distribution(scale):
 
 
 def test_the_shapes_density_integrates_to_one():
-    shape = Shape(*tensor([1.0, 2.0, -0.4, -0.5]))
+    shape = Shape(*tensor([1.0, 2.0, -0.4, -0.5, 1.5]))
     assert integrate.quad(lambda z: shape.log_density(tensor(z)).exp().item(), -np.inf, np.inf)[0] == pytest.approx(1)
+
+
+def test_the_far_tails_fall_off_as_a_power():
+    shape, u = Shape(*tensor([0.0, 1.0, 0.0, 0.0, 3.0])), tensor([-8.0, -3.1, 0.5, 2.9, 6.0])
+    assert_close(shape.score(shape.value(u)), u)
+    assert shape.log_density(tensor(2.9)).item() == pytest.approx(stats.norm.logpdf(2.9))
+    assert shape.log_density(tensor([1e5, 1e6])).diff().item() == pytest.approx(-10 * np.log(10), rel=0.01)
 
 
 def test_an_empty_cell_gets_the_conditional_distribution_of_a_normal(rng):

@@ -24,7 +24,7 @@ _MEAN_BINS, _FEWEST_BINS, _MOST_BINS = 5, 4, 12
 _RESOLUTION = 0.5  # of the terms in the mean, in typical standard deviations
 _MOST_COLUMNS, _MOST_LEVELS = 100, 32  # along which the noise may vary
 _PILED = 0.25  # the share of the rows at the least value from which that counts as a pile
-_STRAY = 1e-3  # the share of the rows that may lie anywhere, so that one mistyped target does not set the tails
+_NORMAL_UP_TO = 3.5  # a normal score, which one row in 2,000 exceeds
 _USUAL = 0.95  # the share of the rows whose variances the corrections are known to suit
 _MOST_DOUBT = 0.2  # the largest variance of a log scale that widens an interval
 
@@ -80,7 +80,7 @@ class Calibration(Estimated):
         """Rows that pile up at an end put no upper limit on the scale, so the range of the targets does."""
         shift, log_scale, skew, lightness = sums
         scale = (deviation * log_scale.exp()).minimum(deviation.maximum(self.reach))
-        return Shape(mean + self.typical * shift, scale, skew, lightness)
+        return Shape(mean + self.typical * shift, scale, skew, lightness, torch.full_like(mean, _NORMAL_UP_TO))
 
     @torch.no_grad()
     def start(
@@ -92,15 +92,11 @@ class Calibration(Estimated):
         """
         self._measure(predicted, x, levels, edges)
         mean, deviation, design = predicted.mean[:, 0], predicted.variance[:, 0].sqrt(), self._design(predicted.mean, x)
-        widths, span = edges[1] - edges[0], (2 * self.reach).maximum(self.typical)
-        log_stray = (_STRAY * (widths / span).clamp_max(1).where(widths > 0, 1 / span)).log()
 
         def log_likelihoods(sums: Tensor) -> Tensor:
             return self._corrected(mean.double(), deviation.double(), sums.double()).log_prob(*edges)
 
-        # The tails first get the chance to take in all outliers. A row that they still do not is then a stray.
         (fit := ShapeRegression(design)).climb(log_likelihoods)
-        fit.climb(lambda sums: log_likelihoods(sums).logaddexp(log_stray))
         self.coefficients, self.covariance = fit.coefficients, fit.covariance
         _, log_scale, skew, lightness = design.sums(self.coefficients)
         unevenness = (log_scale.quantile(_USUAL) - log_scale.quantile(1 - _USUAL)).exp()
@@ -126,7 +122,7 @@ class Calibration(Estimated):
         """Variance beyond the usual, as of a new unit or far from the data, is never shrunk, and is normal."""
         design, mean, variance = self._design(predicted.mean, x), predicted.mean[:, 0], predicted.variance[:, 0]
         usual = variance.minimum(self.usual_variance)
-        location, scale, skew, lightness = self._corrected(mean, usual.sqrt(), design.sums(self.coefficients))
+        location, scale, skew, lightness, far = self._corrected(mean, usual.sqrt(), design.sums(self.coefficients))
         # Twice the variance of an uncertain log scale widens the 95% interval as much as integrating over it would.
         of_scale = design.features * (design.parameters == Parameter.LOG_SCALE)
         doubt = (2 * ((of_scale @ self.covariance) * of_scale).sum(1).clamp_max(_MOST_DOUBT)).exp()
@@ -135,4 +131,4 @@ class Calibration(Estimated):
         if self.pile is not None:  # or widening would make values above the pile more likely, and so raise the mean
             location = location - (self.pile - location).relu() * (self.widening * doubt - 1)
         share = corrected / total
-        return Shape(location, self.widening * total.sqrt(), share * skew, share * lightness)
+        return Shape(location, self.widening * total.sqrt(), share * skew, share * lightness, far)

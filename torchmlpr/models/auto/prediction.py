@@ -38,7 +38,7 @@ class _WithPiles(constraints.Constraint):
 
 
 class ScaledPrediction(Predictive):
-    """For each row it holds the four parameters of a `Shape`, of which the location is called `mean`.
+    """For each row it holds the parameters of a `Shape`, of which the location is called `mean`.
 
     The exponential of a heavy tail would have no mean. So on a log scale, y grows only linearly in z above a knee,
     which lies at the largest training row or at the cell's own location, if that is a little higher.
@@ -48,7 +48,7 @@ class ScaledPrediction(Predictive):
 
     @classmethod
     def of(cls, scale: Scale, shape: Shape) -> "ScaledPrediction":
-        return cls(scale, mean=shape.location, width=shape.scale, skew=shape.skew, lightness=shape.lightness)
+        return cls(scale, **dict(zip(("mean", *shape._fields[1:]), shape, strict=True)))
 
     @property
     def _shape(self) -> Shape:

@@ -27,10 +27,10 @@ from torchmlpr.models.auto.scale import Scale
 from torchmlpr.models.auto.shape import Shape
 from torchmlpr.models.auto.target import (
     has_outliers,
-    has_small_counts,
     has_ties,
     likelihood_for,
     require_suitable,
+    rival_likelihood,
     without_copies,
 )
 from torchmlpr.models.base import required_columns
@@ -150,19 +150,19 @@ class AutoRegressor(Automatic, Regressor):
         last = self._fitted[-1]
         if has_outliers(last.rows.data, last.left_out(torch.arange(len(trial.x))).mean):
             super()._try_members(["robust"], trial, run)
-        if self._scale.kind == "count" and has_small_counts(trial) and not run.is_stopped:
-            self._try_negative_binomial(names, trial, run)
+        if (family := rival_likelihood(trial, self._scale.kind)) and not run.is_stopped:
+            self._try_family(family, names, trial, run)
 
-    def _try_negative_binomial(self, names: list[str], trial: Observations, run: Run) -> None:
-        """Change to it if one member with it gives left-out rows more probability than all the others together do."""
+    def _try_family(self, family: str, names: list[str], trial: Observations, run: Run) -> None:
+        """Change to this likelihood if one member with it predicts left-out rows better than all the others do."""
         self._calibrate(trial, left_out := self._weigh(0)[1])
         prepared, y = self._prepared(trial.x), trial.y[:, 0]
         scaled = self._of_target(self._pooled(left_out, prepared), prepared, trial.y_variance, {}, y.device)
         to_beat = scaled.log_prob(y).sum().item() - self._count_per_row * len(y) - self.calibration.findings.count
-        rival = MemberRegressor(kernel_for("smooth", self._layout), likelihood="negative_binomial").to(y)
+        rival = MemberRegressor(kernel_for("smooth", self._layout), likelihood=family).to(y)
         run.train(rival, super()._for_member("smooth", trial), afresh=True)
         if (lead := rival.left_out_score() - rival.effective_count() - to_beat) > 0:
-            self._family, self._scale, self._lead = "negative_binomial", _LOG, [(self._scale.curve, lead)]
+            self._family, self._scale, self._lead = family, _LOG, [(self._scale.curve, lead)]
             self.processes, self._counts = nn.ModuleDict({"smooth": rival}), {}
             super()._try_members([name for name in names if name != "smooth"], trial, run)
 
@@ -232,7 +232,8 @@ class AutoRegressor(Automatic, Regressor):
         """The distribution of a new, uncensored observation at each row of x, with `y_variance` added to its noise.
 
         `exposure` and `trials` are those of the new rows, by default 1. `latent=True` gives the function without the
-        noise, in the target's own units, for one trial or one unit of exposure. Gradients reach x alone, unless `differentiable=True`.
+        noise, in the target's own units, for one trial or one unit of exposure. Gradients reach x alone, unless
+        `differentiable=True`.
         """
         self._begin_prediction(y_variance, latent=latent, differentiable=differentiable)
         prepared = self._prepared(self._encode(x))
@@ -241,7 +242,7 @@ class AutoRegressor(Automatic, Regressor):
             scale = replace(self._scale, kind="positive") if self._scale.kind == "count" else self._scale
             mean, variance = (each[:, 0] for each in f)
             deviation = variance.clamp_min(torch.finfo(mean.dtype).tiny).sqrt()
-            return self._on_scale(scale, Shape(mean, deviation, 0 * mean, 0 * mean), device_of(x))
+            return self._on_scale(scale, Shape.normal(mean, deviation), device_of(x))
         given = read_row_values({"exposure": exposure, "trials": trials}, x, len(f.mean), 1)
         if unfitted := given.keys() - self.rows.given.keys():
             raise InputError(f"This model was fitted without {min(unfitted)}, so it cannot predict with it.")

@@ -26,6 +26,7 @@ _FAMILIES = {
     "gamma": "a positive amount with an exposure, so it is gamma, and its rate is on a log scale",
     "tweedie": "an amount with zeros and an exposure, so it is Tweedie, and its rate is on a log scale",
 }
+_RIVALS = {"negative_binomial": "a count. It is negative binomial", "tweedie": "an amount, mostly 0. It is Tweedie"}
 _UNEVEN, _SKEWED, _HEAVY, _CHANGED = 1.5, 0.1, 0.1, 0.1  # from which a correction is worth a mention
 
 NO_SIGNAL = Note(
@@ -48,8 +49,8 @@ def about_target(data: Observations, scale: Scale, lead: list[tuple[str, float]]
     censored = "" if sides is None else f" It is censored in {counted(int(sides.count_nonzero()), 'row')}."
     if family != "normal" and lead:
         return [
-            f"Target: a count. It is negative binomial with its mean on a log scale, which makes left-out rows "
-            f"{lead[0][1]:,.1f} nats more probable than rounding from {_CURVES[lead[0][0]]} does."
+            f"Target: {_RIVALS[family]} with its mean on a log scale, which makes left-out rows {lead[0][1]:,.1f} nats "
+            f"more probable than calibrated noise on {_CURVES[lead[0][0]]} does."
         ]
     if family != "normal":
         return [f"Target: {_FAMILIES[family]}.{censored}"]

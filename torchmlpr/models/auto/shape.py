@@ -11,34 +11,44 @@ _FURTHEST = 1e4  # a normal score that stands for infinity
 
 
 class Shape(NamedTuple):
-    """z = location + scale · δ sinh((asinh(u) + skew) / δ), for a standard normal u and δ = exp(lightness).
+    """z = location + scale · δ sinh((asinh(v) + skew) / δ), with δ = exp(lightness).
 
-    With `skew` and `lightness` at 0 it is normal. A negative `lightness` makes the tails heavy.
+    v is a standard normal u up to the size c = `normal_up_to`. Beyond that it is c exp((u² − c²) / 2c²), which joins
+    smoothly and falls off as a power, so that one gross error neither sets the other parameters nor scores absurdly.
+    A negative `lightness` makes the nearer tails heavy too.
     """
 
     location: Tensor
     scale: Tensor
     skew: Tensor
     lightness: Tensor
+    normal_up_to: Tensor
+
+    @classmethod
+    def normal(cls, mean: Tensor, deviation: Tensor) -> "Shape":
+        return cls(mean, deviation, torch.zeros_like(mean), torch.zeros_like(mean), torch.full_like(mean, _FURTHEST))
 
     def value(self, u: Tensor) -> Tensor:
-        delta = self.lightness.exp()
-        return self.location + self.scale * delta * ((u.asinh() + self.skew) / delta).sinh()
+        delta, c = self.lightness.exp(), self.normal_up_to
+        v = u.clamp(-c, c) * (((u / c).square() - 1).relu() / 2).exp()
+        return self.location + self.scale * delta * ((v.asinh() + self.skew) / delta).sinh()
 
-    def _angle(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """asinh(u), and the ratio from which it comes."""
-        delta = self.lightness.exp()
+    def _score_and_slope(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """u, and log du/dz."""
+        delta, c = self.lightness.exp(), self.normal_up_to
         ratio = (z - self.location) / (self.scale * delta)
-        return delta * ratio.asinh() - self.skew, ratio
+        v = (angle := delta * ratio.asinh() - self.skew).sinh()
+        beyond = (v.abs() / c).clamp_min(1).log()
+        log_slope = angle.cosh().log() - ratio.square().log1p() / 2 - self.scale.log()
+        return v.clamp(-c, c) * (1 + 2 * beyond).sqrt(), log_slope - beyond - (2 * beyond).log1p() / 2
 
     def score(self, z: Tensor) -> Tensor:
         """The u that gives z."""
-        return self._angle(z.nan_to_num(0.0, 0.0, 0.0))[0].sinh().where(z.isfinite(), z.clamp(-_FURTHEST, _FURTHEST))
+        return self._score_and_slope(z.nan_to_num(0.0, 0.0, 0.0))[0].where(z.isfinite(), z.clamp(-_FURTHEST, _FURTHEST))
 
     def log_density(self, z: Tensor) -> Tensor:
-        angle, ratio = self._angle(z)
-        log_rate = angle.cosh().log() - ratio.square().log1p() / 2 - self.scale.log()
-        return log_rate - (angle.sinh().square() + math.log(2 * math.pi)) / 2
+        u, log_slope = self._score_and_slope(z)
+        return log_slope - (u.square() + math.log(2 * math.pi)) / 2
 
     def log_prob(self, low: Tensor, high: Tensor) -> Tensor:
         """The log probability of the range between two ends, or the log density where they are equal."""

@@ -1,4 +1,4 @@
-"""A Bayesian regression whose terms add up to the four parameters of a `Shape`."""
+"""A Bayesian regression whose terms add up to four parameters of a `Shape`."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -9,7 +9,7 @@ from torch import Tensor
 
 _WORTH = 0.7  # of one row, since the errors of left-out rows are not independent
 _LIGHTEST = 0.15  # lighter tails would make a rare large error all but impossible
-_STEPS, _FIXED_STEPS, _HALVINGS, _CONVERGED = 14, 3, 12, 0.01
+_STEPS, _FIXED_STEPS, _HALVINGS, _CONVERGED = 20, 3, 12, 0.01
 _LARGEST_SCORE = 6.0  # of a row, in estimating the information
 
 
@@ -64,7 +64,7 @@ class ShapeRegression:
         return (1 - self.covariance.diagonal() / self._prior).clamp_min(0)
 
     def climb(self, log_likelihoods: Callable[[Tensor], Tensor]) -> None:
-        """Go on from the present coefficients. The function gives each row's log likelihood from `Design.sums`."""
+        """The function gives each row's log likelihood from `Design.sums`."""
 
         def log_posterior(coefficients: Tensor) -> float:
             total = log_likelihoods(self._design.sums(coefficients)).sum()

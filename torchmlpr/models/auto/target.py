@@ -64,9 +64,13 @@ def has_ties(y: Tensor) -> bool:
     return commonest_share(y) > _TIED
 
 
-def has_small_counts(data: Observations) -> bool:
-    """Whether whole numbers are so small that a likelihood for counts could differ from a curve that is rounded."""
-    return not data.given and not data.y_variance.any() and bool(data.y.min() < _SMALL_COUNT)
+def rival_likelihood(data: Observations, kind: str) -> str | None:
+    """One that may suit small counts or rare amounts better than a curve that is rounded or cut off at 0."""
+    if data.given or data.y_variance.any() or not data.y.any():
+        return None
+    if kind == "count":
+        return "negative_binomial" if data.y.min() < _SMALL_COUNT else None
+    return "tweedie" if kind == "nonnegative" and data.y.median() == 0 else None
 
 
 def has_outliers(data: Observations, predicted: Tensor) -> bool:
