@@ -208,7 +208,7 @@ def compare(
         baselines: whether to add the mean, the linear and, with `time`, the last-value baseline; and the seasonal
             one, if the series has a clear cycle.
         fill_gaps: whether to fill empty inputs with each training part's medians, instead of refusing them.
-            An `AutoRegressor` or `AutoClassifier` gets them unfilled, and alone it does not need this.
+            `AutoRegressor` and `AutoClassifier` take empty inputs as they are. If all models are such, it can stay off.
         trainer: for this library's models; by default `Trainer(seed=seed)`.
     """
     if y is None:

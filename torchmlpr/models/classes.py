@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from torchmlpr.core.errors import Note
-from torchmlpr.core.labels import Classes, Label, codes_of
+from torchmlpr.core.errors import InputError, Note, warn_of
+from torchmlpr.core.labels import Classes, Label, classes_of, codes_of
 from torchmlpr.core.text import listing
 from torchmlpr.data.columns import Columns
+from torchmlpr.models import usage_warnings
 from torchmlpr.models.observations import Observations, require_same_order, row_labels, target_names
 
 _MOST_NAMED = 3
@@ -19,6 +20,16 @@ def read_labels(columns: Columns, x: Any, y: Any, classes: Classes, *, gaps: boo
     require_same_order(x, y)
     data = Observations.read(columns, x, codes_of(y, classes), None, positive=False, gaps=gaps)
     return Observations(columns, data.x, data.y, data.y_variance, target_names(y, 1), flat=True)
+
+
+def read_training_labels(model: Any, x: Any, y: Any, *, keep: bool) -> tuple[Observations, Classes]:
+    """A classifier's rows and classes. With `keep`, its present columns and classes stay where they suit."""
+    classes = model.order or classes_of(y, model.classes if keep else None)
+    data = read_labels(model._columns_for(x, keep=keep), x, y, classes, gaps=model._takes_gaps)
+    if not len(data.x):
+        raise InputError("x has no rows.")
+    warn_of(usage_warnings.in_data(x, data))
+    return data, classes
 
 
 def order_notes(y: Any, classes: Classes, order: Classes | None) -> list[Note]:

@@ -26,8 +26,8 @@ from torchmlpr.models.supervised import Supervised
 from torchmlpr.training import FitResult, Trainer
 from torchmlpr.training.trainer import checked_trainer, ranks_of
 
-_REFERENCE_ROWS, _FEWEST_REFERENCE_ROWS = 500, 10  # training rows, which show what variance is usual
-_UNUSUAL = 3.0  # times the variance that nearly all training rows have, when each is left out
+REFERENCE_ROWS, _FEWEST_REFERENCE_ROWS = 500, 10  # training rows, which show what variance is usual
+UNUSUAL = 3.0  # times the variance that nearly all training rows have, when each is left out
 
 
 class Regressor(Supervised):
@@ -194,12 +194,12 @@ class Regressor(Supervised):
             return of_output(self._transform.transformed(observations), 0).variance.cpu() - noise
 
         if self._needs_sites:
-            usual, prediction = self._left_out_variances(self.rows.evenly_spaced(_REFERENCE_ROWS)).cpu(), None
+            usual, prediction = self._left_out_variances(self.rows.evenly_spaced(REFERENCE_ROWS)).cpu(), None
         else:
-            loo, rows = self._loo_sample(_REFERENCE_ROWS)
+            loo, rows = self._loo_sample(REFERENCE_ROWS)
             known = self._transform.variance(self.rows.y, self.rows.y_variance)
             usual = (without_noise(loo) - known.cpu()[rows, 0]).clamp_min(0)
-        threshold = _UNUSUAL * usual.quantile(0.99)
+        threshold = UNUSUAL * usual.quantile(0.99)
         if (prior := self._variance_far_from_data(x)) is not None:  # that much must count as far
             threshold = threshold.minimum(((usual.quantile(0.9) + prior.cpu()) / 2).maximum(1.5 * usual.median()))
         if prediction is None:

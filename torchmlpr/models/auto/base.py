@@ -170,7 +170,10 @@ class Automatic(Supervised):
             run.train(self.processes[name], data, afresh=afresh, thorough=name == "plain")
 
     def _for_member(self, name: str, data: Observations) -> Observations:
-        x = _seen_by(name, self._prepared(data.x))
+        return self._with_inputs(name, data, self._prepared(data.x))
+
+    def _with_inputs(self, name: str, data: Observations, prepared: Prepared) -> Observations:
+        x = _seen_by(name, prepared)
         return replace(data, columns=self._layout.member_columns(data.columns, x.shape[1]), x=x)
 
     @property
@@ -185,7 +188,7 @@ class Automatic(Supervised):
         Returns the numbers of the rows that were left out in turn, and each remaining member's f at them.
         """
         self._counts = {name: self._counts.get(name) or each.effective_count() for name, each in self.processes.items()}
-        rows = _some(len(next(iter(self.processes.values())).rows.x), _SCORED_ROWS)
+        rows = _some(len(self._fitted[0].rows.x), _SCORED_ROWS)
         left_out = dict(zip(self._names, self._left_out(rows), strict=True))
         weights = dict(zip(self._names, self._stacked(rows, list(left_out.values())).tolist(), strict=True))
         for name in [name for name, weight in weights.items() if weight < least]:

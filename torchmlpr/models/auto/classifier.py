@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import device_of
-from torchmlpr.core.errors import InputError, Note, warn_of
-from torchmlpr.core.labels import Classes, ClassPrediction, classes_of, read_order
+from torchmlpr.core.errors import Note
+from torchmlpr.core.labels import Classes, ClassPrediction, read_order
 from torchmlpr.core.prediction import NormalPrediction, Prediction
 from torchmlpr.core.stored import Stored, stored
 from torchmlpr.inference.problem import Moments
 from torchmlpr.kernels import Sum
 from torchmlpr.kernels.composite import terms_of
-from torchmlpr.models import usage_warnings
 from torchmlpr.models.auto import sentences, stacking
 from torchmlpr.models.auto.base import Automatic
 from torchmlpr.models.auto.inputs import Prepared
@@ -24,7 +23,7 @@ from torchmlpr.models.auto.layout import as_table
 from torchmlpr.models.auto.members import Member, MemberClassifier, kernel_for
 from torchmlpr.models.auto.run import Run
 from torchmlpr.models.base import required_columns
-from torchmlpr.models.classes import label_notes, order_notes, read_labels
+from torchmlpr.models.classes import label_notes, order_notes, read_labels, read_training_labels
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.registry import register
 from torchmlpr.training import FitResult, Trainer
@@ -93,12 +92,7 @@ class AutoClassifier(Automatic):
         return self._with_rows(read_labels(self.columns.extended(x), x, y, self.classes, gaps=True))
 
     def _read(self, x: Any, y: Any, *, keep: bool) -> tuple[Observations, Classes]:
-        x, classes = as_table(x, self.groups), self.order or classes_of(y, self.classes if keep else None)
-        data = read_labels(self._columns_for(x, keep=keep), x, y, classes, gaps=True)
-        if not len(data.x):
-            raise InputError("x has no rows.")
-        warn_of(usage_warnings.in_data(x, data))
-        return data, classes
+        return read_training_labels(self, as_table(x, self.groups), y, keep=keep)
 
     def _take(self, data: Observations, classes: Classes, trainer: Trainer | None, *, keep: bool) -> FitResult:
         keeps, self.classes = keep and classes == self.classes and self._can_keep_choices(data), classes

@@ -37,12 +37,11 @@ from torchmlpr.models.base import required_columns
 from torchmlpr.models.gp.process import ProcessRows
 from torchmlpr.models.observations import Observations, read_row_values, read_variance, row_labels
 from torchmlpr.models.registry import register
-from torchmlpr.models.regressor import Regressor
+from torchmlpr.models.regressor import REFERENCE_ROWS, UNUSUAL, Regressor
 from torchmlpr.training import FitResult, Trainer
 
 # The links of the other likelihoods. A rate that is absurdly large must still not overflow.
 _LOG, _LOGIT = Scale("positive", "log", largest=50.0), Scale("share", "logit")
-_REFERENCE_ROWS, _UNUSUAL = 500, 3.0  # a row is far if its variance is so many times that of nearly all of these
 
 
 @register()
@@ -74,8 +73,11 @@ class AutoRegressor(Automatic, Regressor):
     @property
     def _family_likelihood(self) -> Any:
         """The likelihood of the member with the largest weight, unless that is the normal one."""
-        is_family_likelihood = self._family != "normal" and self._weights
-        return self.processes[next(iter(self.member_weights))].likelihood if is_family_likelihood else None
+        return self._leading_member.likelihood if self._family != "normal" and self._weights else None
+
+    @property
+    def _leading_member(self) -> Any:
+        return self.processes[next(iter(self.member_weights))]
 
     # Taking data.
 
@@ -128,11 +130,11 @@ class AutoRegressor(Automatic, Regressor):
         return MemberRegressor(kernel, likelihood="student" if name == "robust" else self._family)
 
     def _for_member(self, name: str, data: Observations) -> Observations:
-        own = super()._for_member(name, data)
+        own = self._with_inputs(name, data, prepared := self._prepared(data.x))
         if self._family != "normal":
             return own
         known = self._known_variance(data.y_variance, z := self._scale.forward(data.y))
-        return replace(own, y=z, y_variance=known + self._prepared(data.x).gap_variance[:, None])
+        return replace(own, y=z, y_variance=known + prepared.gap_variance[:, None])
 
     def _known_variance(self, y_variance: Tensor, z: Tensor) -> Tensor:
         """On the modelled scale, near z."""
@@ -160,7 +162,7 @@ class AutoRegressor(Automatic, Regressor):
         scaled = self._of_target(self._pooled(left_out, prepared), prepared, trial.y_variance, {}, y.device)
         to_beat = scaled.log_prob(y).sum().item() - self._count_per_row * len(y) - self.calibration.findings.count
         rival = MemberRegressor(kernel_for("smooth", self._layout), likelihood=family).to(y)
-        run.train(rival, super()._for_member("smooth", trial), afresh=True)
+        run.train(rival, self._with_inputs("smooth", trial, prepared), afresh=True)
         if (lead := rival.left_out_score() - rival.effective_count() - to_beat) > 0:
             self._family, self._scale, self._lead = family, _LOG, [(self._scale.curve, lead)]
             self.processes, self._counts = nn.ModuleDict({"smooth": rival}), {}
@@ -280,9 +282,9 @@ class AutoRegressor(Automatic, Regressor):
         """A new unit is not far for being new."""
         if self._layout.unit is not None:
             return torch.zeros(len(x), dtype=torch.bool)
-        usual = stacking.pooled(self._shares, self._left_out(self.rows.evenly_spaced(_REFERENCE_ROWS))).variance
+        usual = stacking.pooled(self._shares, self._left_out(self.rows.evenly_spaced(REFERENCE_ROWS))).variance
         variance = stacking.pooled(self._shares, self._functions(self._prepared(self._encode(x)))).variance
-        return (variance[:, 0] > _UNUSUAL * usual.quantile(0.99)).cpu()
+        return (variance[:, 0] > UNUSUAL * usual.quantile(0.99)).cpu()
 
     @property
     def _units_of_f(self) -> tuple[float, float]:
@@ -292,7 +294,7 @@ class AutoRegressor(Automatic, Regressor):
 
     def _notes(self, *, fitted: bool) -> Iterator[Note]:
         yield from super()._notes(fitted=fitted)
-        yield from self.processes[next(iter(self.member_weights))]._target_notes()
+        yield from self._leading_member._target_notes()
 
     def _about_target(self) -> list[str]:
         return sentences.about_target(self.rows.data, self._scale, self._lead, self._family)

@@ -48,8 +48,10 @@ def likelihood_for(y: Tensor, given: Collection[str]) -> str:
 
 def without_copies(data: Observations) -> tuple[Observations, tuple[Note, ...]]:
     """A copy would predict its row perfectly when that is left out. If most targets are equal, rows agree by chance."""
+    if data.given or commonest_share(data.y) > 0.5:
+        return data, ()
     repeats = Repeats(replace(data, x=data.x.nan_to_num(torch.inf)))
-    if data.given or not repeats.look_like_copies() or commonest_share(data.y) > 0.5:
+    if not repeats.look_like_copies():
         return data, ()
     x = repeats.distinct.x
     return replace(repeats.distinct, x=x.masked_fill(x.isinf(), torch.nan)), repeats.notes("dropped")

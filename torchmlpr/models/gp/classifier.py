@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchmlpr.core.checks import device_of
-from torchmlpr.core.errors import InputError, Note, warn_of
-from torchmlpr.core.labels import Classes, classes_of, read_order
+from torchmlpr.core.errors import InputError, Note
+from torchmlpr.core.labels import Classes, read_order
 from torchmlpr.core.parameters import slot_of
 from torchmlpr.core.parts import Forwarded
 from torchmlpr.core.prediction import Prediction
@@ -21,8 +21,7 @@ from torchmlpr.inference.solver import Solver
 from torchmlpr.kernels import Kernel, Linear, Matern
 from torchmlpr.likelihoods.dichotomies import Dichotomies
 from torchmlpr.likelihoods.ordinal import Ordinal
-from torchmlpr.models import usage_warnings
-from torchmlpr.models.classes import label_notes, order_notes, read_labels
+from torchmlpr.models.classes import label_notes, order_notes, read_labels, read_training_labels
 from torchmlpr.models.gp.base import ProcessModel
 from torchmlpr.models.observations import Observations
 from torchmlpr.models.registry import register
@@ -71,7 +70,7 @@ class GPClassifier(ProcessModel):
         """Learn the hyperparameters, and condition on the data. y holds labels of any kind."""
         if ranks_of(trainer := checked_trainer(trainer)).size > 1:
             raise InputError("A GPClassifier cannot split its rows among ranks. Set distributed=False.")
-        data, classes = self._read(x, y, keep=warm_start)
+        data, classes = read_training_labels(self, x, y, keep=warm_start)
         earlier = (self.fit_result or FitResult(torch.nan)) if warm_start and classes == self.classes else None
 
         def train() -> FitResult:
@@ -84,7 +83,7 @@ class GPClassifier(ProcessModel):
 
     def condition(self, x: Any, y: Any) -> Self:
         """Take these data, without optimising. Hyperparameters that have no value yet start from them."""
-        data, classes = self._read(x, y, keep=True)
+        data, classes = read_training_labels(self, x, y, keep=True)
 
         def take() -> Iterator[Note]:
             self._arrange(data, classes, afresh=classes != self.classes)
@@ -103,14 +102,6 @@ class GPClassifier(ProcessModel):
             notes = self._posterior().f.notes
         self._revise_notes((note.kind for note in notes), notes)
         return self
-
-    def _read(self, x: Any, y: Any, *, keep: bool) -> tuple[Observations, Classes]:
-        classes = self.order or classes_of(y, self.classes if keep else None)
-        data = read_labels(self.rows.columns_for(x, keep=keep), x, y, classes)
-        if not len(data.x):
-            raise InputError("x has no rows.")
-        warn_of(usage_warnings.in_data(x, data))
-        return data, classes
 
     def _arrange(self, data: Observations, classes: Classes, *, afresh: bool) -> None:
         if afresh:
