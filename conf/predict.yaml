@@ -26,6 +26,7 @@ horizon: null  # instead of a file: so many steps beyond the end of a series
 grid: null  # instead of a file: so many points along each of one or two inputs
 level: 0.95  # of the interval between _lower and _upper
 latent: false  # true leaves out the noise
+totals: false  # true also writes a forecast's total over the rows, for each series and for all, with its interval
 
 out: runs/${new_run:predict}
 seed: 0

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         AutoRegressor,
         BayesLinear,
         BayesLogistic,
+        Forecaster,
         GPClassifier,
         GPRegressor,
     )
@@ -43,6 +44,7 @@ __all__ = [
     "ClassPrediction",
     "FitResult",
     "FitWarning",
+    "Forecaster",
     "GPClassifier",
     "GPRegressor",
     "Gaussian",

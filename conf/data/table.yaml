@@ -3,6 +3,7 @@ name: null  # or a built-in set
 target: null  # one column or a list; by default the last
 label: null  # for latent models: a column that colours the plots, and never enters the fit
 time: null  # the column of times, where it holds no dates or is one of several inputs
+series: null  # the column that tells several series apart, such as shops: model=auto forecasts each
 group: null  # a column of repeated units, such as subjects: model=auto gives each its own level and trend
 features: null  # names, or patterns such as x_*; by default all other columns but identifiers
 ignore: []

@@ -11,7 +11,15 @@ from torchmlpr.core.checks import one_of
 from torchmlpr.core.errors import InputError
 from torchmlpr.core.text import as_argument
 from torchmlpr.data.cells import kind_of
-from torchmlpr.models import AutoClassifier, AutoRegressor, BayesLogistic, GPClassifier, GPRegressor, registry
+from torchmlpr.models import (
+    AutoClassifier,
+    AutoRegressor,
+    BayesLogistic,
+    Forecaster,
+    GPClassifier,
+    GPRegressor,
+    registry,
+)
 
 _MOST_CODES = 10  # different numbers in a target that may be codes for classes
 _UNSET = ("likelihood", "noise")  # null stands for the default
@@ -23,6 +31,10 @@ class Undecided:
 
     groups: str | None = None
     order: Any = None
+    time: str | None = None
+    series: str | None = None
+    seasons: Any = "auto"
+    holidays: Any = None
 
 
 NAMED = ChainMap[str, Any](registry.NAMED, {"auto": Undecided})
@@ -50,12 +62,23 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
     if isinstance(model, Undecided):
         groups = inputs.group if model.groups is None else model.groups
         is_labelled = kind_of(inputs.y.iloc[:, 0]) == "category"
-        if is_labelled:
-            return AutoClassifier(groups, order=model.order or inputs.order)
-        is_series = inputs.is_series and groups is None and not inputs.given and inputs.y.shape[1] == 1
-        return GPRegressor("auto") if is_series else AutoRegressor(groups)
+        is_plain = not inputs.given and inputs.y_variance is None
+        is_timed = (model.time or inputs.time) and is_plain
+        if (is_timed or model.series or inputs.series) and groups is None and not is_labelled:
+            return suited_to(
+                inputs, Forecaster(model.time, series=model.series, seasons=model.seasons, holidays=model.holidays), {}
+            )
+        if model.holidays is not None or model.seasons != "auto":
+            raise InputError(
+                "Seasons and holidays are for a forecast of numbers over time. Name the times with data.time, "
+                "and give no data.group, data.exposure or the like."
+            )
+        return AutoClassifier(groups, order=model.order or inputs.order) if is_labelled else AutoRegressor(groups)
+    if isinstance(model, Forecaster):
+        arguments: dict[str, Any] = model._arguments()
+        return Forecaster(**arguments | {"time": inputs.time or model.time, "series": inputs.series or model.series})
     if inputs.order and isinstance(model, GPClassifier) and model.order is None:
-        arguments: dict[str, Any] = model._arguments() | {"order": inputs.order}
+        arguments = model._arguments() | {"order": inputs.order}
         model = GPClassifier(**arguments)
     if inputs.is_series and settings.get("kernel", "") is None and model.task == "regression":
         model.kernel = "auto"
@@ -73,12 +96,16 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
 
 def explained(model: Any, inputs: Inputs, why_classes: str) -> list[str]:
     """The summary of the table, with which model `model=auto` has chosen for it and why."""
-    if isinstance(model, GPRegressor):
-        return [
-            *inputs.summary,
-            "Model: GPRegressor with a search for trend and seasons, because the only input is a time.",
-        ]
     name, summary = inputs.y.columns[0], [line for line in inputs.summary if line != describe_gaps(inputs.x)]
+    if isinstance(model, Forecaster):
+        why = (
+            "data.series is given"
+            if model.series
+            else "the only input is a time"
+            if inputs.is_series
+            else "data.time is given"
+        )
+        return [*summary, f"Model: Forecaster, because {why}."]
     is_coarse = not why_classes and not inputs.given and inputs.y[name].nunique() <= _MOST_CODES
     advice = f" If they stand for classes, set {as_argument('data.categories', name)}." * is_coarse
     return [*summary, f'Model: {type(model).__name__}, because "{name}" {why_classes or "holds numbers"}.{advice}']

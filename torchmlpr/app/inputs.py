@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from torchmlpr.app import row_values
+from torchmlpr.app import row_values, timing
 from torchmlpr.app.sharing import joined
 from torchmlpr.core.checks import LARGEST, too_large
 from torchmlpr.core.errors import InputError, Note
@@ -65,6 +65,7 @@ class Inputs:
     has_event: bool = False  # whether the target is a time to an event
     units: pd.Series | None = None  # the column that data.group names, or that split=group has taken out of x
     group: str | None = None  # the name in data.group
+    series: str | None = None  # and in data.series
 
     @property
     def is_series(self) -> bool:
@@ -98,8 +99,9 @@ def read_inputs(
     data: Settings, split: Settings, *, target: Literal["number", "class", "either"] = "number", ranks: Ranks = ALONE
 ) -> Inputs:
     """For a model of a target. A "class" target is read as a category, and "either" as what it appears to be."""
-    source = _source(data, ranks, numbers=split["name"] != "group" and target == "number" and not data.get("group"))
-    if (group := _group(source.raw, data)) and split["name"] == "group" and split["column"] is None:
+    is_plain = not data.get("group") and not data.get("series")
+    source = _source(data, ranks, numbers=split["name"] != "group" and target == "number" and is_plain)
+    if (group := _one(source.raw, data, "group")) and split["name"] == "group" and split["column"] is None:
         split = {**split, "column": group}
     elif group and split["name"] == "auto":
         split = {**split, "name": "group", "column": group}
@@ -109,8 +111,12 @@ def read_inputs(
     reasons = dict.fromkeys(variance, "it holds known variances") | _set_aside(raw, data, split)
     reasons |= {name: row_values.ROLES[key] for key, name in further.items()}
     reasons |= {group: _GROUPS} if group else {}
-    time = _named(raw, data["time"])[:1]
-    roles = {*reasons, *split_by, *chosen, *time}
+    time, series = _named(raw, data["time"])[:1], list(filter(None, [_one(raw, data, "series")]))
+    if series and (group or series == time or series[0] in reasons):
+        raise InputError(
+            f'data.series names column "{series[0]}", so that can have no other role, and data.group none.'
+        )
+    roles = {*reasons, *split_by, *chosen, *time, *series}
     last = list(islice((name for name in raw.columns[::-1] if name not in roles and (raw[name] != "").any()), 1))
     targets = _named(raw, data["target"]) or list(source.targets) or last
     if not targets:
@@ -123,13 +129,14 @@ def read_inputs(
         raise InputError(f'Column "{twice[0]}" is the target, so it cannot also be {reasons[twice[0]]}.')
     if data.get("order") is not None and target == "number":
         raise InputError("data.order lists classes, but this model needs numbers. Use model=gp_classifier.")
-    if set(time) & set(targets):
-        raise InputError(f'Column "{time[0]}" is the target, so it cannot also be the time.')
-    candidates = dict.fromkeys(chosen + time if chosen else raw.columns)
+    for role, named in (("be the time", time), ("name the series", series)):
+        if set(named) & set(targets):
+            raise InputError(f'Column "{named[0]}" is the target, so it cannot also {role}.')
+    candidates = dict.fromkeys(chosen + time + series if chosen else raw.columns)
     features = [name for name in candidates if name not in {*targets, *reasons}]
     units = [group] if group else [name for name in split_by if reasons.get(name) == _GROUPS]
     names = [*features, *targets, *variance, *further.values(), *units]
-    table = _converted(source, data, split, names, units + (targets if target == "class" else []))
+    table = _converted(source, data, split, names, units + series + (targets if target == "class" else []))
 
     for name in variance + (targets if target == "number" else []):
         if kind_of(table[name]) != "number":
@@ -141,24 +148,25 @@ def read_inputs(
                 * (name in targets and kind_of(table[name]) == "category" and not unread)
                 + f" Its {unread}" * bool(unread)
             )
-    used = table.dropna(subset=targets)
+    used, unusable = timing.usable_series(table, series, targets)
     if used.empty:
         raise InputError(f"No row has a value for the target {listing(targets)}.")
     for name in features:
-        if why := _useless(table, used[name], asked=bool(chosen) or name in time):
+        if why := _useless(table, used[name], asked=bool(chosen) or name in time + series):
             reasons[name] = why
     features = [name for name in features if name not in reasons]
     if time and (time[0] not in features or kind_of(table[time[0]]) == "category"):
         raise InputError(f'data.time needs an input of dates or numbers, which column "{time[0]}" is not.')
-    time = time or [name for name in features if len(features) == 1 and _is_time(used[name])]
+    time = time or timing.time_among(used[[name for name in features if name not in series]], used[series])
     if not features:
         raise InputError(f"No column is left to predict {listing(targets)} from. {_left_out(reasons)}".strip())
     without_target, used = len(table) - len(used), used.dropna(subset=features, how="all")
-    require_usable(used, complete=[*variance, *split_by, *further.values()])
+    require_usable(used, complete=[*variance, *split_by, *further.values(), *series, *time * bool(series)])
     if variance and (negative := used[variance[0]] < 0).any():
         raise InputError(f'Column "{variance[0]}", row {negative.idxmax()} is negative, which no variance can be.')
 
     without_input = len(table) - without_target - len(used)
+    used = timing.with_digits_as_dates(used, time)
     summary = [
         f"Read {source.name}: {counted(len(used), 'row')} used"
         + f", {without_target:,} left out for lack of a target" * bool(without_target)
@@ -178,12 +186,14 @@ def read_inputs(
         ),
     ]
     known, by = (used[names[0]] if names else None for names in (variance, split_by))
-    whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen]
+    whole, doubtful = raw.loc[used.index], [name for name in features if name not in time + chosen + series]
     notes = _suspicions(used[features], used[targets], doubtful if len(features) > 1 else [], source.spelling)
+    notes += unusable
     parts = used[features], used[targets], known, by, whole, source.spelling, summary
     given, order = row_values.read(used, further), row_values.order_of(data.get("order"), used[targets[0]])
     inputs = Inputs(source.name, source.credit, *parts, None, next(iter(time), None), notes, given, order)
-    return replace(inputs, has_event="event" in further, units=used[units[0]] if units else None, group=group)
+    inputs = replace(inputs, has_event="event" in further, units=used[units[0]] if units else None)
+    return replace(inputs, group=group, series=next(iter(series), None))
 
 
 def read_either(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> tuple[Inputs, str]:
@@ -193,7 +203,7 @@ def read_either(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> tup
     reasons = {
         "has an order": inputs.order is not None,
         "holds labels": kind_of(target) == "category",
-        "has only two values": is_plain and target.nunique() == 2,
+        "has only two values": is_plain and inputs.series is None and target.nunique() == 2,
     }
     why = next((reason for reason, holds in reasons.items() if holds), "")
     if any(kind_of(values) != ("category" if why else "number") for _, values in inputs.y.items()):
@@ -201,15 +211,16 @@ def read_either(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> tup
     return inputs, why
 
 
-def _group(raw: pd.DataFrame, data: Settings) -> str | None:
-    if len(names := _named(raw, data.get("group"))) > 1:
-        raise InputError(f"data.group takes one column, not {listing(names)}. Name the others in data.categories.")
+def _one(raw: pd.DataFrame, data: Settings, key: str) -> str | None:
+    if len(names := _named(raw, data.get(key))) > 1:
+        remedy = "Name the others in data.categories" if key == "group" else "Join them into one in the file"
+        raise InputError(f"data.{key} takes one column, not {listing(names)}. {remedy}.")
     return next(iter(names), None)
 
 
 def read_rows(data: Settings, split: Settings, *, ranks: Ranks = ALONE) -> Inputs:
     """For a latent model, which takes every row, and every column of numbers that has no other role."""
-    for key in ("target", "y_variance", "time", "order", "group", *row_values.ROLES):
+    for key in ("target", "y_variance", "time", "series", "order", "group", *row_values.ROLES):
         if data.get(key) is not None:
             raise InputError(
                 f"A latent model describes all its columns alike, so it takes no data.{key}. To colour the plots by "
@@ -276,14 +287,6 @@ def _named(table: pd.DataFrame, setting: Any, *, patterns: bool = True) -> list[
                 raise InputError(f'No column matches "{name}". There are {listing(table.columns)}.')
             found += matches
     return list(dict.fromkeys(found))
-
-
-def _is_time(values: pd.Series) -> bool:
-    """Dates; or numbers that are named as a time and lie at even steps, as fractional years do, in any order."""
-    if kind_of(values) != "number" or not suspects.TIME_NAMES.fullmatch(str(values.name)):
-        return kind_of(values) == "date"
-    steps = values.astype(float).sort_values().diff().iloc[1:]
-    return bool(len(steps) and (steps > 0).all() and ((steps / steps.median() - 1).abs() < 0.2).mean() > 0.8)
 
 
 def _useless(table: pd.DataFrame, used: pd.Series, *, asked: bool) -> str | None:

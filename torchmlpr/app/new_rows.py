@@ -39,7 +39,7 @@ def read(
         is_headerless = text.columns[0] == "column1" and source.found.notes
         advice = " The file seems to have no header. Add one." if is_headerless else ""
         raise InputError(f"The file lacks one of the model's inputs. {error}{advice}") from None
-    kinds: dict[str, Kind] = {name: column.kind for name, column in zip(found, columns, strict=True)}
+    kinds: dict[str, Kind] = {name: column.written_kind for name, column in zip(found, columns, strict=True)}
     variance = [name for name in text.columns if name == trained.y_variance]
     if data["y_variance"] is not None:
         variance = [tables.find_column(text, data["y_variance"])]
@@ -87,6 +87,8 @@ def _on_training_clocks(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     found, x = clocks.marks_of(table), table.set_axis(columns.names, axis=1)
     own = {column.name: found[name] for name, column in zip(table.columns, columns, strict=True) if name in found}
     for column in columns:
+        if column.digits:
+            x[column.name] = frames.from_digits(x[column.name], column.digits)
         if column.clock and column.clock != clocks.UTC and column.name not in own:
             x[column.name] = clocks.to_utc(pd.to_datetime(x[column.name]), column.clock)
             message = (

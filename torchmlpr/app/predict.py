@@ -9,7 +9,17 @@ from typing import Any
 import pandas as pd
 
 from torchmlpr import plots
-from torchmlpr.app import extrapolation, fitting, latent, new_rows, row_values, run_folder, sheets, validation
+from torchmlpr.app import (
+    extrapolation,
+    fitting,
+    forecasting,
+    latent,
+    new_rows,
+    row_values,
+    run_folder,
+    sheets,
+    validation,
+)
 from torchmlpr.app.inputs import Settings, describe_gaps
 from torchmlpr.app.keys import as_keys
 from torchmlpr.app.output import Output, changed_since_written
@@ -19,11 +29,12 @@ from torchmlpr.core.errors import FitWarning, InputError, warn_of
 from torchmlpr.core.prediction import Prediction
 from torchmlpr.core.progress import working
 from torchmlpr.core.text import counted
-from torchmlpr.data import clocks, suspects
+from torchmlpr.data import clocks, frames, suspects
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import count_gaps, fill_gaps
 from torchmlpr.data.steps import following
 from torchmlpr.loading import load
+from torchmlpr.models import Forecaster
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.latent.base import LatentModel
 from torchmlpr.models.regressor import Regressor
@@ -44,13 +55,18 @@ def predict(config: Settings, out: Output) -> None:
         )
     if not isinstance(config["level"], float):
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {config['level']!r}.")
-    one_of(config["latent"], "value of latent", (True, False))
+    for key in ("latent", "totals"):
+        one_of(config.get(key, False), f"value of {key}", (True, False))
     run = Path(config["run"])
     model = load(run / run_folder.MODEL if run.is_dir() else run)
     validation.print_notes(place(model, config["device"])[1])
     if model.task == "evidence":
         name, model = model.best, model.models[model.best]
         print(f"Predicting with the most probable model, {name}, as fitted to {counted(len(model.rows.x), 'row')}.")
+    if config.get("totals") and (config["latent"] or not isinstance(model, Forecaster)):
+        raise InputError("totals=true adds up the paths of a forecast, so it needs model=forecast and latent=false.")
+    if config.get("totals"):
+        out.reserve(forecasting.TOTALS)
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
     with warnings.catch_warnings(record=True) as caught, working("Predicting"):
         warnings.simplefilter("always", FitWarning)
@@ -84,8 +100,10 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Out
     out.reserve(_PREDICTIONS, _FAR)
     columns, noiseless = required_columns(model), config["latent"]
     trained = replace(trained, y_variance=None, sizes={}) if noiseless else trained
+    needed = model._needed_columns
+    columns = Columns(tuple(columns[j] for j in needed), columns.named)
     whole, x, _, known = new_rows.read(config["data"], columns, trained, units=model._units_name)
-    for message in extrapolation.suspect_units(columns, model.rows.x, x):
+    for message in extrapolation.suspect_units(columns, model.rows.x[:, needed], x):
         _warn(message)
     if count_gaps(x) and not model._takes_gaps:
         _warn(describe_gaps(x))
@@ -101,6 +119,8 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     """Steps beyond the end of a series, or a grid over the training rows, with a figure."""
     setting = "grid" if config["horizon"] is None else "horizon"
     count, widths = whole_number(config[setting], setting, least=1 + (setting == "grid")), (1, 1 + (setting == "grid"))
+    if setting == "horizon" and isinstance(model, Forecaster):
+        return _forecast(model, count, config, out)
     if model.task != "regression" or len(columns := training_rows(model).columns) not in widths or any(columns.levels):
         needs = "one input, of dates or numbers" if setting == "horizon" else "one or two inputs of numbers"
         raise InputError(
@@ -120,7 +140,8 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     sizes = usual_sizes(model) if setting == "horizon" and not config["latent"] else {}
     for name, size in sizes.items():
         print(f"Each step has the median {name} of the training rows, {size:g}. For others, give a file.")
-    whole = x.assign(**{name: size for name, size in sizes.items() if name not in x})
+    whole = frames.as_written(x, [each for each in columns if each.digits and setting == "horizon"])
+    whole = whole.assign(**{name: size for name, size in sizes.items() if name not in x})
     prediction = _regress(model, config, whole, x, sizes, out, later=setting == "horizon")
     with results_are_saved():
         for output in range(len(model.targets)):
@@ -134,10 +155,21 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
     return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
 
 
+def _forecast(model: Forecaster, steps: int, config: Settings, out: Output) -> str:
+    out.reserve(_PREDICTIONS, _FAR)
+    out.require_folder(FIGURES)
+    if steps * (series := int((model._table.lengths > 0).sum())) > _MOST_MADE_ROWS:
+        raise InputError(f"horizon={steps} makes {steps * series:,} rows, and the most is {_MOST_MADE_ROWS:,}.")
+    x = forecasting.future_rows(model, steps)
+    _regress(model, config, x, x, {}, out, later=True)
+    with results_are_saved():
+        print(f"Figure: {save_figure(out, 'forecast', plots.forecast(model, x, level=config['level']))[0]}")
+    return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
+
+
 def _on_clocks(x: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     """With times on the clock of the training file, so that they read back as the same moments."""
-    zoned = [column for column in columns if column.clock not in (None, "", clocks.UTC)]
-    return x.assign(**{column.name: clocks.on_clock(x[column.name], str(column.clock)) for column in zoned})
+    return frames.as_written(x, [column for column in columns if column.clock not in (None, "", clocks.UTC)])
 
 
 def _regress(
@@ -164,6 +196,8 @@ def _regress(
     validation.print_notes([note for note in fitting.backtest_notes(model) if later and not note.worrying])
     table = sheets.beside(whole, prediction.to_frame(targets, level=config["level"]))
     sheets.write_csv(out, _PREDICTIONS, table)
+    if config.get("totals"):
+        forecasting.write_totals(out, model, x, level=config["level"], seed=config["seed"])
     if config["horizon"] is None:  # a forecast is meant to lie beyond the data
         far = model._far_rows(x, None if noiseless or known else prediction).numpy()
         if far.any():

@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 
 from torchmlpr import plots
+from torchmlpr.app import forecasting
 from torchmlpr.app.inputs import Inputs
 from torchmlpr.app.output import Output
 from torchmlpr.app.pages import write_page
@@ -72,10 +73,12 @@ class Run:
     checks: list[Check]
     heading: str  # what the scores are of
     notes: tuple[Note, ...]
+    findings: forecasting.Findings | None = None
 
 
 def write(out: Output, run: Run) -> None:
-    pictures = _pictures(run.checks, partial(_class_figures if run.model.task == "classification" else _figures, run))
+    figures = _class_figures if run.model.task == "classification" else _series_figures if run.findings else _figures
+    pictures = _pictures(run.checks, partial(figures, run), forecasting.TEXTS if run.findings else {})
     write_page(out, "report.html", pictures, run=run, summary=run.model.summary(), credit=run.inputs.credit)
 
 
@@ -87,14 +90,18 @@ def test_pictures(checks: list[Check]) -> Iterator[Picture]:
             yield "predicted", _predicted(check)
         yield "calibration", plots.calibration(check.prediction, check.observed, censored=check.censored)
 
-    return (replace(each, name=f"test_{each.name}") for each in _pictures(checks, figures))
+    return (replace(each, name=f"test_{each.name}") for each in _pictures(checks, figures, {}))
 
 
-def _pictures(checks: list[Check], figures: Callable[[Check, int], Iterator[tuple[str, Figure]]]) -> Iterator[Picture]:
+def _pictures(
+    checks: list[Check],
+    figures: Callable[[Check, int], Iterator[tuple[str, Figure]]],
+    texts: dict[str, tuple[str, str]],
+) -> Iterator[Picture]:
     several = len(checks) > 1
     for output, check in enumerate(checks[:_MOST_TARGETS]):
         for name, figure in figures(check, output):
-            title, caption = (_CLASS_TEXTS if isinstance(check.prediction, ClassPrediction) else _TEXTS)[name]
+            title, caption = (_CLASS_TEXTS if isinstance(check.prediction, ClassPrediction) else _TEXTS | texts)[name]
             yield Picture(name + f"_{output + 1}" * several, title + f": {check.target}" * several, caption, figure)
 
 
@@ -109,6 +116,12 @@ def _class_figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, F
     if len(run.model.columns) > 1:
         yield "relevance", plots.relevance(run.model)
     yield "probabilities", plots.effects(run.model)
+
+
+def _series_figures(run: Run, check: Check, output: int) -> Iterator[tuple[str, Figure]]:
+    assert run.findings is not None
+    yield from run.findings.figures(run.model, run.validated, run.held_out)
+    yield "calibration", plots.calibration(check.prediction, check.observed)
 
 
 def _predicted(check: Check) -> Figure:

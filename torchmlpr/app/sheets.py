@@ -4,7 +4,7 @@ import pandas as pd
 import pyarrow
 
 from torchmlpr.app.output import Output
-from torchmlpr.data.cells import as_text
+from torchmlpr.data.cells import as_text, kind_of
 
 _FORMULA, _NUMBER = r"[-+=@\t\r]", r"[-+]?[\d.,]*(?:[eE][-+]?\d+)?"  # a spreadsheet runs the first, unless the second
 
@@ -19,6 +19,8 @@ def write_csv(out: Output, name: str, table: pd.DataFrame) -> None:
 
 
 def _written(values: pd.Series) -> pd.Series:
+    if kind_of(values) == "date" and (text := as_text(values)).str.contains(" ").any():  # midnight too gets its time
+        return text.mask(text.str.fullmatch(r"\S+"), text + " 00:00:00")
     if not pd.api.types.is_float_dtype(values):
         return _inert(as_text(values))
     digits = pyarrow.array(values).cast(pyarrow.string())  # exact, and far quicker than Python's own

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchmlpr.app import choices, fitting, report, run_folder, sealing, validation
+from torchmlpr.app import choices, fitting, forecasting, report, run_folder, sealing, validation
 from torchmlpr.app.inputs import Inputs, Settings, read_either, read_inputs
 from torchmlpr.app.keys import with_keys
 from torchmlpr.app.output import Output
@@ -24,7 +24,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.evaluation import advice, shortfalls
 from torchmlpr.evaluation.fitting import baselines_for, predict_rows, require_possible
 from torchmlpr.evaluation.sample import Sample
-from torchmlpr.models import targets
+from torchmlpr.models import Forecaster, targets
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
 from torchmlpr.training.trainer import ranks_of
@@ -36,6 +36,8 @@ def train(model: Any, config: Settings, out: Output) -> None:
     ranks = ranks_of(trainer := fitting.trainer_from(config, [TensorBoard(out.path)]))
     model, inputs = _with_inputs(model, config, ranks)
     labelled = model.task == "classification"
+    if is_forecast := isinstance(model, Forecaster):
+        out.reserve(forecasting.BACKTEST, forecasting.EFFECTS)
     if getattr(model, "target_transform", None):
         _require_positive_targets(inputs)
     sample, how = validation.sample_of(inputs, config["split"], labelled=labelled)
@@ -80,20 +82,21 @@ def train(model: Any, config: Settings, out: Output) -> None:
         advised = [*with_keys(fitting.backtest_notes(validated)), *_advice(config["model"], model, sample, checks)]
     validation.print_notes(advised)
     notes = (*inputs.notes, *model.fit_result.notes, *(note for each in checks for note in each.notes), *advised)
-    _write_metrics(out, config, model, checks, notes, section)
+    findings = forecasting.Findings.of(model, validated, training, held_out) if is_forecast else None
+    _write_metrics(out, config, model, checks, notes, section, findings.write(out) if findings else {})
     with results_are_saved():
-        report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes))
-    is_series = inputs.is_series and not labelled
+        report.write(out, report.Run(inputs, model, validated, held_out, checks, heading, notes, findings))
+    is_series = not model.covariates if is_forecast else inputs.is_series and not labelled
     fitting.point_to(out, "horizon=STEPS" if is_series else "data.path=NEW.csv", sealed=sealed is not None)
 
 
 def _with_inputs(model: Any, config: Settings, ranks: Ranks) -> tuple[Any, Inputs]:
     """The model as the table calls for it, and that table."""
     data, settings = config["data"], config["model"]
-    data = {**data, "order": settings.get("order") or data.get("order")}
+    data = {**data, **{key: settings.get(key) or data.get(key) for key in ("order", "time", "series")}}
     if isinstance(model, choices.Undecided):
         inputs, why = read_either({**data, "group": model.groups or data.get("group")}, config["split"], ranks=ranks)
-        model = choices.suited_to(inputs, choices.Undecided(), settings)
+        model = choices.suited_to(inputs, replace(model, groups=None, order=None, time=None, series=None), settings)
         return model, replace(inputs, summary=choices.explained(model, inputs, why))
     target: Any = "class" if model.task == "classification" else "number"
     inputs = read_inputs(data, config["split"], target=target, ranks=ranks)
@@ -125,6 +128,8 @@ def _advice(settings: Settings, model: Any, sample: Sample, checks: list[Check])
     """A setting is suggested only if the model has it, and it is not set."""
     if sample.classes is not None:
         return
+    if isinstance(model, Forecaster):
+        return (yield from advice.leaks(sample.x.drop(columns=model.series or []), pd.DataFrame(sample.y)))
     yield from advice.leaks(sample.x, pd.DataFrame(sample.y))
     if settings.get("projection", "") is None:
         yield from advice.collinearity(sample.x)
@@ -174,7 +179,13 @@ def _leave_one_out(name: str, model: Regressor) -> list[Check]:
 
 
 def _write_metrics(
-    out: Output, config: Settings, model: Any, checks: list[Check], notes: tuple[Note, ...], section: str
+    out: Output,
+    config: Settings,
+    model: Any,
+    checks: list[Check],
+    notes: tuple[Note, ...],
+    section: str,
+    more: dict[str, Any],
 ) -> None:
     content: dict[str, Any] = {"rows": len(model.rows.x)}
     if model.task == "classification":
@@ -185,4 +196,4 @@ def _write_metrics(
         for each in checks
         for metric, estimate in each.scores[config["model"]["name"]].items()
     }
-    fitting.record(out, config, model, content, scores, notes)
+    fitting.record(out, config, model, content | more, scores, notes)

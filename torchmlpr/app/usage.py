@@ -20,6 +20,7 @@ COMMANDS = {
         (
             "model=auto data.path=beams.csv data.target=strength",
             "model=auto data.path=trial.csv data.target=days data.event=died data.group=clinic",
+            "model=auto data.path=sales.csv data.target=sales data.time=date data.series=store",
             "experiment=co2",
             "data.path=cells.csv data.label=stage model=gplvm",
             "data.path=beams.csv data.target=strength model=occam",

@@ -26,6 +26,7 @@ from torchmlpr.evaluation.metrics import ALL_LABELS, labels_of
 from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.splits import Plan, Split, checked_share, plan
 from torchmlpr.likelihoods.predictions import Predictive
+from torchmlpr.models.forecast.prediction import TabulatedPrediction
 from torchmlpr.training import Trainer
 
 _FEWEST_ROWS = 10  # below this, a hold-out would score two rows or fewer
@@ -53,7 +54,10 @@ def sample_of(inputs: Inputs, settings: Settings, *, labelled: bool = False) -> 
         return cells.sample_of(inputs.x, groups=groups, time=time), how
     y = inputs.y.iloc[:, 0] if inputs.y.shape[1] == 1 else inputs.y
     given: dict[str, Any] = {"y_variance": inputs.y_variance, **inputs.given}
-    sample = Sample.of(inputs.x, y, groups=groups, time=time, gaps=True, labelled=labelled, order=inputs.order, **given)
+    x = inputs.x.drop(columns=inputs.series or [])  # there may be more series than a category can have levels
+    sample = Sample.of(x, y, groups=groups, time=time, gaps=True, labelled=labelled, order=inputs.order, **given)
+    if inputs.series is not None:
+        sample.x.insert(list(inputs.x).index(inputs.series), inputs.series, inputs.x[inputs.series].array)
     return replace(sample, units=inputs.units), how
 
 
@@ -151,7 +155,8 @@ def check(
         prediction, sides = of_output(ours, output)[order], _sides(rows, output)
         observed = rows.observed if labelled else rows.targets[:, output].to(ours.mean)
         losses = {key: each[output].iloc[order].reset_index(drop=True) for key, each in every.items()}
-        is_skewed = sides is not None or isinstance(prediction, Predictive)  # its mean is then a poor summary
+        # The mean is a poor summary of these.
+        is_skewed = sides is not None or isinstance(prediction, Predictive | TabulatedPrediction)
         comparison = Comparison("log_loss" if labelled else "crps" if is_skewed else "rmse", losses, plan)
         notes = (
             *_against_baselines(comparison, name),

@@ -73,7 +73,7 @@ class Prediction(Distribution):
 
     def quantile(self, probability: Any) -> Tensor:
         """The value that each cell stays below with this probability. A list of k gives shape (k, ...)."""
-        level = as_tensor(probability, "probability").to(self.mean)
+        level = as_tensor(probability, "probability").to(self._like)
         if not ((level >= 0) & (level <= 1)).all():
             raise InputError(f"probability must lie between 0 and 1, not {probability!r}.")
         return self.icdf(level.reshape(*level.shape, *[1] * len(self.batch_shape)))

@@ -76,7 +76,7 @@ def typed(values: pd.Series, *, kind: Kind | None = None, spelling: Spelling | N
     if types.is_datetime64_any_dtype(values):
         if spelling is not None and values.dt.tz is not None:
             spelling.clocks[str(values.name)] = clocks.of_moments(values)
-        return pd.to_datetime(values, utc=True).dt.tz_localize(None)
+        return pd.to_datetime(values, utc=True, cache=False).dt.tz_localize(None)
     if types.is_timedelta64_dtype(values):
         return values.dt.total_seconds() / 86_400
     if types.is_complex_dtype(values):

@@ -28,6 +28,12 @@ class Column:
     levels: tuple[str, ...] = ()
     origin: str | None = None
     clock: str | None = None  # that its times were written on: a zone or an offset, "" for none, or None if not known
+    digits: str | None = None  # the format of dates that were written as numbers, which it then takes too
+
+    @property
+    def written_kind(self) -> Kind:
+        """What a file holds in this column."""
+        return "number" if self.digits else self.kind
 
     @property
     def feature_names(self) -> list[str]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torchmlpr.core.errors import InputError, Note, unknown, warn_of
 from torchmlpr.core.text import listing
-from torchmlpr.data import cells, clocks
+from torchmlpr.data import cells, clocks, digit_dates
 from torchmlpr.data.columns import Column
 from torchmlpr.data.spelling import Spelling
 
@@ -26,7 +26,8 @@ def as_frame(x: Any) -> pd.DataFrame:
     names = pd.Index([str(name) if has_names else f"x{name}" for name in frame.columns])
     if names.has_duplicates:
         raise InputError(f"More than one column is called {listing(names[names.duplicated()].unique())}.")
-    return clocks.marked(frame.set_axis(names, axis=1).reset_index(drop=True), clocks.marks_of(x))
+    frame = digit_dates.marked(frame.set_axis(names, axis=1).reset_index(drop=True), digit_dates.marks_of(x))
+    return clocks.marked(frame, clocks.marks_of(x))
 
 
 def _holds_only_floats(frame: pd.DataFrame) -> bool:
@@ -40,7 +41,7 @@ def typed(frame: pd.DataFrame) -> pd.DataFrame:
         return frame
     found = clocks.marks_of(frame)
     columns = {name: cells.typed(values, spelling=Spelling(clocks=found)) for name, values in frame.items()}
-    return clocks.marked(pd.DataFrame(columns), found)
+    return digit_dates.marked(clocks.marked(pd.DataFrame(columns), found), digit_dates.marks_of(frame))
 
 
 def pick(frame: pd.DataFrame, names: Sequence[str], name: str) -> pd.DataFrame:
@@ -73,9 +74,10 @@ def describe(frame: pd.DataFrame) -> tuple[Column, ...]:
 
 
 def _describe(name: str, values: pd.Series, found: dict[str, str]) -> Column:
+    digits = digit_dates.marks_of(values).get(name)
     kind = cells.kind_of(values := cells.typed(values, spelling=Spelling(clocks=found)))
     if kind == "date":
-        return Column(name, kind, origin=values.min().isoformat(), clock=found.get(name, ""))
+        return Column(name, kind, origin=values.min().isoformat(), clock=found.get(name, ""), digits=digits)
     return Column(name, kind, tuple(sorted(_labels(values).unique())) if kind == "category" else ())
 
 
@@ -134,6 +136,8 @@ def _encode(values: pd.Series, column: Column) -> NDArray[np.float64]:
         return np.full(len(values), np.nan)
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
+    if column.digits and cells.kind_of(values) == "number":
+        values = from_digits(values, column.digits)
     found, name = clocks.marks_of(values), str(values.name)
     values = cells.typed(values, kind=column.kind, spelling=Spelling(clocks=found))
     if cells.kind_of(values) != column.kind:
@@ -144,6 +148,24 @@ def _encode(values: pd.Series, column: Column) -> NDArray[np.float64]:
         if column.clock or values.count() < 2 or (values % 1).any():
             warn_of(_clock_notes(column, found.get(name, "")))
     return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan), dtype=np.float64)
+
+
+def from_digits(values: pd.Series, digits: str) -> pd.Series:
+    dates = digit_dates.read(values, digits)
+    if len(bad := values[dates.isna() & values.notna()]):
+        raise InputError(f'Column "{values.name}" holds dates written as {digits}, and {bad.iloc[0]:.12g} is not one.')
+    return dates
+
+
+def as_written(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """With dates as the training file had them, on its clock or as numbers, so that they read back as the same."""
+    frame = frame.copy()
+    for column in (each for each in columns if each.name in frame and cells.kind_of(frame[each.name]) == "date"):
+        if column.digits:
+            frame[column.name] = digit_dates.written(frame[column.name], column.digits)
+        elif column.clock and frame[column.name].dt.tz is None:
+            frame[column.name] = clocks.on_clock(frame[column.name], column.clock)
+    return frame
 
 
 def _clock_notes(column: Column, clock: str) -> list[Note]:

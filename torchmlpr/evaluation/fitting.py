@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from torchmlpr.evaluation.sample import Sample
 from torchmlpr.evaluation.shortfalls import scorable
 from torchmlpr.evaluation.splits import plan
 from torchmlpr.likelihoods import Likelihood
-from torchmlpr.models import AutoRegressor, BayesLinear, LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models import AutoRegressor, BayesLinear, Forecaster, LastValueBaseline, MeanBaseline, SeasonalBaseline
 from torchmlpr.models.auto.target import likelihood_for
 from torchmlpr.models.base import task_of
 from torchmlpr.models.baselines import BaseRateBaseline, LevelBaseline, has_season
+from torchmlpr.models.forecast.baselines import NaiveBaseline
 from torchmlpr.models.observations import row_labels, target_names
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.training import Trainer
@@ -51,8 +53,17 @@ def baselines_for(sample: Sample, models: Collection[Any] = ()) -> dict[str, Any
         }
     if sample.times is None:
         return named
+    if forecaster := next((each for each in models if isinstance(each, Forecaster)), None):
+        return ({} if forecaster.series else named) | _naive_baselines(forecaster, sample)
     seasonal = {"seasonal baseline": SeasonalBaseline()} if has_season(sample.times, sample.targets) else {}
     return named | {"last-value baseline": LastValueBaseline()} | seasonal
+
+
+def _naive_baselines(model: Forecaster, sample: Sample) -> dict[str, Any]:
+    named = {"last-value baseline": NaiveBaseline(model, seasonal=False)}
+    with suppress(InputError):  # there is no season, or less than a cycle of it
+        named["seasonal baseline"] = NaiveBaseline(model, seasonal=True).fit(sample.x, sample.y)
+    return named
 
 
 def takes_labels(models: Mapping[str, Any]) -> bool:

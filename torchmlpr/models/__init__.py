@@ -3,6 +3,7 @@
 from torchmlpr.models.auto import AutoClassifier, AutoRegressor
 from torchmlpr.models.base import Model
 from torchmlpr.models.baselines import LastValueBaseline, MeanBaseline, SeasonalBaseline
+from torchmlpr.models.forecast import Forecaster
 from torchmlpr.models.gp.classifier import GPClassifier
 from torchmlpr.models.gp.model import GPRegressor
 from torchmlpr.models.latent.gplvm import GPLVM
@@ -18,6 +19,7 @@ __all__ = [
     "AutoRegressor",
     "BayesLinear",
     "BayesLogistic",
+    "Forecaster",
     "FourierBasis",
     "GPClassifier",
     "GPRegressor",

@@ -36,6 +36,11 @@ class Supervised(Model):
         """That of the column of repeated units, if it has one."""
         return None
 
+    @property
+    def _needed_columns(self) -> list[int]:
+        """The positions of those that new rows must have."""
+        return list(range(len(self.columns)))
+
     def _columns_for(self, x: Any, *, keep: bool) -> Columns:
         return self.rows.columns_for(x, keep=keep)
 

@@ -14,9 +14,11 @@ from torchmlpr.core.errors import InputError
 from torchmlpr.core.prediction import of_output
 from torchmlpr.core.text import counted
 from torchmlpr.data.columns import Column, Columns
+from torchmlpr.models.forecast import Forecaster
 from torchmlpr.models.gp.model import GPRegressor
 from torchmlpr.models.regressor import Regressor
 from torchmlpr.models.rows import training_rows
+from torchmlpr.plots import series
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, concise_dates, dot_size, literal, panels, wrapped
 
 _CURVE_POINTS = 800
@@ -86,7 +88,10 @@ def fit(model: Regressor, *, held_out: tuple[Any, Any] | None = None, output: in
 
 
 def forecast(model: Regressor, x: Any, *, level: float = 0.95, output: int = 0) -> Figure:
-    """For one input: the history, and the predictions at the later times x with their band."""
+    """For a `Forecaster`, or a model with one input: the history, and the predictions at x with their band."""
+    if isinstance(model, Forecaster):
+        require_output(model, output)
+        return series.forecast(model, x, level=level)
     columns, (figure, (axes,)) = _one_input(model, output), panels(size=(9, 4.2))
     (times, order), scaled = model.rows.x[:, 0].cpu().sort(), _Scaled(model, output)
     axes.plot(
@@ -107,11 +112,14 @@ def forecast(model: Regressor, x: Any, *, level: float = 0.95, output: int = 0) 
     return figure
 
 
-def components(model: GPRegressor, *, output: int = 0) -> Figure:
-    """For one input: what each term of the kernel's sum adds to the mean.
+def components(model: GPRegressor | Forecaster, *, output: int = 0) -> Figure:
+    """A forecaster's components; or for a GP with one input, what each term of the kernel's sum adds to the mean.
 
-    There are no bands: terms can trade a constant freely, and that uncertainty would hide their shapes.
+    A kernel's terms have no bands: they can trade a constant freely, and that uncertainty would hide their shapes.
     """
+    if isinstance(model, Forecaster):
+        require_output(model, output)
+        return series.components(model)
     if not hasattr(model, "components"):
         raise InputError(f"This figure shows the terms of one kernel, which a {type(model).__name__} does not have.")
     columns = _one_input(model, output)

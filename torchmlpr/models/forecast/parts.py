@@ -1,0 +1,117 @@
+"""What a forecast is made of: its components, and the effects of its covariates. Both are in the target's units."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.special import ndtri
+
+from torchmlpr.inference.state_space import state_after
+from torchmlpr.models.forecast import covariates
+from torchmlpr.models.forecast.batch import Batch, Table
+from torchmlpr.models.forecast.design import TREND
+from torchmlpr.models.forecast.marginals import batches_for, function_of, predicted
+from torchmlpr.models.forecast.scales import SPARSE
+
+_COMPONENT_DRAWS = 8
+_EFFECT_DRAWS, _EFFECT_ROWS = 1024, 64  # of the coefficients; and the rows over which an effect is averaged
+_NUDGE = 0.25  # of a covariate, in standard deviations
+
+
+@torch.no_grad()
+def components(table: Table, x: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each one's mean and variance at encoded rows. The means add up to that of the prediction.
+
+    They add up on the modelled scale. The others are taken to the target's by the slope of the chord from the trend to
+    the whole, and the trend is the rest.
+    """
+    design, names, count = table.design, table.design.components, len(x)
+    owners = design.by_entry([names.index(each.component) for each in design.pieces], x)
+    chosen = torch.linspace(0, table.panel.offsets.shape[1] - 1, _COMPONENT_DRAWS).long().to(x.device)
+    means, variances, powers = x.new_empty(3, len(names) * count, _COMPONENT_DRAWS)
+    series = torch.empty_like(means[:, 0], dtype=torch.long)
+    for batch in batches_for(table, x.repeat(len(names), 1)):  # each copy of a row asks about one component
+        copy = (batch.rows - len(table.y))[..., None].div(count, rounding_mode="floor")
+        f = function_of(
+            replace(batch, features=batch.features * ((copy < 0) | (copy == owners))), batch.draws[:, chosen]
+        )
+        means[f.rows], variances[f.rows], powers[f.rows], series[f.rows] = f.mean, f.variance, f.power, f.series
+    means, variances = (each.view(len(names), count, _COMPONENT_DRAWS) for each in (means, variances))
+    scale, trend, rest = table.panel.scale(series[:count], powers[:count]), means[0], means[1:].sum(0)
+    rest = rest.where(rest.abs() > 1e-6, 1e-6)
+    slope = (scale.inverse(trend + rest) - scale.inverse(trend)) / rest
+    parts = torch.cat([scale.inverse(trend)[None], slope * means[1:]])
+    mean, variance = parts.mean(-1), parts.var(-1, correction=0) + (slope.square() * variances).mean(-1)
+    mean[names.index(TREND)] = predicted(table, x, x.device).mean - mean[1:].sum(0)
+    return dict(zip(names, zip(mean, variance, strict=True), strict=True))
+
+
+@torch.no_grad()
+def effects(table: Table, level: float) -> pd.DataFrame:
+    """For each series and covariate: the change in the target, averaged over the series' rows, with an interval."""
+    design, found = table.design, list[tuple[Any, ...]]()
+    levels = table.y.new_tensor([(1 - level) / 2, (1 + level) / 2])
+    for batch in (
+        table.batches(table.lengths.nonzero()[:, 0], draws=table.panel.offsets.shape[1]) if design.terms else ()
+    ):
+        coefficients = _coefficients(batch)
+        for place, code in enumerate(batch.series.tolist()):
+            for name, change, draws in _changes(batch.take(batch.series.new_tensor([place])), coefficients[place]):
+                found.append((code, name, change, draws.mean().item(), *draws.quantile(levels).tolist()))
+    found.sort(key=lambda row: row[0])
+    frame = pd.DataFrame(found, columns=["series", "column", "change", "effect", "lower", "upper"])
+    if design.series is None:
+        return frame.drop(columns="series")
+    return frame.assign(series=[table.columns[design.series].levels[code] for code in frame.series])
+
+
+def _coefficients(batch: Batch) -> Tensor:
+    """(series, draws of the hyperparameters, draws for each, coefficients) of the covariates' features."""
+    terms, draws = batch.table.design.terms, batch.draws
+    count = len(terms) + covariates.curve_count(terms)
+    states = [state_after(batch.space(each)) for each in draws.split(batch.table.at_once(len(draws)), dim=1)]
+    mean, covariance = (torch.cat(each, dim=1) for each in zip(*states, strict=True))
+    values, vectors = torch.linalg.eigh(covariance[..., -count:, -count:].nan_to_num())
+    uniform = torch.quasirandom.SobolEngine(count, scramble=True, seed=0).draw(_EFFECT_DRAWS, dtype=torch.float64)
+    normal = ndtri(uniform.clamp_min(1e-9)).to(mean).view(draws.shape[1], -1, count)
+    return mean[..., -count:, :].mT + normal @ (vectors * values.relu().sqrt()[..., None, :]).mT
+
+
+def _changes(batch: Batch, coefficients: Tensor) -> list[tuple[str, str, Tensor]]:
+    """For one series: each column's name, a change in it, and draws of that change's mean effect."""
+    table, terms, is_seen = batch.table, batch.table.design.terms, batch.seen[0] > 0
+    places = is_seen.nonzero()[:, 0]
+    places = places[
+        torch.randperm(len(places), generator=torch.Generator().manual_seed(0))[:_EFFECT_ROWS].to(places.device)
+    ]
+    x, means = table.x[batch.rows[0, places]], table.panel.covariate_means[batch.series]
+    scale = batch.scale(batch.draws).at(0, slice(None), None)
+    y = (table.panel.dispersion[batch.series, None] / batch.weight if batch.kind == SPARSE else batch.y)[0]
+    z = scale.forward(y[places])
+
+    def features(rows: Tensor) -> Tensor:
+        deviations = covariates.deviations(terms, covariates.values_of(terms, rows), means)
+        return torch.cat([deviations, covariates.curves(terms, deviations)], dim=-1)
+
+    def target(column: int, value: Tensor | float) -> Tensor:
+        (moved := x.clone())[:, column] = value
+        return scale.inverse(z + coefficients @ (features(moved) - features(x)).T).mean(-1).flatten()
+
+    # The rows are a sample, so the effects are brought to the size of all the series' rows.
+    slopes = (-scale.log_slope(y[is_seen])).exp().mean() / (-scale.log_slope(y[places])).exp().mean()
+    found = []
+    for term, mean in zip(terms, means[0].tolist(), strict=True):
+        j, column, own = term.column, table.columns[term.column], table.x[:, term.column]
+        if term.level is not None and term.level != (usual := int(own.mode().values)):
+            change = f"{column.levels[usual]} to {column.levels[term.level]}"
+            found.append((column.name, change, slopes * (target(j, term.level) - target(j, usual))))
+        elif term.level is None and ((own == 0) | (own == 1)).all():
+            found.append((column.name, "0 to 1", slopes * (target(j, 1) - target(j, 0))))
+        elif term.level is None:
+            step = _NUDGE * term.unit * (mean if term.is_relative else 1)
+            found.append(
+                (column.name, "+1", slopes * (target(j, x[:, j] + step) - target(j, x[:, j] - step)) / (2 * step))
+            )
+    return found
