@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from torchmlpr.data.columns import Columns
-from torchmlpr.inference.state_space import BLOCK, Innovations, State, StateSpace, innovations
-from torchmlpr.models.forecast.design import Design, Piece, series_codes
+from torchmlpr.inference.state_space import BLOCK, Innovations, StateSpace, innovations
+from torchmlpr.models.forecast.design import Design, series_codes
+from torchmlpr.models.forecast.dynamics import dynamics_of
 from torchmlpr.models.forecast.panel import Panel, in_order
 from torchmlpr.models.forecast.priors import Hyperparameters
 from torchmlpr.models.forecast.scales import POSITIVE, SPARSE, Scale
@@ -155,34 +156,22 @@ class Batch:
         design, panel, series = self.table.design, self.table.panel, self.series
         raw = dict(zip(self.table.hyperparameters.names, values[..., None].unbind(-2), strict=True))
         own = {name: each.exp() for name, each in raw.items()}
-        moving = [each for each in design.pieces if each.timescale]
-        timescales = [own[str(each.timescale)] * (each.season.period if each.season else 1) for each in moving]
-        rates = torch.cat([0 * timescales[0], *(1 / each for each in timescales)], dim=-1)
-        groups = design.by_entry([moving.index(each) + 1 if each.timescale else 0 for each in design.pieces], values)
-
-        # A slope that reverts to zero, integrated, is a random walk less an autoregression with the same shocks.
-        variances = torch.cat([_variances(each, own) for each in design.pieces], dim=-1)
-        reach, diffuse = own["slope"] * own["slope_timescale"].square(), panel.level_variance[series, None, None]
-        stationary = torch.cat([-2 * reach, -reach, (variances * (groups > 0))[..., 2:]], dim=-1)
-        start = torch.cat([reach + diffuse, 0 * reach, (variances * (groups == 0))[..., 2:]], dim=-1).diag_embed()
-        start[..., 0, 1] = start[..., 1, 0] = reach[..., 0]
-        mean = panel.pattern[series, None] * raw.get("likeness", 0 * reach)
-        mean[..., 2] = _GROWTH * (self.kind == POSITIVE) * own["line"][..., 0].sqrt()
+        diffuse, likeness = panel.level_variance[series, None], raw.get("likeness", 0 * own["noise"])
+        dynamics = dynamics_of(
+            design, own, diffuse, panel.pattern[series, None] * likeness, _GROWTH * (self.kind == POSITIVE)
+        )
 
         steps, (first, last) = self.steps[:, None], (each[series, None, None] for each in (panel.start, panel.end))
         gaps = steps.diff(prepend=steps[..., :1])
         growth = (raw["noise_growth"] * ((steps - last) / (last - first + 1)).clamp(-1, 0)).exp()
-        walk = gaps * (own["level"] * growth + 2 * reach / own["slope_timescale"]) + self.jump[:, None]
-        noise = own["noise"] * growth * self.weight[:, None] + self.outlier[:, None] + _LEAST_NOISE * diffuse
+        walk = gaps * (own["level"] * growth + dynamics.walk) + self.jump[:, None]
+        noise = own["noise"] * growth * self.weight[:, None] + self.outlier[:, None] + _LEAST_NOISE * diffuse[..., None]
         z = (
             self.working[:, None].expand_as(noise)
             if self.kind == SPARSE
             else self.scale(values).forward(self.y[:, None])
         )
-        shared = self.features[:, None], gaps, walk, noise, self.seen[:, None], z
-        return StateSpace(
-            State(mean[..., None], start), stationary, rates, torch.eye(rates.shape[-1]).to(rates)[:, groups], *shared
-        )
+        return StateSpace(*dynamics[:4], self.features[:, None], gaps, walk, noise, self.seen[:, None], z)
 
     def likelihood(self, values: Tensor) -> tuple[Tensor, Innovations]:
         """The log likelihood (series, draws) in the data's units, and the errors that it comes from."""
@@ -190,12 +179,3 @@ class Batch:
         found, seen = Innovations(*(torch.cat(each, dim=1) for each in zip(*parts, strict=True))), self.seen[:, None]
         slopes = 0.0 if self.kind == SPARSE else (self.scale(values).log_slope(self.y[:, None]) * seen).sum(-1)
         return found.log_likelihood(seen) + slopes, found
-
-
-def _variances(piece: Piece, own: dict[str, Tensor]) -> Tensor:
-    """(series, draws, its entries). A season's variance is spread over its harmonics."""
-    if piece.season is None:
-        return own[piece.name].expand(-1, -1, piece.width)
-    harmonics = own[piece.name].new_tensor(piece.season.harmonics[: piece.width // 2])
-    shares = (-own[f"smoothness[{piece.season.name}]"] * harmonics.log()).softmax(-1)
-    return own[piece.name] * shares.repeat(1, 1, 2)

@@ -41,11 +41,8 @@ class Clock:
     def calendar(self) -> dict[str, float]:
         """The number of steps in each of the calendar's cycles that it knows of, shortest first."""
         if self.is_dated:
-            return {
-                "day": 1 / self.step,
-                "week": 7 / self.step,
-                "year": 12 / self.months if self.months else YEAR / self.step,
-            }
+            days = {"day": 1, "week": 7, "month": DAYS_IN_MONTH, "year": YEAR}
+            return {name: round(length / self.step, 9) for name, length in days.items()}
         is_in_years = _YEARS[0] < self.anchor < _YEARS[1] and self.step <= 1
         return {"year": round(1 / self.step) if self.step > 0.05 else 1 / self.step} if is_in_years else {}
 
@@ -61,12 +58,21 @@ class Clock:
 
     def periods(self, times: Tensor, column: Column) -> tuple[Tensor, float]:
         """The local day or month in which each row begins, counted from 1970, and how many of those a row covers."""
-        origin = float((np.datetime64(column.origin) - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
-        # An offset that has changed for the summer may have moved a midnight to 23:00.
-        days = (origin + times + _offsets(times, column) + _HOUR * (self.step > 0.9) + 1e-6).floor()
+        days = self._days(times, column)
         if not self.months:
             return days, max(round(self.step), 1)
         return torch.from_numpy(month_numbers(days.cpu().numpy())).to(times), self.months
+
+    def through_month(self, times: Tensor, column: Column) -> Tensor:
+        """The days since the first of the month, over 31."""
+        days = self._days(times, column)
+        first = month_numbers(days.cpu().numpy()).astype(np.int64).astype("datetime64[M]").astype("datetime64[D]")
+        return (days - days.new_tensor(first.astype(float))) / 31
+
+    def _days(self, times: Tensor, column: Column) -> Tensor:
+        origin = float((np.datetime64(column.origin) - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+        # An offset that has changed for the summer may have moved a midnight to 23:00.
+        return (origin + times + _offsets(times, column) + _HOUR * (self.step > 0.9) + 1e-6).floor()
 
     def described(self, steps: float = 1) -> str:
         """So many steps, in words."""

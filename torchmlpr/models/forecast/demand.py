@@ -16,7 +16,8 @@ from torch.distributions import Gamma
 from torchmlpr.inference.state_space import smoothed
 from torchmlpr.models.forecast.batch import Batch
 
-_LONGEST_STEP, _LOWEST, _SETTLED = 1.5, -9.0, 0.05  # of log μ relative to the level
+_LONGEST_STEP, _LOWEST = 1.5, -9.0  # of log μ relative to the level
+_MOST_STEPS, _SETTLED = 4, 0.2  # in a round; and the gain in nats that calls for no further one
 _PRIOR_ORDERS = 1.0  # that the first guess of the dispersion counts as
 _LEAST_DISPERSION = 1e-4  # relative to the level
 _BISECTIONS = 30
@@ -24,6 +25,14 @@ _BISECTIONS = 30
 
 def with_pseudo_observations(batch: Batch) -> tuple[Batch, Tensor]:
     """One round of updating them and the panel's dispersions and sizes. Also returns which series changed."""
+    batch, has_changed = batch, is_moving = _step(batch)
+    for _ in range(_MOST_STEPS - 1):
+        if is_moving.any():
+            batch, is_moving = _step(batch)
+    return batch, has_changed
+
+
+def _step(batch: Batch) -> tuple[Batch, Tensor]:
     panel, series, seen = batch.table.panel, batch.series, batch.seen
     level, is_first = panel.level[series, None], ~(batch.working != 0).any(1, keepdim=True)
     y, dispersion = batch.y / level, panel.dispersion[series, None] / level
@@ -37,23 +46,23 @@ def with_pseudo_observations(batch: Batch) -> tuple[Batch, Tensor]:
 
     orders = (seen * (y > 0)).sum(1, keepdim=True)
     guess = ((seen * y).sum(1, keepdim=True) / orders).where(orders > 0, panel.size[series, None] / level)
-    guess = guess.where((seen * (y == 0)).any(1, keepdim=True), 1 / level)  # small counts without a zero are Poisson
     squares, expected = ((seen * each).sum(1, keepdim=True) for each in ((y - mean).square(), mean * freedom))
     dispersion = (squares + _PRIOR_ORDERS * guess.square()) / (expected + _PRIOR_ORDERS * guess)
     dispersion = dispersion.clamp_min(_LEAST_DISPERSION)
-    size = _size(mean, seen, orders, (y * seen).amax(1, keepdim=True)).where(orders > 0, guess)
+    size = _size(mean, seen, y).where(orders > 0, guess)
     panel.dispersion[series] = (dispersion * level)[:, 0]
-    panel.size[series] = (size * level)[:, 0].clamp_min(1.0 if batch.table.design.is_whole else 0.0)
-    has_changed = is_first[:, 0] | ((seen * mean * step.abs()).sum(1) > _SETTLED * (seen * mean).sum(1))
+    panel.size[series] = (size * level)[:, 0]
+    has_changed = is_first[:, 0] | ((seen * mean / dispersion * (logs - before).square()).sum(1) / 2 > _SETTLED)
     return replace(batch, working=logs - variance / 2 + y / mean - 1, weight=dispersion / mean), has_changed
 
 
-def _size(mean: Tensor, seen: Tensor, orders: Tensor, largest: Tensor) -> Tensor:
-    """That at which the expected number of rows above zero is the observed one."""
+def _size(mean: Tensor, seen: Tensor, y: Tensor) -> Tensor:
+    """That which makes it likeliest that just these rows are zero."""
+    largest, zeros = (y * seen).amax(1, keepdim=True), (seen * mean * (y == 0)).sum(1, keepdim=True)
     low, high = (1e-4 * largest).log(), (2 * largest).log()
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        is_small = -(seen * (-mean / middle.exp()).expm1()).sum(1, keepdim=True) > orders - 0.5
+        is_small = (seen * (y > 0) * mean / (mean / middle.exp()).expm1()).sum(1, keepdim=True) < zeros
         low, high = middle.where(is_small, low), high.where(is_small, middle)
     return high.exp()
 
@@ -70,6 +79,7 @@ class Demand(NamedTuple):
     def of(cls, mean: Tensor, dispersion: Tensor, size: Tensor, *, is_whole: bool) -> "Demand":
         mean = mean.maximum(1e-9 * size)
         chance = -(-mean / size).expm1()
+        chance = chance.minimum(mean) if is_whole else chance  # since a count above zero is at least 1
         above, least = mean / chance, 1e-3 * size
         excess = above * (dispersion + mean - above)  # the variance above zero
         if is_whole:

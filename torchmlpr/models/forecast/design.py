@@ -19,6 +19,7 @@ from torchmlpr.models.forecast.events import Events, Holidays
 from torchmlpr.models.forecast.seasons import Season, periods_for, seasons_of
 
 TREND, SHORT_TERM, HOLIDAYS, COVARIATES = "trend", "short-term", "holidays", "covariates"
+_LONG = 200  # steps, from which a slow change of the slope can be told from a line
 MONTHS = 12  # the longest cycle, in steps, among the series that the priors were set on
 _HOLIDAY_HARMONICS = 3  # of each season of a week or less, by which a holiday's effect may depend on its day and hour
 _LONGEST_SHORT_SEASON = 7.5  # days
@@ -103,11 +104,13 @@ class Design:
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        """In the order of `features`. The first two together are a random walk whose slope reverts to zero."""
-        pieces = [Piece("level", TREND), Piece("slope", TREND, 1, "slope_timescale"), Piece("line", TREND)]
+        """In the order of `features`."""
+        slopes = ["slope", *["slow_slope"] * (self.span >= _LONG)]
+        pieces = [Piece("level", TREND), *(Piece(name, TREND, 1, f"{name}_timescale") for name in slopes)]
+        pieces.append(Piece("line", TREND))
         pieces.append(Piece("short_term", SHORT_TERM, 1, "short_term_timescale"))
         if self.cycle > MONTHS:
-            pieces.append(Piece("medium_term", SHORT_TERM, 1, "medium_term_timescale"))
+            pieces += [Piece("medium_term", SHORT_TERM, 1, f"medium_term_{name}") for name in ("timescale", "rise")]
         for each in self.seasons:
             pieces.append(Piece(f"season[{each.name}]", each.name, 2 * len(each.harmonics), season=each))
             pieces.append(
@@ -126,7 +129,14 @@ class Design:
 
     @property
     def components(self) -> list[str]:
-        return [*dict.fromkeys(each.component for each in self.pieces if each.component != SHORT_TERM), SHORT_TERM]
+        """From the slowest to the fastest."""
+        present = {each.component for each in self.pieces}
+        order = [TREND, *(each.name for each in reversed(self.seasons)), HOLIDAYS, COVARIATES, SHORT_TERM]
+        return [name for name in order if name in present]
+
+    def place(self, name: str) -> int:
+        """In the state, of the first entry with this name."""
+        return sum(each.width for each in self.pieces[: [each.name for each in self.pieces].index(name)])
 
     def by_entry(self, values: list[Any], like: Tensor) -> Tensor:
         """A value for each piece, repeated for each of its entries."""
@@ -134,18 +144,23 @@ class Design:
         return torch.tensor(spread, device=like.device)
 
     def features(self, x: Tensor, columns: Columns, ends: Tensor, means: Tensor) -> Tensor:
-        """(…, width) for encoded rows, given their series' last training time in steps and its covariates' means."""
+        """(…, width) for encoded rows, given their series' last training time in steps, and its covariates' means."""
         times, column = x[..., self.time], columns[self.time]
         phases = self.clock.phases(times.flatten(), column).view(times.shape)
-        ones = torch.ones_like(times[..., None])
-        parts = [ones, ones, (self.clock.steps(times) - ends)[..., None], ones, *[ones] * (self.cycle > MONTHS)]
+        parts = [torch.ones_like(times[..., None]) for each in self.pieces if each.component in (TREND, SHORT_TERM)]
+        parts[self.place("line")] = (self.clock.steps(times) - ends)[..., None]
         for each in self.seasons:
-            parts += [each.features(phases, each.harmonics), each.features(phases, each.drifting)]
+            cycles = phases / each.period
+            if each.is_monthly:
+                cycles = self.clock.through_month(times.flatten(), column).view(times.shape)
+            parts += [each.features(cycles, each.harmonics), each.features(cycles, each.drifting)]
         if self.events.width:
             starts, width = self.clock.periods(times.flatten(), column)
             parts += (near := [self.events.features(starts.view(times.shape) + k * width, width) for k in (0, -1, 1)])
             for each in self._holiday_seasons:
-                parts.append(near[0][..., :1] * each.features(phases, each.harmonics[:_HOLIDAY_HARMONICS]))
+                parts.append(
+                    near[0][..., :1] * each.features(phases / each.period, each.harmonics[:_HOLIDAY_HARMONICS])
+                )
         deviations = covariates.deviations(self.terms, covariates.values_of(self.terms, x), means)
         return torch.cat([*parts, deviations, covariates.curves(self.terms, deviations)], dim=-1)
 

@@ -40,7 +40,7 @@ def _iso(dates: Any) -> list[str]:
     values = pd.Series(list(dates) if np.iterable(dates) and not isinstance(dates, str) else [dates], name="holidays")
     values = cells.typed(values.dt.tz_localize(None) if cells.kind_of(values) == "date" else values, kind="date")
     if len(values) and (cells.kind_of(values) != "date" or values.isna().any()):
-        raise InputError(f'holidays must be a country, as in "US", or dates, as in "2024-12-25", not {quoted(dates)}.')
+        raise InputError(f'holidays takes a country like "US" or dates like "2024-12-25", not {quoted(dates)}.')
     return sorted({each.date().isoformat() for each in values})
 
 
@@ -53,8 +53,8 @@ def _of_country(place: str, years: range) -> dict[str, list[str]]:
         calendar = holidays.country_holidays(country, subdiv=region or None, years=years, language="en_US")
     except (NotImplementedError, TypeError, ValueError):
         raise InputError(
-            f"There is no calendar of holidays for {quoted(place)}. Give a country's ISO code, as in US or DE, with any "
-            "region after a hyphen, as in DE-BY; or give your own dates."
+            f"There is no calendar of holidays for {quoted(place)}. Give a country's ISO code, as in US or DE, with "
+            "any region after a hyphen, as in DE-BY; or give your own dates."
         ) from None
     found: dict[str, list[str]] = {}
     for day in sorted(calendar):

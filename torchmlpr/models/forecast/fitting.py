@@ -32,6 +32,7 @@ class Fit:
     def __init__(self, model: nn.Module, trainer: Trainer) -> None:
         self._trainer, self._began, self._state = trainer, time.perf_counter(), TrainingState(model, 0)
         self._history, self._steps, self._converged = list[float](), 0, True
+        self._latest: tuple[Batch, Tensor, Tensor] | None = None
         self.failed: list[int] = []  # the series that have no likelihood
 
     @torch.no_grad()
@@ -89,7 +90,7 @@ class Fit:
             batch = self._settled(batch)[0]
             found = innovations(batch.space(batch.mode)).errors[:, 0].nan_to_num()
             errors += [(t[seen], own[seen]) for t, own, seen in zip(batch.steps, found, batch.seen > 0, strict=True)]
-        return period_in(errors, table.design.clock) if errors else None
+        return period_in(errors, table.design.clock, table.design.seasons) if errors else None
 
     def _curvatures(self, table: Table, series: Tensor) -> Tensor:
         count = table.panel.mode.shape[1]
@@ -101,8 +102,10 @@ class Fit:
 
     def _settled(self, batch: Batch) -> tuple[Batch, Tensor, Tensor]:
         """Update the rows' variances and the modes in turn. Returns the curvatures and the log posteriors there."""
+        if self._latest is not None and self._latest[0].table is batch.table and batch.table.design.series is None:
+            return self._latest  # the search for seasons has just done this
         panel, most = batch.table.panel, _MOST_STEPS if self._trainer.max_steps is None else self._trainer.max_steps
-        batch = _updated(batch)[0] if batch.kind == SPARSE else batch
+        batch = with_pseudo_observations(batch)[0] if batch.kind == SPARSE else batch
         curvature, heights = panel.prior(batch.series).precision, torch.zeros_like(batch.y[:, 0])
         active = torch.arange(len(heights), device=heights.device)
         for number in range(_MOST_ROUNDS):
@@ -116,13 +119,16 @@ class Fit:
             if not len(active := has_changed.nonzero()[:, 0]):
                 break
         batch.remember()
-        return batch, curvature, heights
+        self._latest = batch, curvature, heights
+        return self._latest
 
 
 def _updated(batch: Batch) -> tuple[Batch, Tensor]:
     """With new variances for its rows, and which series they have changed much for."""
     if batch.kind == SPARSE:
-        return with_pseudo_observations(batch)
+        batch, has_changed = with_pseudo_observations(batch)
+        batch, _, has_shifted = with_surprises(batch)
+        return batch, has_changed | has_shifted
     batch, rates, has_changed = with_surprises(batch)
     batch.table.panel.surprises[batch.series] = torch.stack(rates, dim=-1)
     return batch, has_changed

@@ -49,7 +49,7 @@ class Forecaster(Regressor):
         time: the column of dates or numbers. By default it is the only column of dates, or the only column.
         series: the column that tells several series apart. They are fitted together, and borrow from each other.
         seasons: "auto" takes the day, the week and the year where the rows show them, and looks for other cycles.
-            Or list any of "day", "week", "year" and numbers of steps; or give None.
+            Or list any of "day", "week", "month", "year" and numbers of steps; or give None.
         holidays: a country such as "US" or "DE-BY", a list of dates, or a dict of such lists by name.
     """
 

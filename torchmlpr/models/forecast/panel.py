@@ -20,8 +20,9 @@ _GUESSED_CHANGE, _LEAST_CHANGE = (
     0.2,
     1e-7,
 )  # from row to row, relative to the level: with too few rows to tell; at least
+_SPARSE_CHANGE = 0.1  # of the log mean of sparse demand, which its noise hides
 _FEWEST_ROWS = 3
-_MOST_DRAWS, _FEWEST_DRAWS, _DRAW_WORK = 32, 8, 2**15  # the last is draws times rows, since a long series needs fewer
+_MOST_DRAWS, _FEWEST_DRAWS, _DRAW_WORK = 32, 4, 2**15  # the last is draws times rows, since a long series needs fewer
 
 
 class Panel(Estimated):
@@ -87,8 +88,9 @@ class Panel(Estimated):
         z = v.log().where(self.kind[codes] == POSITIVE, v)
         follows = codes[order].diff() == 0
         squares = means_by(z[order].diff()[follows].square(), codes[order][1:][follows], count)
-        is_guessed = (codes.bincount(minlength=count) < _FEWEST_ROWS) | (self.kind == SPARSE)
-        self.log_unit = squares.clamp_min(_LEAST_CHANGE**2).where(~is_guessed, _GUESSED_CHANGE**2).log()
+        is_guessed = codes.bincount(minlength=count) < _FEWEST_ROWS
+        squares = squares.clamp_min(_LEAST_CHANGE**2).where(~is_guessed, _GUESSED_CHANGE**2)
+        self.log_unit = squares.where(self.kind != SPARSE, _SPARSE_CHANGE**2).log()
         variance = means_by((z - means_by(z, codes, count)[codes]).square(), codes, count)
         self.spread = variance.maximum(self.log_unit.exp()).where(self.kind != SPARSE, _GUESSED_CHANGE**2)
 

@@ -11,7 +11,6 @@ from torch.special import ndtri
 from torchmlpr.inference.state_space import state_after
 from torchmlpr.models.forecast import covariates
 from torchmlpr.models.forecast.batch import Batch, Table
-from torchmlpr.models.forecast.design import TREND
 from torchmlpr.models.forecast.marginals import batches_for, function_of, predicted
 from torchmlpr.models.forecast.scales import SPARSE
 
@@ -24,8 +23,8 @@ _NUDGE = 0.25  # of a covariate, in standard deviations
 def components(table: Table, x: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
     """Each one's mean and variance at encoded rows. The means add up to that of the prediction.
 
-    They add up on the modelled scale. The others are taken to the target's by the slope of the chord from the trend to
-    the whole, and the trend is the rest.
+    They add up on the modelled scale. On the target's, each is the change that it makes to the sum of those before it,
+    and the trend is the rest.
     """
     design, names, count = table.design, table.design.components, len(x)
     owners = design.by_entry([names.index(each.component) for each in design.pieces], x)
@@ -39,12 +38,13 @@ def components(table: Table, x: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         )
         means[f.rows], variances[f.rows], powers[f.rows], series[f.rows] = f.mean, f.variance, f.power, f.series
     means, variances = (each.view(len(names), count, _COMPONENT_DRAWS) for each in (means, variances))
-    scale, trend, rest = table.panel.scale(series[:count], powers[:count]), means[0], means[1:].sum(0)
-    rest = rest.where(rest.abs() > 1e-6, 1e-6)
-    slope = (scale.inverse(trend + rest) - scale.inverse(trend)) / rest
-    parts = torch.cat([scale.inverse(trend)[None], slope * means[1:]])
+    scale, before = table.panel.scale(series[:count], powers[:count]), means.cumsum(0) - means
+    before[0], sizes = means[0], means.where(means.abs() > 1e-6, 1e-6)
+    sizes[0] = 1e-6
+    slope = (scale.inverse(before + sizes) - scale.inverse(before)) / sizes
+    parts = torch.cat([scale.inverse(means[:1]), (slope * means)[1:]])
     mean, variance = parts.mean(-1), parts.var(-1, correction=0) + (slope.square() * variances).mean(-1)
-    mean[names.index(TREND)] = predicted(table, x, x.device).mean - mean[1:].sum(0)
+    mean[0] = predicted(table, x, x.device).mean - mean[1:].sum(0)
     return dict(zip(names, zip(mean, variance, strict=True), strict=True))
 
 

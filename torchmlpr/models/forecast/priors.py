@@ -30,6 +30,8 @@ NORMALS = {
     "slope": Normal(-1.5, 1.85, -1.8),
     "slope_timescale": Normal(0.8, 0.8, 0.77, False),
     "line": Normal(-0.65, 1.3, -2.15),
+    "slow_slope": Normal(-2.2, 1.5, -2.15),
+    "slow_slope_timescale": Normal(3.0, 0.8, 1.0, False),
     "short_term": Normal(-1.2, 1.7),
     "short_term_timescale": Normal(0.5, 0.8, 0.2, False),
     "season": Normal(0.2, 2.2),
@@ -38,13 +40,15 @@ NORMALS = {
     "drift_cycles": Normal(3.0, 0.9, 0.0, False),
     "medium_term": Normal(-1.5, 2.0),
     "medium_term_timescale": Normal(1.0, 1.0, 0.5, False),
+    "medium_term_rise": Normal(0.0, 1.5, 0.0, False),  # the timescale on which they are smooth
     "holiday": Normal(0.0, 2.0),
     "near_holiday": Normal(-2.0, 2.0),
-    "covariate": Normal(0.0, 2.5),
+    "covariate": Normal(3.0, 1.5),  # of all together. It is wide, so that their effects are hardly shrunk
     "curve": Normal(-4.0, 2.5),
     "likeness": Normal(0.5, 0.5, 0.0, False),  # the multiple of the other series' pattern that this one has
 }
 _SCALE_VARIANCE = 6.0  # of a term that all log variances share, so that only their ratios are held to much
+_SPARSE_SCALE_VARIANCE = 1.0  # sparse demand has the absolute scale of a logarithm
 _DOUBT = 0.4  # the share of a mean's change beyond 12 steps a year that adds to its width
 _PINNED = 0.01  # the width for what the model of sparse demand estimates in another way, or does not have
 _DEFAULT_WEIGHT, _ROUNDS = 5.0, 30  # in learning a table's prior: the default counts as so many series
@@ -75,7 +79,7 @@ class Hyperparameters:
         own = [name for each in pieces for name in (each.name, each.timescale) if name]
         own += [f"smoothness[{each.name}]" for each in self.design.seasons]
         can_borrow = self.design.series is not None and any(each.is_shared for each in pieces)
-        return ["noise", "noise_growth", "power", *own, *["likeness"] * can_borrow]
+        return ["noise", "noise_growth", "power", *dict.fromkeys(own), *["likeness"] * can_borrow]
 
     @property
     def normals(self) -> list[Normal]:
@@ -93,7 +97,7 @@ class Hyperparameters:
         variances = widths.square() + (_DOUBT * slopes * math.log(max(cycle / MONTHS, 1))).square()
         means, shared = means + slopes * math.log(cycle), _SCALE_VARIANCE
         if is_sparse:
-            means[:3], variances[:3], is_variance[0], shared = 0, _PINNED**2, 0, 1.0
+            means[:3], variances[:3], is_variance[0], shared = 0, _PINNED**2, 0, _SPARSE_SCALE_VARIANCE
         covariance = variances.diag() + shared * is_variance.outer(is_variance)
         return Prior(means + log_units[:, None] * is_variance, covariance.inverse())
 

@@ -60,7 +60,8 @@ def scales_of(y: Tensor, codes: Tensor, count: int, design: Design) -> tuple[Ten
     rows, mean, (low, high) = codes.bincount(minlength=count), means_by(y, codes, count), ends_of(y, codes, count)
     zeros = means_by((y == 0).to(y), codes, count)
     is_real = (low < 0) | ((low < 0).sum() > _SIGNED_SHARE * (rows > 0).sum())
-    is_sparse = ~is_real & ((zeros >= _ZERO_SHARE) | (design.is_whole & (mean <= _SMALL_COUNT)))
+    is_small = design.is_whole & (mean <= _SMALL_COUNT) & (y == 0).any()
+    is_sparse = ~is_real & ((zeros >= _ZERO_SHARE) | is_small)
     least = y[y > 0].min() if (y > 0).any() else y.new_ones(())
 
     shift = _SHIFT * mean * (zeros > 0)

@@ -12,10 +12,9 @@ from torch import Tensor
 
 from torchmlpr.core.checks import one_of, quoted
 from torchmlpr.core.errors import InputError
-from torchmlpr.data.steps import DAYS_IN_MONTH
 from torchmlpr.models.forecast.clock import Clock
 
-_NAMES = {"day": "daily", "week": "weekly", "year": "yearly"}
+_NAMES = {"day": "daily", "week": "weekly", "month": "monthly", "year": "yearly"}
 _MOST_HARMONICS = {"week": 84}  # which resolve two hours; any other season has the next constant
 _USUAL_HARMONICS, _DRIFTING_HARMONICS = 26, 12
 _SHORTEST = 1.99  # steps
@@ -43,13 +42,19 @@ class Season:
     harmonics: list[int]
 
     @property
+    def is_monthly(self) -> bool:
+        """Whether it goes by the day of the month, rather than by its mean period."""
+        return self.name == f"{_NAMES['month']} season"
+
+    @property
     def drifting(self) -> list[int]:
         """The harmonics whose size may change from cycle to cycle."""
         return self.harmonics[:_DRIFTING_HARMONICS]
 
-    def features(self, phases: Tensor, harmonics: list[int]) -> Tensor:
+    @staticmethod
+    def features(cycles: Tensor, harmonics: list[int]) -> Tensor:
         """The cosines and then the sines, (…, 2 × harmonics)."""
-        angles = (phases / self.period % 1)[..., None] * (2 * math.pi * phases.new_tensor(harmonics))
+        angles = (cycles % 1)[..., None] * (2 * math.pi * cycles.new_tensor(harmonics))
         return torch.cat([angles.cos(), angles.sin()], dim=-1)
 
 
@@ -66,15 +71,16 @@ def read_seasons(seasons: Any) -> str | list[str | float]:
             found += [float(each)] * (each != 1)
         else:
             raise InputError(
-                f'seasons must be "auto", or list "day", "week", "year" or numbers from 2 up, not {quoted(each)}.'
+                f'seasons takes "auto", or "day", "week", "month", "year" and numbers from 2, not {quoted(each)}.'
             )
     return found
 
 
 def periods_for(seasons: str | list[str | float], clock: Clock, span: float) -> list[float]:
-    """In steps. Of the calendar's cycles, "auto" takes each that the longest series covers."""
+    """In steps. Of the calendar's cycles, "auto" takes each that the longest series covers, but the month."""
     if isinstance(seasons, str):
-        return [period for period in clock.calendar.values() if _SHORTEST < period <= 1.02 * (span + 1)]
+        periods = (period for name, period in clock.calendar.items() if name != "month")
+        return [period for period in periods if _SHORTEST < period <= 1.02 * (span + 1)]
     for name in (each for each in seasons if isinstance(each, str)):
         if name not in clock.calendar:
             raise InputError(f'seasons="{name}" needs dates. For times that are numbers, give the number of steps.')
@@ -98,7 +104,7 @@ def seasons_of(periods: list[float], clock: Clock) -> list[Season]:
     return seasons
 
 
-def period_in(errors: list[tuple[Tensor, Tensor]], clock: Clock) -> float | None:
+def period_in(errors: list[tuple[Tensor, Tensor]], clock: Clock, known: list[Season]) -> float | None:
     """The period, if any, that shows in some series' one-step errors, each given with its times in steps.
 
     Without a season, the periodogram over its local median is exponential. Each harmonic of a period has a Bayes factor
@@ -109,17 +115,26 @@ def period_in(errors: list[tuple[Tensor, Tensor]], clock: Clock) -> float | None
         return None
     size = _PADDING * length
     evidence = np.sum([_log_bayes_factors(t.cpu().numpy(), each.cpu().numpy(), length) for t, each in errors], axis=0)
+    for frequency in (size * j / each.period for each in known for j in each.harmonics):
+        near = slice(max(round(frequency) - _PADDING, 0), round(frequency) + _PADDING + 1)
+        evidence[near] = evidence[near].clip(max=0)  # what is left there is a known season that changes
 
     def total(period: float, harmonics: int) -> float:
         return float(evidence[np.rint(np.arange(1, harmonics + 1) * size / period).astype(int)].sum())
 
+    def fundamental(bins: Any) -> Any:
+        """What it adds that the first harmonic is all but sure to be present."""
+        return np.log(1.9 - 0.9 * np.exp(-evidence[bins]).clip(max=2))
+
     natural = [*range(2, min(length // 2, _LONGEST_WHOLE) + 1)]
-    months = [DAYS_IN_MONTH / clock.step] if clock.is_dated and 4 < DAYS_IN_MONTH / clock.step < length / 2 else []
-    odds = {each: total(each, min(int(each / 2), _USUAL_HARMONICS)) - math.log(12 * each) for each in natural + months}
-    for each in (each for each in _CONVENTIONAL if each in odds and not clock.calendar):
-        odds[each] += math.log(12 * each) + _LEAST_LOG_ODDS - 0.5
+    months = [month] if 4 < (month := clock.calendar.get("month", 0)) < length / 2 else []
+    odds = {each: total(each, min(int(each / 2), _USUAL_HARMONICS)) for each in natural + months}
+    for each in odds:
+        is_usual = each in months or (each in _CONVENTIONAL and not clock.calendar)
+        odds[each] += _LEAST_LOG_ODDS - 0.5 if is_usual else fundamental(round(size / each)) - math.log(12 * each)
     bins = np.arange(3 * _PADDING, size // 2)[:, None] * np.arange(1, _OTHER_HARMONICS + 1)
     others = np.where(bins <= size // 2, evidence[bins.clip(max=size // 2)], 0).sum(1) - math.log(4 * length)
+    others = others + fundamental(bins[:, 0])
     peak = size / bins[others.argmax(), 0]
     # Two periods that drift apart by less than a quarter of a cycle over the whole series look alike.
     peak = next((each for each in [*months, round(peak)] if abs(each - peak) * length < peak**2 / 4), peak)

@@ -72,7 +72,18 @@ def notes(table: Table, *, finds_seasons: bool) -> Iterator[Note]:
             yield Note(
                 "constant_series", f"The series {names} never changed, so the forecasts there are nearly certain."
             )
-    keys = torch.stack([table.codes.to(table.x), design.clock.steps(table.x[:, design.time])], dim=1)
+    steps = design.clock.steps(table.x[:, design.time])
+    is_last = steps == ends_of(steps, table.codes, len(table.lengths))[1][table.codes]
+    if len(odd := table.codes[is_last & (table.panel.outlier > 0)].unique()):
+        where = (
+            "" if design.series is None else f" of {listing(columns[design.series].levels[j] for j in odd.tolist())}"
+        )
+        message = (
+            f"The last value{where} is far from what the earlier ones led to expect. It may be a slip or a lasting "
+            "shift, so the band allows for both. If that period is not complete yet, leave it out."
+        )
+        yield Note("odd_ending", message, worrying=design.series is None)
+    keys = torch.stack([table.codes.to(table.x), steps], dim=1)
     if (repeats := len(keys) - _distinct(keys)) > 0.1 * len(keys):
         coarse = [each.column for each in design.terms if len(table.x[:, each.column].unique()) < len(keys) / 4]
         apart = [columns[j].name for j in coarse if _distinct(torch.cat([keys, table.x[:, [j]]], dim=1)) == len(keys)]

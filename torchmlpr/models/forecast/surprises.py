@@ -14,12 +14,13 @@ from torch.nn.functional import max_pool1d
 
 from torchmlpr.inference.state_space import smoothed
 from torchmlpr.models.forecast.batch import Batch
+from torchmlpr.models.forecast.scales import SPARSE
 
 _THRESHOLD, _FEW_ROWS = 10.0, 20  # with so few rows it is doubled, since the usual size of an error is then uncertain
 _WINDOW = 9  # rows, of which one at a time becomes a surprise, since a true one makes its neighbours look odd too
 _LEAST_MEDIAN = 0.05  # of d², which is 0.45 by rights. Below this, surprises that are not yet found inflate the noise
 _DOUBTFUL_ROWS = 4
-_MOST_DOUBT, _RUN_GOES_ON = 0.8, 0.2  # the chance of an outlier in pure noise; and that one like it follows
+_MOST_DOUBT, _RUN_GOES_ON = 0.9, 0.2  # the chance of an outlier in pure noise; and that one like it follows
 _SETTLED = 0.7  # the change in log(1 + further variance × precision) that calls for no further round
 
 
@@ -34,7 +35,9 @@ class Rates(NamedTuple):
 
 
 def _threshold(batch: Batch) -> Tensor:
-    return _THRESHOLD * (1 + _FEW_ROWS / batch.seen.sum(1))
+    """Of n normal errors the largest d² is near 2 log n, so in a long series it must be above that."""
+    rows = batch.seen.sum(1)
+    return (_THRESHOLD * (1 + _FEW_ROWS / rows)).maximum(2 * rows.log())
 
 
 def with_surprises(batch: Batch) -> tuple[Batch, Rates, Tensor]:
@@ -46,6 +49,8 @@ def with_surprises(batch: Batch) -> tuple[Batch, Rates, Tensor]:
     sizes, precisions = pulls / precisions, precisions / (1 - variances * precisions).clamp_min(1e-9)  # without its own
     has_past = batch.steps > batch.steps[:, :1]
     squares = (sizes.square() * precisions * torch.stack([batch.seen, batch.seen * has_past], dim=1)).nan_to_num()
+    if batch.kind == SPARSE:  # a large order is no outlier, nor is a late one a shift
+        squares[:, 0], squares[:, 1, -_WINDOW:] = _LEAST_MEDIAN, 0
     usual = squares[:, :1].where(batch.seen[:, None] > 0, torch.nan).nanmedian(-1, keepdim=True).values
     squares = squares / (usual / _LEAST_MEDIAN).clamp(0.1, 1)
 
