@@ -21,6 +21,7 @@ MODELS = (
     "GPClassifier",
     "AutoRegressor",
     "AutoClassifier",
+    "Forecaster",
     "PPCA",
     "GPLVM",
     "OccamEvidence",
@@ -38,6 +39,7 @@ def examples():
     x = rng.standard_normal((20, 3))
     y, line = x[:, 0] + 0.1 * rng.standard_normal(20), torchmlpr.BayesLinear()
     found = {name: getattr(torchmlpr, name)().fit(x, y > 0, trainer=brief) for name in MODELS[:6]}
+    found["Forecaster"] = torchmlpr.Forecaster().fit(np.arange(20), y, trainer=brief)
     found["PPCA"] = torchmlpr.PPCA().fit(x, trainer=brief)
     found["GPLVM"] = torchmlpr.GPLVM(inference="variational", inducing=3).fit(x, trainer=brief)
     found["OccamEvidence"] = torchmlpr.OccamEvidence({"line": line}, method="laplace").fit(x, y, trainer=brief)

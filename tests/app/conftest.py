@@ -48,6 +48,6 @@ def command(tmp_path, monkeypatch, capsys, table):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes most of a small run's time."""
-    for figures in ("report._figures", "report._class_figures", "latent._pictures"):
+    for figures in ("report._figures", "report._class_figures", "report._series_figures", "latent._pictures"):
         monkeypatch.setattr(f"torchmlpr.app.{figures}", lambda *_: [])
     monkeypatch.setattr("torchmlpr.callbacks.tensorboard._picture", lambda _: np.zeros((1, 1, 3)))

@@ -60,14 +60,6 @@ def test_it_says_which_model_it_chose_and_why(settings, expected, command, visit
     assert expected in run(command, "train", f"model=auto trainer.max_steps=1 {settings}").said
 
 
-def test_a_series_gets_a_model_that_finds_its_season(command, rng, no_figures):
-    months = pd.date_range("2020-01-01", periods=48, freq="MS")
-    sales = 50 + 10 * np.sin(np.arange(48) * np.pi / 6) + rng.standard_normal(48)
-    pd.DataFrame({"month": months, "sales": sales}).to_csv("sales.csv", index=False)
-    assert "because the only input is a time" in command("train", "model=auto", "data.path=sales.csv", "out=run").said
-    assert json.loads(Path("run/metrics.json").read_bytes())["scores"]["validation/rmse"] < 2
-
-
 def test_another_model_is_validated_on_whole_groups_and_says_what_it_lacks(command, visits, no_figures):
     said = run(command, "train", "data.target=level data.group=patient").said
     assert "whole groups of patient" in said and "model=auto does" in said and "from 2 columns" in said

@@ -4,6 +4,7 @@ import io
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -15,6 +16,7 @@ from torchmlpr import (
     AutoRegressor,
     BayesLinear,
     BayesLogistic,
+    Forecaster,
     Gaussian,
     GPClassifier,
     GPRegressor,
@@ -119,6 +121,24 @@ def test_an_automatic_model_answers_on_the_inputs_device(device, surface):
     model = AutoRegressor().fit(x, y, trainer=on(device, max_steps=1))
     results = model.predict(x), model.predict(x, latent=True), model.loo(), model.log_marginal_likelihood()
     assert all(tensor.is_cuda for result in results for tensor in tensors_of(result, device))
+
+
+@quiet
+def test_a_forecaster_on_the_gpu_is_the_one_on_the_cpu(rng, tmp_path):
+    days = pd.date_range("2024-06-20", periods=30, tz="Europe/Berlin")
+    x = pd.DataFrame({"day": days.repeat(3), "shop": ["a", "b", "c"] * 30, "price": rng.uniform(1, 2, 90)})
+    y = rng.poisson([50, 30, 0.5] * 30) + 100.0 * np.isin(np.arange(90), [21, 45])
+    make = lambda: Forecaster(series="shop", seasons=["week", "month"], holidays="US")  # noqa: E731
+    ours, cpu = (make().fit(x[:81], y[:81], trainer=on(device, max_steps=1)) for device in ("cuda", "cpu"))
+    ours.save(tmp_path / "model")
+    assert ours.fit_result.device.startswith("cuda") and ours.future(2).equals(cpu.future(2))
+    assert ours.sample_paths(x[81:], 4, generator=torch.Generator()).shape == (4, 9)
+    assert len(plots.forecast(ours, x[81:]).axes) == 3 and len(plots.components(ours).axes) == 6
+    assert_close(load(tmp_path / "model").predict(x[81:]).mean, cpu.predict(x[81:]).mean, rtol=1e-3, atol=0)
+    for result in (lambda m: m.effects().upper.to_numpy(), lambda m: m.update(x[81:], y[81:]).loo().stddev):
+        assert_close(result(ours), result(cpu), rtol=1e-2, atol=0)
+    alone = Forecaster().fit(gpu(np.arange(30.0)), gpu(np.sin(np.arange(30.0))), trainer=on("cuda", max_steps=1))
+    assert alone.predict(gpu([31.0])).mean.is_cuda and alone.sample_paths(gpu([31.0]), 2).is_cuda and alone.summary()
 
 
 @pytest.mark.parametrize("columns", [3, 30])

@@ -84,7 +84,7 @@ def backtest(model: Forecaster, training: Sample, later: Sample) -> Backtest:
                 model.update(rows[is_new], later.targets[is_new, 0])
             baseline, name = _baseline(model, model.x, model.y.cpu())
             x = rows[is_asked := (ranks >= origin) & (ranks < origin + horizon)]
-            found = model.predict(x).to_frame().drop(columns="std")
+            found = model.predict(x).to_frame().drop(columns=["std", "median"])
             own = {
                 "origin": number,
                 "steps_ahead": ranks[is_asked] - origin + 1,

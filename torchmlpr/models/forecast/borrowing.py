@@ -36,11 +36,10 @@ def borrow(table: Table, fit: Callable[[Tensor], Tensor]) -> None:
     panel, lenders = table.panel, lenders_of(table)
     if not len(lenders) or (table.lengths > 0).sum() < 2:
         return
-    curvatures = fit(lenders)
+    curvatures, panel.correlation = fit(lenders), _correlation(table, lenders)
     if "likeness" in table.hyperparameters.names:
         _learn_pattern(table, lenders)
         curvatures = fit(lenders)
-    panel.correlation = _correlation(table, lenders)
     for kind in KINDS:
         if (is_own := (panel.kind[lenders] == kind) & curvatures.isfinite().all(-1).all(-1)).any():
             _learn_prior(table, kind, lenders[is_own], curvatures[is_own])
@@ -49,15 +48,25 @@ def borrow(table: Table, fit: Callable[[Tensor], Tensor]) -> None:
 def _learn_pattern(table: Table, lenders: Tensor) -> None:
     """The mean of the lenders' coefficients with their shrinkage undone. No series lends to itself."""
     panel, design = table.panel, table.design
-    sums, weights = torch.zeros_like(panel.pattern), torch.zeros_like(panel.pattern)
+    own, sums, weights = panel.pattern.new_zeros(3, *panel.pattern.shape)
     for batch in table.batches(lenders):
         after = state_after(space := batch.space(batch.mode))
         before, left = (each.covariance[:, 0].diagonal(dim1=-2, dim2=-1) for each in (space.start, after))
         share = (panel.spread[lenders].median() / panel.spread[batch.series, None]).clamp_max(1)  # so no wild one rules
-        sums[batch.series] = share * after.mean[:, 0, :, 0].nan_to_num()
+        own[batch.series] = after.mean[:, 0, :, 0].nan_to_num()
+        sums[batch.series] = share * own[batch.series]
         weights[batch.series] = share * (1 - left / before).nan_to_num().clamp(0, 1)
     is_shared = design.by_entry([each.is_shared for each in design.pieces], sums)
     panel.pattern = is_shared * (sums.sum(0) - sums) / (weights.sum(0) - weights).clamp_min(0.5)
+
+    # A lender's next fit starts where the pattern explains what it can, since no small step leads there.
+    own, pattern, names = own[lenders], panel.pattern[lenders], table.hyperparameters.names
+    likeness = ((own * pattern).sum(1) / pattern.square().sum(1)).nan_to_num(0.0, 0.0, 0.0).clamp(-2, 3)
+    panel.mode[lenders, names.index("likeness")] = likeness
+    for piece in (each for each in design.pieces if each.is_shared):
+        entries = slice(first := design.place(piece.name), first + piece.width)
+        left = (own - likeness[:, None] * pattern)[:, entries].square().sum(1) / own[:, entries].square().sum(1)
+        panel.mode[lenders, names.index(piece.name)] += left.nan_to_num(1.0).clamp(1e-4, 1).log()
 
 
 def _learn_prior(table: Table, kind: int, lenders: Tensor, curvatures: Tensor) -> None:

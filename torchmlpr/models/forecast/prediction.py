@@ -19,8 +19,6 @@ class TabulatedPrediction(Prediction):
     What would lie below the `floor` lies on it. For counts the knots are halfway between whole numbers.
     """
 
-    has_rsample = False
-
     def __init__(self, values: Tensor, scores: Tensor, floor: Tensor, support: Any) -> None:
         self._values, self._scores, self._floor, self._support = values, scores, floor, support
         super().__init__(floor.shape, validate_args=False)
@@ -28,6 +26,10 @@ class TabulatedPrediction(Prediction):
     @property
     def support(self) -> Any:
         return self._support
+
+    @property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return not self.support.is_discrete
 
     @property
     def _like(self) -> Tensor:
@@ -77,6 +79,15 @@ class TabulatedPrediction(Prediction):
     def sample(self, sample_shape: Any = (), *, generator: torch.Generator | None = None) -> Tensor:
         shape = draw_shape(sample_shape, self._like.numel(), self._like) + self.batch_shape
         return self.icdf(ndtr(standard_normal(shape, self._like, generator)))
+
+    def entropy(self) -> Tensor:
+        """Each stretch between two knots counts with the density, or the probability, at its middle."""
+        levels = ndtr(self._scores).movedim(-1, 0)
+        logs = self.log_prob(torch.cat([self._lowest[None], self._middles.movedim(-1, 0)]))
+        return -(levels.diff(dim=0, prepend=0 * levels[:1]) * logs.nan_to_num(neginf=0.0)).sum(0)
+
+    def _summaries(self, level: float) -> dict[str, Tensor]:
+        return super()._summaries(level) | {"median": self.median}
 
     @property
     def mean(self) -> Tensor:

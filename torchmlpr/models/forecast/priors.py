@@ -51,7 +51,7 @@ _SCALE_VARIANCE = 6.0  # of a term that all log variances share, so that only th
 _SPARSE_SCALE_VARIANCE = 1.0  # sparse demand has the absolute scale of a logarithm
 _DOUBT = 0.4  # the share of a mean's change beyond 12 steps a year that adds to its width
 _PINNED = 0.01  # the width for what the model of sparse demand estimates in another way, or does not have
-_DEFAULT_WEIGHT, _ROUNDS = 5.0, 30  # in learning a table's prior: the default counts as so many series
+_DEFAULT_WEIGHT, _ROUNDS = 2.0, 30  # in learning a table's prior: the default counts as so many series
 
 
 class Prior(NamedTuple):

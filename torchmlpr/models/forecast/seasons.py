@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter, median_filter
 from torch import Tensor
 
 from torchmlpr.core.checks import one_of, quoted
@@ -22,6 +22,7 @@ _SHORTEST = 1.99  # steps
 # The search for a period.
 _PADDING, _LONGEST = 16, 2**17  # of the Fourier transform: its oversampling, and the steps that it covers
 _BACKGROUND_BINS, _BACKGROUND_FREEDOM = 61, 20  # of the running median that stands for the spectrum without a season
+_SIDE_LOBES = 8
 _STRENGTHS = (3.0, 30.0, 300.0)  # that a harmonic may have, as a multiple of that background
 _LONGEST_WHOLE, _OTHER_HARMONICS = 400, 3  # of periods that are a whole number of steps; and for all the others
 _LEAST_LOG_ODDS = 3.0  # and twice that with dates, since few cycles lie outside the calendar
@@ -150,6 +151,10 @@ def _log_bayes_factors(times: np.ndarray, errors: np.ndarray, length: int) -> np
     power = np.abs(np.fft.rfft(grid, _PADDING * length)) ** 2
     medians = median_filter(power[::_PADDING], _BACKGROUND_BINS, mode="mirror")
     background = medians[np.arange(len(power)) // _PADDING] / math.log(2)
+    peaks = maximum_filter(power, _PADDING + 1)
+    for lobe in np.arange(_SIDE_LOBES) + 1.5:  # a strong peak leaks into the frequencies beside it
+        for side in (-1, 1):
+            background = np.maximum(background, np.roll(peaks, int(side * lobe * _PADDING)) / (math.pi * lobe) ** 2)
     ratios = power / np.maximum(background, 1e-6 * length)
 
     def log_density(strength: float) -> np.ndarray:

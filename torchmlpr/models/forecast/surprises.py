@@ -1,8 +1,8 @@
 """Outliers and shifts in level, which get a variance of their own so that they disturb nothing else.
 
 For each row the smoother gives the size of an outlier there, and of a shift from there on, with its standard error (de
-Jong and Penzer 1998). If their squared ratio d² is above a threshold c, the further variance is that which brings it
-down to c. So an event's influence falls as it grows, as with Student-t errors.
+Jong and Penzer 1998). If their squared ratio d² is above a threshold c, the further variance is d² − c times the
+squared standard error. So a large event has no influence, and one near the threshold keeps most of its own.
 """
 
 from dataclasses import replace
@@ -58,7 +58,7 @@ def with_surprises(batch: Batch) -> tuple[Batch, Rates, Tensor]:
     fresh[:, 0] *= 1 + 1e-6  # a tie in the first row goes to the outlier
     fresh[:, 0, -1] = 0  # in the last row the two look the same; `hedged` sees to that
     is_largest = fresh >= max_pool1d(fresh.amax(1, keepdim=True), _WINDOW, 1, _WINDOW // 2)
-    excess = (squares / _threshold(batch)[:, None, None] - 1).relu() * (is_largest | (variances > 0))
+    excess = (squares - _threshold(batch)[:, None, None]).relu() * (is_largest | (variances > 0))
     has_changed = (excess.log1p() - (variances * precisions).log1p()).abs().flatten(1).amax(1) > _SETTLED
     outlier, jump = (excess / precisions).unbind(1)
     return replace(batch, outlier=outlier, jump=jump), _rates(batch, sizes.nan_to_num() * (excess > 0)), has_changed
@@ -76,7 +76,7 @@ def hedged(batch: Batch) -> Batch:
     shifts = (batch.jump[:, :-_DOUBTFUL_ROWS] > 0).sum(1) + 1 - prior
     for rows in range(1, min(_DOUBTFUL_ROWS, jump.shape[1] - 1) + 1):
         runs = is_odd.unfold(1, rows, 1).all(-1).sum(1) + prior * _RUN_GOES_ON ** (rows - 1)
-        square, chance = _threshold(batch) * batch.jump[:, -rows], shifts / (shifts + runs)
+        square, chance = batch.jump[:, -rows], shifts / (shifts + runs)
         jump[:, -rows] = chance * square
         outlier[:, -rows:] += (rows * (1 - chance) * square)[:, None]
     return replace(batch, outlier=outlier, jump=jump)
