@@ -113,3 +113,24 @@ def test_horizon_gives_the_times_that_the_user_would_have_written(command, no_fi
         assert (
             loaded.mean.tolist() == pytest.approx(found.y_mean) == pd.read_csv("again/predictions.csv").y_mean.tolist()
         )
+
+
+def test_gaps_new_series_and_closed_ones_among_the_held_out_rows(command, sales, no_figures, monkeypatch):
+    monkeypatch.setattr("torchmlpr.app.supervised._MOST_SCORED", 8)
+    late, closed = sales[-12::2].assign(shop="late"), sales[:60:2].assign(shop="closed")
+    pd.concat([sales.assign(price=sales.price.mask(sales.index == 100)), late, closed]).to_csv("sales.csv", index=False)
+    assert (
+        'not the new series "late"'
+        in run(command, "train model=auto data.path=sales.csv data.series=shop out=run").said
+    )
+    first = pd.read_csv("run/backtest.csv", parse_dates=["month"]).query("origin == 1 and shop == 'south'")
+    assert first.steps_ahead.tolist() == [1, 2, 3, 4, 5, 6] and first.month.tolist() == MONTHS[-11:-5].tolist()
+    assert not run(
+        command, "train model=auto data.path=sales.csv data.series=shop data.ignore=price split=none out=plain"
+    ).status
+    assert '"closed" ended before the others' in run(command, "predict run=plain horizon=2 out=next").said
+
+
+def test_a_forecast_with_a_covariate_is_validated_on_its_latest_rows(command, sales, no_figures):
+    sales[::2].drop(columns="shop").to_csv("one.csv", index=False)
+    assert "the latest by month" in run(command, "train model=forecast data.path=one.csv out=run").said

@@ -2,7 +2,8 @@
 
 import ast
 from collections import ChainMap
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torchmlpr.app.inputs import Inputs, Settings, describe_gaps
@@ -62,7 +63,7 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
     if isinstance(model, Undecided):
         groups = inputs.group if model.groups is None else model.groups
         is_labelled = kind_of(inputs.y.iloc[:, 0]) == "category"
-        is_plain = not inputs.given and inputs.y_variance is None
+        is_plain = not inputs.given and inputs.y_variance is None and inputs.y.shape[1] == 1
         is_timed = (model.time or inputs.time) and is_plain
         if (is_timed or model.series or inputs.series) and groups is None and not is_labelled:
             return suited_to(
@@ -92,6 +93,13 @@ def suited_to(inputs: Inputs, model: Any, settings: Settings) -> Any:
             model.likelihood, choice = "gamma", "the linear model has a gamma likelihood"
         inputs.summary.append(f"Times to an event are positive, so {choice}; model.likelihood sets another.")
     return model
+
+
+def with_time(inputs: Inputs, models: Iterable[Any]) -> Inputs:
+    """A forecaster takes the only date for the time, so the rows must be held out by that."""
+    dates = [str(name) for name, values in inputs.x.items() if kind_of(values) == "date"]
+    is_found = inputs.time is None and len(dates) == 1 and any(isinstance(each, Forecaster) for each in models)
+    return replace(inputs, time=dates[0]) if is_found else inputs
 
 
 def explained(model: Any, inputs: Inputs, why_classes: str) -> list[str]:

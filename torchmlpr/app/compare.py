@@ -44,6 +44,7 @@ def compare(config: Settings, out: Output) -> None:
         labelled = bool(why)
     else:
         inputs = read_inputs(config["data"], settings, target="class" if labelled else "number")
+    inputs = choices.with_time(inputs, models.values())
     metric = loss_metric(config["metric"], classes=labelled)
     plain = {} if isinstance(config["models"], dict) else _UNSET
     models = {

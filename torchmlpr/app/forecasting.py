@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from torchmlpr.app import sheets
 from torchmlpr.app.output import Output
-from torchmlpr.core.errors import InputError
+from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.text import aligned, as_argument, counted, listing
 from torchmlpr.evaluation.backtest import Backtest, backtest
 from torchmlpr.evaluation.sample import Sample
@@ -55,7 +55,8 @@ class Findings:
             if found.series is not None:
                 scores = found.by_series()
                 won = (scores.scaled_error < scores.baseline_scaled_error).sum()
-                heading = f"It beats the {found.baseline} in {won:,} of {len(scores):,} series. From the worst on:"
+                count = scores.scaled_error.count()
+                heading = f"It beats the {found.baseline} in {won:,} of {count:,} series. From the worst on:"
                 yield heading, [[found.series, *header], *_cells(scores[:_MOST_LISTED])]
         if len(self.effects):
             shown = self.effects[:_MOST_LISTED].map(
@@ -100,6 +101,18 @@ def _cells(scores: pd.DataFrame) -> Iterator[list[str]]:
         yield [str(name), *errors, f"{row.coverage:.0%}", f"{row.forecasts:,.0f}"]
 
 
+def of_known_series(model: Any, training: Sample, held_out: Sample) -> tuple[Sample, str]:
+    """Without the rows of series that begin among them, of which nothing could be known; and a phrase that says so."""
+    if not isinstance(model, Forecaster) or model.series is None:
+        return held_out, ""
+    is_known = held_out.x[model.series].isin(training.x[model.series]).to_numpy()
+    if is_known.all() or not is_known.any():
+        return held_out, ""
+    return held_out.take(
+        is_known.nonzero()[0]
+    ), f" (not the new series {listing(held_out.x[model.series][~is_known].unique())})"
+
+
 def future_rows(model: Forecaster, steps: int) -> pd.DataFrame:
     if names := model.covariates:
         keys = listing(filter(None, [model.time, model.series]))
@@ -107,7 +120,16 @@ def future_rows(model: Forecaster, steps: int) -> pd.DataFrame:
             f"The forecast depends on {listing(names)}, so it needs their future values. Give data.path=FILE.csv with "
             f"them and {keys} in place of horizon=, or train again with {as_argument('data.ignore', ','.join(names))}."
         )
-    return model.future(steps)
+    x = model.future(steps)
+    if model.series is not None:
+        first, last = (x.groupby(model.series)[str(model.time)].agg(how) for how in ("min", "max"))
+        if len(ended := first.index[last < first.max()]):
+            message = (
+                f"The series {listing(ended)} ended before the others, so their forecasts lie in the past. If they "
+                "are closed, leave those rows out of any total."
+            )
+            warn_of([Note("ended_series", message, worrying=True)])
+    return x
 
 
 def write_totals(out: Output, model: Any, x: pd.DataFrame, *, level: float, seed: int) -> None:

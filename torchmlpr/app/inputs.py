@@ -156,7 +156,10 @@ def read_inputs(
             reasons[name] = why
     features = [name for name in features if name not in reasons]
     if time and (time[0] not in features or kind_of(table[time[0]]) == "category"):
-        raise InputError(f'data.time needs an input of dates or numbers, which column "{time[0]}" is not.')
+        raise InputError(
+            f'data.time needs an input of dates or numbers, which column "{time[0]}" is not. Set data.date_format, or '
+            "write the times as 2024-01-31, or weeks as 202405."
+        )
     time = time or timing.time_among(used[[name for name in features if name not in series]], used[series])
     if not features:
         raise InputError(f"No column is left to predict {listing(targets)} from. {_left_out(reasons)}".strip())

@@ -11,7 +11,8 @@ from torchmlpr.app.inputs import Settings, require_usable
 from torchmlpr.core.errors import InputError, Note, warn_of
 from torchmlpr.core.text import counted
 from torchmlpr.data import clocks, frames, tables
-from torchmlpr.data.columns import Columns, Kind
+from torchmlpr.data.cells import kind_of
+from torchmlpr.data.columns import Column, Columns, Kind
 from torchmlpr.data.options import Options
 from torchmlpr.data.tables import Source
 
@@ -39,7 +40,7 @@ def read(
         is_headerless = text.columns[0] == "column1" and source.found.notes
         advice = " The file seems to have no header. Add one." if is_headerless else ""
         raise InputError(f"The file lacks one of the model's inputs. {error}{advice}") from None
-    kinds: dict[str, Kind] = {name: column.written_kind for name, column in zip(found, columns, strict=True)}
+    kinds: dict[str, Kind] = {name: _kind(column, text[name]) for name, column in zip(found, columns, strict=True)}
     variance = [name for name in text.columns if name == trained.y_variance]
     if data["y_variance"] is not None:
         variance = [tables.find_column(text, data["y_variance"])]
@@ -54,6 +55,11 @@ def read(
         text[name] = table[name]
     x = _on_training_clocks(table[found], columns)
     return text, x, found, ({"y_variance": table[variance[0]]} if variance else {}) | row_values.read(table, sizes)
+
+
+def _kind(column: Column, cells: pd.Series) -> Kind:
+    """Times that training had as numbers, such as 202401, may now be written in either way."""
+    return "number" if column.digits and pd.to_numeric(cells, errors="coerce").notna().any() else column.kind
 
 
 def _source(data: Settings, columns: Columns, trained: run_folder.Reading) -> Source:
@@ -87,7 +93,7 @@ def _on_training_clocks(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     found, x = clocks.marks_of(table), table.set_axis(columns.names, axis=1)
     own = {column.name: found[name] for name, column in zip(table.columns, columns, strict=True) if name in found}
     for column in columns:
-        if column.digits:
+        if column.digits and kind_of(x[column.name]) == "number":
             x[column.name] = frames.from_digits(x[column.name], column.digits)
         if column.clock and column.clock != clocks.UTC and column.name not in own:
             x[column.name] = clocks.to_utc(pd.to_datetime(x[column.name]), column.clock)

@@ -67,6 +67,8 @@ def predict(config: Settings, out: Output) -> None:
         raise InputError("totals=true adds up the paths of a forecast, so it needs model=forecast and latent=false.")
     if config.get("totals"):
         out.reserve(forecasting.TOTALS)
+    if config["horizon"] is not None and (run / run_folder.SEALED).is_file():
+        print("Note: This run sealed a test set, so it goes on from the last row that is not sealed.")
     trained = run_folder.read_reading(run if run.is_dir() else run.parent)
     with warnings.catch_warnings(record=True) as caught, working("Predicting"):
         warnings.simplefilter("always", FitWarning)
@@ -100,10 +102,10 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Out
     out.reserve(_PREDICTIONS, _FAR)
     columns, noiseless = required_columns(model), config["latent"]
     trained = replace(trained, y_variance=None, sizes={}) if noiseless else trained
-    needed = model._needed_columns
-    columns = Columns(tuple(columns[j] for j in needed), columns.named)
+    columns = Columns(tuple(columns[j] for j in model._needed_columns), columns.named)
     whole, x, _, known = new_rows.read(config["data"], columns, trained, units=model._units_name)
-    for message in extrapolation.suspect_units(columns, model.rows.x[:, needed], x):
+    is_forecast = isinstance(model, Forecaster)  # which checks its covariates itself
+    for message in () if is_forecast else extrapolation.suspect_units(columns, model.rows.x, x):
         _warn(message)
     if count_gaps(x) and not model._takes_gaps:
         _warn(describe_gaps(x))
@@ -112,6 +114,8 @@ def _predict(model: Any, config: Settings, trained: run_folder.Reading, out: Out
         _regress(model, config, whole, x, known, out, later=trained.series or columns[0].kind == "date")
     else:
         sheets.write_csv(out, _PREDICTIONS, sheets.beside(whole, model.predict(x).to_frame(model.targets)))
+    if is_forecast:
+        _draw_forecast(model, x, config, out)
     return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
 
 
@@ -162,9 +166,13 @@ def _forecast(model: Forecaster, steps: int, config: Settings, out: Output) -> s
         raise InputError(f"horizon={steps} makes {steps * series:,} rows, and the most is {_MOST_MADE_ROWS:,}.")
     x = forecasting.future_rows(model, steps)
     _regress(model, config, x, x, {}, out, later=True)
+    _draw_forecast(model, x, config, out)
+    return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
+
+
+def _draw_forecast(model: Forecaster, x: pd.DataFrame, config: Settings, out: Output) -> None:
     with results_are_saved():
         print(f"Figure: {save_figure(out, 'forecast', plots.forecast(model, x, level=config['level']))[0]}")
-    return f"Predicted {counted(len(x), 'row')}: {out.path / _PREDICTIONS}"
 
 
 def _on_clocks(x: pd.DataFrame, columns: Columns) -> pd.DataFrame:
@@ -191,13 +199,13 @@ def _regress(
         _warn("The model was trained with known variances, and these intervals have none. Set data.y_variance.")
     link = noiseless and (model.target_transform or getattr(getattr(model, "likelihood", None), "_link", None))
     targets = [f"{link}_{name}" if link else name for name in model.targets]
+    if config.get("totals"):  # first, since it refuses rows of the past
+        forecasting.write_totals(out, model, x, level=config["level"], seed=config["seed"])
     predict = model._predict_later if later and not noiseless else partial(model.predict, latent=noiseless)
     prediction = predict(x, **known)
     validation.print_notes([note for note in fitting.backtest_notes(model) if later and not note.worrying])
     table = sheets.beside(whole, prediction.to_frame(targets, level=config["level"]))
     sheets.write_csv(out, _PREDICTIONS, table)
-    if config.get("totals"):
-        forecasting.write_totals(out, model, x, level=config["level"], seed=config["seed"])
     if config["horizon"] is None:  # a forecast is meant to lie beyond the data
         far = model._far_rows(x, None if noiseless or known else prediction).numpy()
         if far.any():

@@ -60,14 +60,13 @@ def train(model: Any, config: Settings, out: Output) -> None:
         name = config["model"]["name"]
         if held_out is not None:
             section, which = "validation", counted(len(held_out), "held-out row")
-            if not labelled and len(held_out) > (most := _most_scored(validated, len(held_out))):
-                held_out = held_out.take(np.linspace(0, len(held_out) - 1, most).round().astype(np.intp))
-                which = f"{most:,} of {which}"
-            checks = _validate(name, validated, training, held_out)
-            heading, held_out = (
-                f"Validation on {which}, {how}, ± one standard error:",
-                held_out.seen_by(model, training),
-            )
+            kept, why = forecasting.of_known_series(model, training, held_out)
+            if not labelled and len(kept) > (most := _most_scored(validated, len(kept))):
+                kept = kept.take(np.linspace(0, len(kept) - 1, most).round().astype(np.intp))
+            which = f"{len(kept):,} of " * (len(kept) < len(held_out)) + which + why
+            checks = _validate(name, validated, training, kept)
+            heading = f"Validation on {which}, {how}, ± one standard error:"
+            held_out = (held_out if is_forecast else kept).seen_by(model, training)
         elif labelled:
             section, checks = "training", _validate(name, validated, training, training)
             heading = f"No rows were held out ({why_not}). These scores are optimistic, since their rows were fitted:"
@@ -99,7 +98,7 @@ def _with_inputs(model: Any, config: Settings, ranks: Ranks) -> tuple[Any, Input
         model = choices.suited_to(inputs, replace(model, groups=None, order=None, time=None, series=None), settings)
         return model, replace(inputs, summary=choices.explained(model, inputs, why))
     target: Any = "class" if model.task == "classification" else "number"
-    inputs = read_inputs(data, config["split"], target=target, ranks=ranks)
+    inputs = choices.with_time(read_inputs(data, config["split"], target=target, ranks=ranks), [model])
     if inputs.group is not None:
         inputs.summary.append("This model gives the groups no level or trend of their own; model=auto does.")
     return choices.suited_to(inputs, model, settings), inputs

@@ -31,11 +31,6 @@ class Column:
     digits: str | None = None  # the format of dates that were written as numbers, which it then takes too
 
     @property
-    def written_kind(self) -> Kind:
-        """What a file holds in this column."""
-        return "number" if self.digits else self.kind
-
-    @property
     def feature_names(self) -> list[str]:
         """One for each level of a category, and otherwise its own."""
         return [f"{self.name}={level}" for level in self.levels] or [self.name]

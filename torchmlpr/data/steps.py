@@ -62,8 +62,11 @@ def following(times: pd.Series, count: int) -> pd.Series:
     return continuation(times)(times, count)
 
 
-def continuation(all_times: pd.Series) -> Callable[[pd.Series, int], pd.Series]:
-    """`following` for any one series of a table. It takes the table's pattern, unless its own fits it better."""
+def continuation(all_times: pd.Series, step: float | None = None) -> Callable[[pd.Series, int], pd.Series]:
+    """`following` for any one series of a table. It takes the table's pattern, unless its own fits it better.
+
+    Numbers go on by `step`, which is by default the usual one between all the times.
+    """
     everything = _distinct(all_times)
     if len(everything) < 2:
         raise InputError(f'Column "{all_times.name}" has only one value, so it has no step to go on by.')
@@ -71,7 +74,7 @@ def continuation(all_times: pd.Series) -> Callable[[pd.Series, int], pd.Series]:
         dated = continuation(digit_dates.read(everything, digits))
         return lambda times, count: digit_dates.written(dated(digit_dates.read(times, digits), count), digits)
     if kind_of(everything) != "date":
-        return partial(_numbers_after, usual_step(np.diff(everything.to_numpy(float))))
+        return partial(_numbers_after, step or usual_step(np.diff(everything.to_numpy(float))))
     return partial(_dates_after, _best(_rules(everything), everything), len(everything))
 
 
@@ -135,7 +138,8 @@ def _best(rules: Iterator[_Rule], known: pd.Series, free: _Rule | None = None) -
 
 def _rules(known: pd.Series) -> Iterator[_Rule]:
     times = _ticks(known, False)
-    gaps = np.diff(times if len(times) > 1 else _ticks(known, True))
+    if not len(gaps := np.diff(times if len(times) > 1 else _ticks(known, True))):
+        raise InputError(f'The times in column "{known.name}" are less than a microsecond apart. Give them as numbers.')
     step, months = int(np.quantile(gaps, 0.5, method="lower")), whole_months(gaps / _DAY)
     if step > 7 * _DAY:
         yield from _monthly(times, max(months, 1), [_days_of_month(times)])

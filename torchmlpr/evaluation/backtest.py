@@ -73,6 +73,7 @@ def backtest(model: Forecaster, training: Sample, later: Sample) -> Backtest:
     assert later.times is not None
     times, ranks = np.unique(later.times, return_inverse=True)
     horizon, model, rows = min((len(times) + 1) // 2, _LONGEST), copy.deepcopy(model), later.x.reset_index(drop=True)
+    names = np.zeros(len(rows)) if model.series is None else pd.factorize(rows[model.series])[0]
     origins = np.unique(np.linspace(0, len(times) - horizon, _ORIGINS).round().astype(int))
     keys, parts, scale, name = [], [], _baseline(model, training.x, training.y)[0].usual_errors(rows), ""
     with (
@@ -87,7 +88,7 @@ def backtest(model: Forecaster, training: Sample, later: Sample) -> Backtest:
             found = model.predict(x).to_frame().drop(columns=["std", "median"])
             own = {
                 "origin": number,
-                "steps_ahead": ranks[is_asked] - origin + 1,
+                "steps_ahead": pd.Series(ranks[is_asked]).groupby(names[is_asked]).rank(method="dense").astype(int),
                 "observed": later.targets[is_asked, 0].numpy(),
             }
             parts.append(

@@ -17,6 +17,7 @@ from torchmlpr.core.text import counted
 from torchmlpr.data import frames
 from torchmlpr.data.columns import Columns
 from torchmlpr.data.gaps import fill_gaps
+from torchmlpr.models.forecast import Forecaster
 from torchmlpr.models.observations import read_row_values, read_variance, require_same_order
 from torchmlpr.models.regressor import Regressor
 
@@ -146,6 +147,8 @@ class Sample:
     def seen_by(self, model: Any, training: "Sample | None" = None) -> "Sample":
         """The rows as a model takes them: `filled` unless it takes empty cells, and with the units if it names them."""
         rows = self.with_units_for(model)
+        if isinstance(model, Forecaster) and training is not None and hasattr(rows.x, "iloc"):
+            return replace(rows, x=model._held_out(rows.x, training.x))
         return rows if takes_gaps(model) else rows.filled(training)
 
     def with_units_for(self, model: Any) -> "Sample":

@@ -11,7 +11,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from torchmlpr.data import frames
 from torchmlpr.evaluation.backtest import Backtest
 from torchmlpr.models import Forecaster
+from torchmlpr.models.auto.layout import expecting
 from torchmlpr.models.forecast.design import series_codes
+from torchmlpr.models.forecast.reading import as_table
 from torchmlpr.plots.style import DATA, HELD_OUT, MODEL, array, concise_dates, literal, panels, wrapped
 
 _MOST_SERIES = 6
@@ -23,15 +25,17 @@ _CYCLES_SHOWN = 3
 class _Rows:
     """A model's training rows, and any others, series by series and in order of time."""
 
-    def __init__(self, model: Forecaster) -> None:
+    def __init__(self, model: Forecaster, x: pd.DataFrame | None = None) -> None:
         self.table = table = model._table
+        self._columns = table.columns if x is None else expecting(table.columns, x, table.design.series)
         self._time, self._series = table.design.time, table.design.series
 
     def largest(self, among: torch.Tensor) -> list[int]:
+        """By the totals of the latest fifth of the times, so that one which has ended comes last."""
         table, codes = self.table, series_codes(among, self._series).unique()
-        totals = table.y.new_zeros(max(len(table.lengths), int(codes.max()) + 1)).index_add_(
-            0, table.codes, table.y.abs()
-        )
+        first, last = table.x[:, self._time].aminmax()
+        sizes = table.y.abs() * (table.x[:, self._time] > last - (last - first) / 5).to(table.y).clamp_min(1e-9)
+        totals = table.y.new_zeros(max(len(table.lengths), int(codes.max()) + 1)).index_add_(0, table.codes, sizes)
         return codes[totals[codes].argsort(descending=True, stable=True)[:_MOST_SERIES]].tolist()
 
     def of(self, x: torch.Tensor, code: int) -> torch.Tensor:
@@ -52,17 +56,14 @@ class _Rows:
         if column.kind == "date":
             concise_dates(axes, ticks)
         if self._series is not None:
-            names = self.table.columns[self._series]
-            axes.set_title(
-                literal(f"{names.name}: {(*names.levels, 'new')[min(code, len(names.levels))]}"),
-                loc="left",
-                fontsize="medium",
-            )
+            names = self._columns[self._series]
+            axes.set_title(literal(f"{names.name}: {names.levels[code]}"), loc="left", fontsize="medium")
 
 
 def forecast(model: Forecaster, x: Any, *, level: float = 0.95, observed: Any = None) -> Figure:
     """The latest history, and the predictions at x with their band. `observed` has the true values there, if known."""
-    rows, encoded, x = _Rows(model), model._encode(x), frames.as_frame(x)
+    encoded, x = model._encode(x), as_table(x, model.columns)
+    rows = _Rows(model, x)
     codes, table = rows.largest(encoded), rows.table
     asked = [rows.of(encoded, code)[:_MOST_ROWS] for code in codes]
     prediction, start = model.predict(x.iloc[torch.cat(asked).numpy()]), 0

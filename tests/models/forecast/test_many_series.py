@@ -91,3 +91,13 @@ def test_series_that_were_not_told_apart_are_pointed_out(shops):
     table = shops[0].query("shop < 2")
     with pytest.warns(FitWarning, match='set series="shop"'):
         Forecaster("month").fit(table[["month", "shop"]], table.y)
+
+
+def test_an_update_without_a_value_for_one_series_leaves_it_fitted(shops):
+    model = copy.deepcopy(shops[1]).update(pd.DataFrame({"month": MONTHS[60], "shop": [0, 1]}), [100, np.nan])
+    assert model.future(1).set_index("shop").month[[0, 1]].tolist() == [MONTHS[61], MONTHS[60]]
+
+
+def test_staggered_numbers_go_on_by_each_series_own_step(rng):
+    x = pd.DataFrame({"t": np.r_[0:140:7, 2:140:7], "unit": ["a"] * 20 + ["b"] * 20})
+    assert Forecaster(series="unit").fit(x, rng.standard_normal(40)).future(2).t.tolist() == [140, 147, 142, 149]

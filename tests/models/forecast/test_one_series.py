@@ -159,7 +159,13 @@ def test_covariates_have_their_true_effects(rng, error):
         x[:200].assign(heat=x.heat.mask(x.index == 5), region="north"), truth[:200] + rng.standard_normal(200)
     )
     effects = model.effects(0.99).set_index("column")
-    assert model.covariates == ["price", "heat", "ad"] and effects.change.tolist() == ["+1", "+1", "none to tv"]
+    assert model.covariates == ["price", "heat", "ad"] and effects.change.tolist() == [
+        "+1",
+        "+1",
+        "+1 where it is low",
+        "+1 where it is high",
+        "none to tv",
+    ]
     assert (
         effects.lower["price"] < -3 < effects.upper["price"] < -2.5
         and effects.lower["ad"] < 8 < effects.upper["ad"] < 9
@@ -264,7 +270,7 @@ def test_it_is_compared_with_naive_forecasts(months):
         (lambda x, y: Forecaster(holidays="US").fit(y, y), "holidays needs dates"),
         (lambda x, y: Forecaster().future(1), "no data yet"),
         (lambda x, y: Forecaster().fit(x, y).future(0), "steps"),
-        (lambda x, y: Forecaster().fit(x, y).sample_paths(x[5:], 10), "row 0 of x lies before"),
+        (lambda x, y: Forecaster().fit(x, y).sample_paths(x[5:], 10), "position 0 lies before"),
         (lambda x, y: Forecaster().fit(x, y).float(), "computes in float64"),
     ],
 )
@@ -272,3 +278,20 @@ def test_it_is_compared_with_naive_forecasts(months):
 def test_bad_input_is_named(act, message, rng):
     with pytest.raises(InputError, match=message):
         act(days(20), rng.standard_normal(20))
+
+
+def test_a_shop_that_closes_on_sundays_keeps_a_narrow_band_on_other_days(rng):
+    model = Forecaster().fit(x := days(140), rng.poisson(10_000, 140) * (x.date.dt.day_of_week != 6))
+    prediction = model.predict(model.future(7))
+    assert prediction.stddev[:6].numpy() == pytest.approx(125, abs=40) and prediction.median[6] == 0
+
+
+def test_an_update_fills_a_covariate_from_the_rows_before_and_doubts_what_is_odd(rng):
+    x = days(40).assign(price=rng.uniform(8, 12, 40))
+    model = Forecaster().fit(x, 100 - 5 * x.price + rng.standard_normal(40))
+    model.update(model.future(1).assign(price=np.nan), [100 - 5 * x.price[39]])
+    assert model.x.price[40] == x.price[39]
+    with pytest.warns(FitWarning, match="already had a row at the time of 2 of these"):
+        model.update(x[:2], model.y[:2])
+    with pytest.warns(FitWarning, match='"price" is 950 in some row'):
+        model.predict(model.future(1).assign(price=950))

@@ -12,7 +12,7 @@ from torchmlpr.data.columns import Column, Columns
 from torchmlpr.data.steps import DAYS_IN_MONTH, are_even, usual_step, whole_months
 
 YEAR = 12 * DAYS_IN_MONTH
-_YEARS = (1500, 2200)  # between which numbers with a step below 1 are taken to be years
+_YEARS = (1500, 2200)  # between which numbers with a step of at most 1 are taken to be years
 _ROUNDING = 0.1  # steps, by which a number such as 1949.08 may miss its month
 _HOUR = 1 / 24
 
@@ -25,6 +25,7 @@ class Clock:
     anchor: float  # the latest time in training, which is step 0
     months: int  # in a step, or 0 if the times do not go by the calendar's months
     is_dated: bool
+    is_in_years: bool  # whether the times are numbers such as 1999.25
 
     @classmethod
     def of(cls, times: Tensor, series: Tensor, column: Column) -> "Clock":
@@ -35,7 +36,9 @@ class Clock:
             raise InputError(f'Column "{column.name}" has only one value, and a forecast needs at least two times.')
         months = whole_months(gaps) if column.kind == "date" else 0
         months *= months % 12 == 0 or not are_even(gaps)
-        return cls(months * DAYS_IN_MONTH or usual_step(gaps), float(values.max()), months, column.kind == "date")
+        step, is_dated = months * DAYS_IN_MONTH or usual_step(gaps), column.kind == "date"
+        is_in_years = not is_dated and step <= 1 and _YEARS[0] < values.min() < values.max() < _YEARS[1]
+        return cls(step, float(values.max()), months, is_dated, bool(is_in_years))
 
     @property
     def calendar(self) -> dict[str, float]:
@@ -43,8 +46,7 @@ class Clock:
         if self.is_dated:
             days = {"day": 1, "week": 7, "month": DAYS_IN_MONTH, "year": YEAR}
             return {name: round(length / self.step, 9) for name, length in days.items()}
-        is_in_years = _YEARS[0] < self.anchor < _YEARS[1] and self.step <= 1
-        return {"year": round(1 / self.step) if self.step > 0.05 else 1 / self.step} if is_in_years else {}
+        return {"year": round(1 / self.step) if self.step > 0.05 else 1 / self.step} if self.is_in_years else {}
 
     def steps(self, times: Tensor) -> Tensor:
         if self.months:
@@ -77,7 +79,7 @@ class Clock:
     def described(self, steps: float = 1) -> str:
         """So many steps, in words."""
         if not self.is_dated:
-            return f"{steps * self.step:.4g}"
+            return f"{steps * self.step:.4g}{' years' * self.is_in_years}"
         days = steps * self.step
         units = {"year": YEAR, "month": DAYS_IN_MONTH} if self.months else {}
         units |= {"day": 1, "hour": _HOUR, "minute": _HOUR / 60, "second": _HOUR / 3600}

@@ -21,7 +21,9 @@ class Term:
     column: int
     level: int | None
     unit: float = 1.0
-    is_relative: bool = False  # to that mean, so that cheap and dear products can share the effect of their prices
+    # The least value of a positive column. Its deviation is relative to that mean, so that cheap and dear products can
+    # share the effect of their prices.
+    least: float | None = None
     is_curved: bool = False
 
 
@@ -39,8 +41,13 @@ def means_of(values: Tensor, series: Tensor, count: int) -> Tensor:
 
 
 def deviations(terms: list[Term], values: Tensor, means: Tensor) -> Tensor:
-    is_relative = values.new_tensor([each.is_relative for each in terms]) > 0
-    return (values - means) / means.where(is_relative, 1.0) / values.new_tensor([each.unit for each in terms])
+    return (values - means) / units(terms, means)
+
+
+def units(terms: list[Term], means: Tensor) -> Tensor:
+    """What a deviation of 1 is, in a series with these means."""
+    least = means.new_tensor([each.least or 0 for each in terms])
+    return means.maximum(least).where(least > 0, 1.0) * means.new_tensor([each.unit for each in terms])
 
 
 def curves(terms: list[Term], standardised: Tensor) -> Tensor:
@@ -75,14 +82,14 @@ def terms_of(x: Tensor, series: Tensor, columns: Columns, chosen: list[int]) -> 
 
 
 def _numeric(column: int, values: Tensor, series: Tensor) -> Term:
-    term = Term(column, None, is_relative=bool(values.min() > 0))
+    term = Term(column, None, least=max(values.min().item(), 0) or None)
     spread = deviations([term], values, means_of(values, series, int(series.max()) + 1)[series]).square().mean().sqrt()
-    return Term(column, None, spread.item() or 1.0, term.is_relative, len(values.unique()) >= _FEWEST_CURVED)
+    return Term(column, None, spread.item() or 1.0, term.least, len(values.unique()) >= _FEWEST_CURVED)
 
 
-def filled(x: Tensor, times: Tensor, series: Tensor) -> Tensor:
+def filled(x: Tensor, time: int, series: Tensor) -> Tensor:
     """With each empty cell interpolated in time within its series, or else at its column's median."""
-    table, when, codes = (each.cpu().numpy().copy() for each in (x, times, series))
+    table, when, codes = (each.cpu().numpy().copy() for each in (x, x[:, time], series))
     for j in np.flatnonzero(np.isnan(table).any(0)):
         is_empty, usual = np.isnan(table[:, j]), x[:, j].nanmedian().nan_to_num().item()
         for code in np.unique(codes[is_empty]):

@@ -18,8 +18,7 @@ from torchmlpr.models.forecast.batch import Batch
 
 _LONGEST_STEP, _LOWEST = 1.5, -9.0  # of log μ relative to the level
 _MOST_STEPS, _SETTLED = 4, 0.2  # in a round; and the gain in nats that calls for no further one
-_PRIOR_ORDERS = 1.0  # that the first guess of the dispersion counts as
-_LEAST_DISPERSION = 1e-4  # relative to the level
+_LEAST_DISPERSION = 1e-6  # relative to the level
 _BISECTIONS = 30
 
 
@@ -47,8 +46,8 @@ def _step(batch: Batch) -> tuple[Batch, Tensor]:
     orders = (seen * (y > 0)).sum(1, keepdim=True)
     guess = ((seen * y).sum(1, keepdim=True) / orders).where(orders > 0, panel.size[series, None] / level)
     squares, expected = ((seen * each).sum(1, keepdim=True) for each in ((y - mean).square(), mean * freedom))
-    dispersion = (squares + _PRIOR_ORDERS * guess.square()) / (expected + _PRIOR_ORDERS * guess)
-    dispersion = dispersion.clamp_min(_LEAST_DISPERSION)
+    measured = (squares / expected).clamp_min(_LEAST_DISPERSION)
+    dispersion = measured * (guess / measured) ** (1 / (1 + orders))  # the mean order counts as one more measurement
     size = _size(mean, seen, y).where(orders > 0, guess)
     panel.dispersion[series] = (dispersion * level)[:, 0]
     panel.size[series] = (size * level)[:, 0]
@@ -80,7 +79,7 @@ class Demand(NamedTuple):
         mean = mean.maximum(1e-9 * size)
         chance = -(-mean / size).expm1()
         chance = chance.minimum(mean) if is_whole else chance  # since a count above zero is at least 1
-        above, least = mean / chance, 1e-3 * size
+        above, least = mean / chance, 1e-3 * size.minimum(dispersion)
         excess = above * (dispersion + mean - above)  # the variance above zero
         if is_whole:
             above = (above - 1).clamp_min(1e-12)

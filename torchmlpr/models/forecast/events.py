@@ -1,5 +1,6 @@
 """Holidays and other events on known dates."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +39,8 @@ def read_holidays(holidays: Any) -> Holidays:
 
 def _iso(dates: Any) -> list[str]:
     values = pd.Series(list(dates) if np.iterable(dates) and not isinstance(dates, str) else [dates], name="holidays")
-    values = cells.typed(values.dt.tz_localize(None) if cells.kind_of(values) == "date" else values, kind="date")
+    with contextlib.suppress(InputError):  # its advice is about a table
+        values = cells.typed(values.dt.tz_localize(None) if cells.kind_of(values) == "date" else values, kind="date")
     if len(values) and (cells.kind_of(values) != "date" or values.isna().any()):
         raise InputError(f'holidays takes a country like "US" or dates like "2024-12-25", not {quoted(dates)}.')
     return sorted({each.date().isoformat() for each in values})

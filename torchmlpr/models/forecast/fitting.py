@@ -23,6 +23,7 @@ from torchmlpr.training.state import StopReason, call_hook
 
 _MOST_STEPS = 40  # towards a mode
 _MOST_ROUNDS = 8  # of updating the rows' variances and then the mode
+_OUTLIER_ERROR = 6.0
 _MOST_FOUND_SEASONS, _SEARCHED_SERIES = 2, 8
 
 
@@ -89,6 +90,8 @@ class Fit:
         for batch in table.batches(borrowing.lenders_of(table, _SEARCHED_SERIES), draws=table.panel.mode.shape[1]):
             batch = self._settled(batch)[0]
             found = innovations(batch.space(batch.mode)).errors[:, 0].nan_to_num()
+            # An outlier's own variance hides it from the errors, but outliers that recur are a season.
+            found = (found.sign() * _OUTLIER_ERROR).where(batch.outlier + batch.jump > 0, found)
             errors += [(t[seen], own[seen]) for t, own, seen in zip(batch.steps, found, batch.seen > 0, strict=True)]
         return period_in(errors, table.design.clock, table.design.seasons) if errors else None
 

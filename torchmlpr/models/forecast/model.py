@@ -21,9 +21,9 @@ from torchmlpr.likelihoods.predictions import seeded
 from torchmlpr.models import usage_warnings
 from torchmlpr.models.base import required_columns
 from torchmlpr.models.diagnostics import target_notes
-from torchmlpr.models.forecast import fitting, marginals, parts, paths, reading, sentences
+from torchmlpr.models.forecast import covariates, fitting, marginals, parts, paths, reading, sentences
 from torchmlpr.models.forecast.batch import Table
-from torchmlpr.models.forecast.design import Design
+from torchmlpr.models.forecast.design import Design, series_codes
 from torchmlpr.models.forecast.events import read_holidays
 from torchmlpr.models.forecast.panel import Panel
 from torchmlpr.models.forecast.seasons import read_seasons
@@ -107,11 +107,22 @@ class Forecaster(Regressor):
     def _takes(self, name: str) -> bool:
         return False
 
+    def _held_out(self, x: Any, training: Any) -> Any:
+        return reading.with_gaps_filled(x, training, self.time, self.series)
+
     def _roles(self, columns: Columns) -> tuple[int, int | None]:
         return reading.roles_of(columns, self._settings["time"], self.series)
 
     def _read(
-        self, x: Any, y: Any, y_variance: Any, given: Mapping[str, Any], *, keep_columns: bool, ranks: Ranks = ALONE
+        self,
+        x: Any,
+        y: Any,
+        y_variance: Any,
+        given: Mapping[str, Any],
+        *,
+        keep_columns: bool,
+        ranks: Ranks = ALONE,
+        is_update: bool = False,
     ) -> Observations:
         if named := [name for name, values in {"y_variance": y_variance, **given}.items() if values is not None]:
             raise InputError(f"A Forecaster takes no {named[0]}. AutoRegressor does.")
@@ -120,14 +131,16 @@ class Forecaster(Regressor):
         known = self.columns if keep_columns else None
         frame = reading.as_table(x, known)
         columns = known.extended(frame) if known else reading.describe(frame, self._settings["time"], self.series)
-        data, self._read_notes = reading.observations(columns, self._roles(columns), x, y)
+        data, self._read_notes = reading.observations(columns, self._roles(columns), x, y, is_update=is_update)
         warn_of(usage_warnings.in_data(None, data))
         return data
 
     def _begin(self, data: Observations, design: Design | None = None) -> Table:
+        roles = self._roles(data.columns)
+        data = replace(data, x=covariates.filled(data.x, roles[0], series_codes(data.x, roles[1])))
         self._require_room(data, self.rows.x.dtype)
         self.rows.keep(data)
-        x, y, roles, settings = self.rows.x, self.rows.y[:, 0], self._roles(data.columns), self._settings
+        x, y, settings = self.rows.x, self.rows.y[:, 0], self._settings
         self._design = design or Design.of(x, y, data.columns, roles, settings["seasons"], settings["holidays"])
         self._design = replace(self._design, is_whole=self._design.is_whole and not ((y % 1 != 0) | (y < 0)).any())
         self.panel.begin(self._design, x, y, 1 if roles[1] is None else data.columns.levels[roles[1]])
@@ -161,14 +174,15 @@ class Forecaster(Regressor):
         )
 
     def update(self, x: Any, y: Any) -> Self:
-        """Add rows, holding the seasons and the hyperparameters. Only a series that is new is fitted."""
+        """Add rows to this model, holding the seasons and the hyperparameters. Only a series that is new is fitted."""
         if self.columns is None:
             return self.condition(x, y)
-        more = self._read(x, y, None, {}, keep_columns=True)
+        more = self._read(x, y, None, {}, keep_columns=True, is_update=True)
+        resent = reading.resent(self.rows.x, more.x, self._table.design)
         with self._all_or_nothing():
             notes = tuple(self._take(self.rows.data.followed_by(more)))
-        self._revise_notes({note.kind for note in notes}, notes)
-        warn_of(notes)
+        self._revise_notes({"odd_ending", *(note.kind for note in notes)}, notes)
+        warn_of([*resent, *notes])
         return self
 
     def _all_or_nothing(self, undone: type[BaseException] = BaseException) -> AbstractContextManager[None]:  # type: ignore[override]

@@ -1,5 +1,6 @@
 """What a forecast is made of: its components, and the effects of its covariates. Both are in the target's units."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,13 @@ from torch.special import ndtri
 from torchmlpr.inference.state_space import state_after
 from torchmlpr.models.forecast import covariates
 from torchmlpr.models.forecast.batch import Batch, Table
+from torchmlpr.models.forecast.covariates import Term
 from torchmlpr.models.forecast.marginals import batches_for, function_of, predicted
 from torchmlpr.models.forecast.scales import SPARSE
 
 _COMPONENT_DRAWS = 8
 _EFFECT_DRAWS, _EFFECT_ROWS = 1024, 64  # of the coefficients; and the rows over which an effect is averaged
+_CLEAR = 3.0  # standard errors
 _NUDGE = 0.25  # of a covariate, in standard deviations
 
 
@@ -97,21 +100,32 @@ def _changes(batch: Batch, coefficients: Tensor) -> list[tuple[str, str, Tensor]
 
     def target(column: int, value: Tensor | float) -> Tensor:
         (moved := x.clone())[:, column] = value
-        return scale.inverse(z + coefficients @ (features(moved) - features(x)).T).mean(-1).flatten()
+        return scale.inverse(z + coefficients @ (features(moved) - features(x)).T).flatten(0, 1)
 
     # The rows are a sample, so the effects are brought to the size of all the series' rows.
     slopes = (-scale.log_slope(y[is_seen])).exp().mean() / (-scale.log_slope(y[places])).exp().mean()
     found = []
-    for term, mean in zip(terms, means[0].tolist(), strict=True):
+    for term, unit in zip(terms, covariates.units(terms, means[0]), strict=True):
         j, column, own = term.column, table.columns[term.column], table.x[:, term.column]
         if term.level is not None and term.level != (usual := int(own.mode().values)):
             change = f"{column.levels[usual]} to {column.levels[term.level]}"
-            found.append((column.name, change, slopes * (target(j, term.level) - target(j, usual))))
+            found.append((column.name, change, slopes * (target(j, term.level) - target(j, usual)).mean(1)))
         elif term.level is None and ((own == 0) | (own == 1)).all():
-            found.append((column.name, "0 to 1", slopes * (target(j, 1) - target(j, 0))))
+            found.append((column.name, "0 to 1", slopes * (target(j, 1) - target(j, 0)).mean(1)))
         elif term.level is None:
-            step = _NUDGE * term.unit * (mean if term.is_relative else 1)
-            found.append(
-                (column.name, "+1", slopes * (target(j, x[:, j] + step) - target(j, x[:, j] - step)) / (2 * step))
-            )
+            found += [(column.name, change, slopes * draws) for change, draws in _slopes(term, x[:, j], unit, target)]
     return found
+
+
+def _slopes(
+    term: Term, values: Tensor, unit: Tensor, target: Callable[[int, Tensor], Tensor]
+) -> list[tuple[str, Tensor]]:
+    """The mean slope; and if the effect clearly bends, also those in the rows with the lowest and highest values."""
+    step = _NUDGE * unit
+    draws, order = (
+        (target(term.column, values + step) - target(term.column, values - step)) / (2 * step),
+        values.argsort(),
+    )
+    low, high = (draws[:, rows].mean(1) for rows in order.tensor_split(3)[::2])
+    is_bent = term.is_curved and (high - low).mean().abs() > (_CLEAR * (high - low).std()).maximum(draws.mean().abs())
+    return [("+1", draws.mean(1)), *[("+1 where it is low", low), ("+1 where it is high", high)] * bool(is_bent)]

@@ -3,12 +3,14 @@
 import math
 from dataclasses import replace
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from torchmlpr.core.errors import InputError
 from torchmlpr.inference.state_space import drawn, state_after
 from torchmlpr.models.forecast.batch import Batch, Table
+from torchmlpr.models.forecast.design import series_codes
 from torchmlpr.models.forecast.marginals import batches_for, demand_at
 from torchmlpr.models.forecast.scales import SPARSE
 from torchmlpr.models.forecast.surprises import Rates
@@ -21,14 +23,19 @@ def paths(table: Table, x: Tensor, count: int) -> Tensor:
     """(count, rows), from PyTorch's global generator."""
     draws = min(table.panel.offsets.shape[1], count)
     shape = draws, math.ceil(count / draws)
-    times, places = table.design.clock.steps(x[:, table.design.time]).round().unique(return_inverse=True)
-    common, found = torch.randn(len(times), *shape).to(x), x.new_empty(len(x), *shape)
+    # Rows of different series share a draw if they fall on the same step, but two rows of one series never do.
+    keys = torch.stack(
+        [table.design.clock.steps(x[:, table.design.time]).round(), series_codes(x, table.design.series).to(x)]
+    )
+    frame = pd.DataFrame(keys.T.cpu().numpy())
+    places = x.new_tensor(frame.groupby([frame[0], frame.groupby([0, 1]).cumcount()]).ngroup().to_numpy()).long()
+    common, found = torch.randn(len(places.unique()), *shape).to(x), x.new_empty(len(x), *shape)
     for batch in batches_for(table, x):
         rows = batch.rows[:, batch.first :] - len(table.y)
         if len(early := batch.seen[:, batch.first :].any(1).nonzero()):
             raise InputError(
-                f"Paths go on from the end of a series, but row {int(rows[early[0, 0], 0])} of x lies before it. "
-                "Use predict for such rows."
+                f"Paths and totals go on from the end of a series, but the row at position {rows[early[0, 0], 0]} lies "
+                "before it. Leave out the rows of the past."
             )
         own, share = torch.randn(*rows.shape, *shape, dtype=x.dtype, device=x.device), table.panel.correlation
         normal = share.sqrt() * common[places[rows.clamp_min(0)]] + (1 - share).sqrt() * own

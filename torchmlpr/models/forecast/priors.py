@@ -34,10 +34,10 @@ NORMALS = {
     "slow_slope_timescale": Normal(3.0, 0.8, 1.0, False),
     "short_term": Normal(-1.2, 1.7),
     "short_term_timescale": Normal(0.5, 0.8, 0.2, False),
-    "season": Normal(0.2, 2.2),
+    "season": Normal(0.2, 2.6),
     "smoothness": Normal(-0.1, 0.65, 0.0, False),  # the variance of harmonic j falls as j to the power of minus this
-    "drift": Normal(-1.1, 1.4),
-    "drift_cycles": Normal(3.0, 0.9, 0.0, False),
+    "drift": Normal(-1.7, 1.9),
+    "drift_cycles": Normal(2.7, 0.9, 0.0, False),
     "medium_term": Normal(-1.5, 2.0),
     "medium_term_timescale": Normal(1.0, 1.0, 0.5, False),
     "medium_term_rise": Normal(0.0, 1.5, 0.0, False),  # the timescale on which they are smooth

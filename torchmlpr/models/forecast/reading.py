@@ -12,9 +12,10 @@ from torch import Tensor
 from torchmlpr.core.arrays import without_tensors
 from torchmlpr.core.checks import LARGEST, as_matrix, require_finite
 from torchmlpr.core.errors import InputError, Note, unknown, warn_of
-from torchmlpr.core.text import counted, listing
+from torchmlpr.core.text import listing
 from torchmlpr.data import cells, digit_dates, frames
 from torchmlpr.data.columns import Column, Columns
+from torchmlpr.data.gaps import count_gaps
 from torchmlpr.data.steps import continuation
 from torchmlpr.models.auto import layout
 from torchmlpr.models.forecast import covariates
@@ -73,33 +74,50 @@ def roles_of(columns: Columns, time: str | None, series: str | None) -> tuple[in
     return columns.names.index(candidates[0]), None if series is None else columns.names.index(series)
 
 
-def observations(columns: Columns, roles: tuple[int, int | None], x: Any, y: Any) -> tuple[Observations, list[Note]]:
-    """The rows that have a value. Of many series, one with a value that cannot be used is left out whole."""
+def observations(
+    columns: Columns, roles: tuple[int, int | None], x: Any, y: Any, *, is_update: bool
+) -> tuple[Observations, list[Note]]:
+    """The rows that have a value. A fit to many series leaves out any that has a value which cannot be used."""
     require_same_order(x, y)
-    frame, (time, series), values = as_table(x, columns), roles, as_matrix(y, "y").detach().cpu()
-    if values.shape[1] != 1:
-        raise InputError(
-            f"A Forecaster takes one target, and y has {values.shape[1]}. Put them in one column, as series."
-        )
+    frame, series, values = as_table(x, columns), roles[1], as_matrix(y, "y").detach().cpu()
+    if (count := values.shape[1]) != 1:
+        raise InputError(f"A Forecaster takes one target, and y has {count}. Put them in one column, as series.")
     data = Observations.read(columns, frame, _stand_in(y, len(values)), None, positive=False, gaps=True)
     _require_cells(data.x, columns, [each for each in roles if each is not None], row_labels(x), "needs a value")
-    codes, is_bad = series_codes(data.x, series), values[:, 0].abs() > LARGEST[torch.float64]
-    is_kept = ~values[:, 0].isnan() & ~torch.isin(codes, codes[is_bad])
-    if not is_kept.any():
+    codes, is_empty = series_codes(data.x, series), values[:, 0].isnan()
+    is_kept = ~is_empty & ~torch.isin(codes, codes[values[:, 0].abs() > LARGEST[torch.float64]])
+    if is_update or not is_kept.any():
         require_finite(values, "y", data.targets, gaps=True)
+    if not is_update and not is_kept.any():
         raise InputError("y has no values.")
-    notes = [Note("no_target", f"{counted(int(values.isnan().sum()), 'row')} without a target count as gaps.")] * bool(
-        values.isnan().any()
-    )
-    if series is not None and len(lost := np.setdiff1d(codes.numpy(), codes[is_kept].numpy())):
+    notes = []
+    if is_empty.any():
+        notes.append(Note("no_target", f"Rows without a target count as gaps. There are {is_empty.sum():,}."))
+    if series is not None and not is_update and len(lost := np.setdiff1d(codes, codes[is_kept])):
         notes.append(failed_series([columns[series].levels[code] for code in lost], UNUSABLE))
-    data = replace(data, y=values).take(is_kept)
-    if gappy := [columns[j].name for j in data.x.isnan().any(0).nonzero()[:, 0].tolist()]:
-        notes.append(
-            Note("filled", f"Empty cells of {listing(gappy)} were filled in between their neighbours in time.")
-        )
-        data = replace(data, x=covariates.filled(data.x, data.x[:, time], codes[is_kept]))
-    return data, notes
+    if gappy := [columns[j].name for j in data.x[is_kept].isnan().any(0).nonzero()[:, 0].tolist()]:
+        notes.append(Note("filled", f"Empty cells of {listing(gappy)} were filled in between their neighbours."))
+    return replace(data, y=values).take(is_kept), notes
+
+
+def with_gaps_filled(x: pd.DataFrame, training: pd.DataFrame, time: str | None, series: str | None) -> pd.DataFrame:
+    """Held-out rows with their covariates filled in as training's are, so that they can be scored."""
+    if not (gappy := count_gaps(x)):
+        return x
+    columns = describe(both := pd.concat([training[x.columns], x], ignore_index=True), time, series)
+    encoded, roles = columns.encode(both, gaps=True), roles_of(columns, time, series)
+    filled = columns.decode(covariates.filled(encoded, roles[0], series_codes(encoded, roles[1])))[len(training) :]
+    return x.assign(**{name: filled[name].to_numpy() for name in gappy})
+
+
+def resent(old: Tensor, new: Tensor, design: Design) -> list[Note]:
+    keys = [design.time] if design.series is None else [design.time, design.series]
+    known, sent = (pd.MultiIndex.from_arrays(list(each[:, keys].T.cpu().numpy())) for each in (old, new))
+    message = (
+        f"The model already had a row at the time of {sent.isin(known).sum():,} of these, and now counts both. To "
+        "correct a value, call condition with the whole table."
+    )
+    return [Note("resent_rows", message, worrying=True)] * bool(sent.isin(known).any())
 
 
 def _stand_in(y: Any, rows: int) -> Any:
@@ -147,7 +165,20 @@ def new_rows(table: Table, x: Any) -> Tensor:
     (rows := encoded.new_zeros(len(frame), len(columns)))[:, used] = encoded
     if design.series is not None:
         warn_of(_new_series(table, rows, own[used.index(design.series)]))
+    warn_of(_far_covariates(table, rows))
     return rows
+
+
+def _far_covariates(table: Table, rows: Tensor) -> Iterator[Note]:
+    """Those with a value further outside the training range than that range is wide."""
+    for j in (each.column for each in table.design.terms if each.level is None):
+        low, high = table.x[:, j].aminmax()
+        if len(far := rows[(rows[:, j] < 2 * low - high) | (rows[:, j] > 2 * high - low), j]):
+            message = (
+                f'"{table.columns[j].name}" is {far[0]:.6g} in some row, far outside its training range of '
+                f"{low:.6g} to {high:.6g}. The band does not allow for that. Check its units."
+            )
+            yield Note("far_covariate", message, worrying=True)
 
 
 def _new_series(table: Table, rows: Tensor, column: Column) -> Iterator[Note]:
@@ -171,7 +202,7 @@ def future(table: Table, count: int) -> pd.DataFrame:
         Columns((column,)).decode(table.x[:, [design.time]]), [replace(column, digits=None)]
     ).iloc[:, 0]
     times = times.astype("int64") if column.kind == "number" and not (times % 1).any() else times
-    after, known, parts = continuation(times), dict[bytes, pd.Series](), []
+    after, known, parts = continuation(times, design.clock.step), dict[bytes, pd.Series](), []
     for _, own in times.groupby(codes):
         key = table.x[own.index.to_numpy().copy(), design.time].cpu().numpy().tobytes()  # most series share their times
         parts.append(known[key] if key in known else known.setdefault(key, after(own, count)))

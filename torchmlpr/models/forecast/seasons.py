@@ -147,7 +147,7 @@ def period_in(errors: list[tuple[Tensor, Tensor]], clock: Clock, known: list[Sea
 def _log_bayes_factors(times: np.ndarray, errors: np.ndarray, length: int) -> np.ndarray:
     """For a harmonic at each frequency, which has an even chance of being absent."""
     back = np.rint(times[-1] - times).astype(int)
-    grid = np.bincount(back[back < length], errors[back < length].clip(-4, 4), length)
+    grid = np.bincount(back[back < length], errors[back < length], length)
     power = np.abs(np.fft.rfft(grid, _PADDING * length)) ** 2
     medians = median_filter(power[::_PADDING], _BACKGROUND_BINS, mode="mirror")
     background = medians[np.arange(len(power)) // _PADDING] / math.log(2)

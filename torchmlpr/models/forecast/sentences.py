@@ -17,7 +17,7 @@ _NAMED_SURPRISES = 5
 _KINDS = {
     REAL: "takes either sign, so its parts add up.",
     POSITIVE: "is positive. Its Box–Cox power is about {power:.1f}, where 1 makes its parts add up and 0 multiply.",
-    SPARSE: "is small or often zero, so it is modelled as orders that arrive at a changing rate.",
+    SPARSE: "is often zero or a small count, so it is modelled as orders that arrive at a changing rate.",
 }
 
 
@@ -44,11 +44,14 @@ def summary(table: Table, target: str) -> Iterator[str]:
 
 def _surprises(table: Table) -> Iterator[str]:
     column = table.columns[table.design.time]
-    for name, variances in (("Outliers", table.panel.outlier), ("Shifts in level", table.panel.jump)):
+    for name, variances in (
+        ("Outliers", table.panel.outlier),
+        ("Shifts in level", table.panel.jump * (table.panel.outlier == 0)),
+    ):
         if count := int((variances > 0).sum()):
             rows = variances.topk(min(count, _NAMED_SURPRISES)).indices
             places = frames.as_written(table.columns.decode(table.x[rows]), [column])
-            texts = cells.as_text(places[column.name])
+            texts = cells.as_text(places[column.name].round(4) if column.kind == "number" else places[column.name])
             texts = (
                 texts
                 if table.design.series is None
