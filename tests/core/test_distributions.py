@@ -19,6 +19,7 @@ from torchmlpr.evaluation import score
 from torchmlpr.inference.pathwise import PathwiseGaussian
 from torchmlpr.kernels import RBF
 from torchmlpr.likelihoods.predictions import Predictive
+from torchmlpr.models.forecast.prediction import TabulatedPrediction
 
 MEAN = torch.tensor([[0.3, -1.0], [2.0, 0.5], [-0.2, 0.1]], dtype=torch.float64)
 STDDEV = torch.tensor([[0.5, 0.7], [0.1, 0.4], [0.3, 0.6]], dtype=torch.float64)
@@ -39,10 +40,17 @@ def pathwise():
     return PathwiseGaussian(*parts, flat=False, device=X.device)
 
 
+def tabulated():
+    scores = torch.linspace(-7, 7, 20, dtype=torch.float64).expand(3, 2, -1)
+    values, floor = MEAN[..., None] + STDDEV[..., None] * scores, torch.full_like(MEAN, -torch.inf)
+    return TabulatedPrediction(values, scores, floor, distributions.constraints.real)
+
+
 FLAT = distributions.MultivariateNormal(MEAN.flatten(), JOINT)
 CASES = {
     "normal": (NormalPrediction(MEAN, STDDEV**2), distributions.Normal(MEAN, STDDEV)),
     "one normal": (NormalPrediction(MEAN, STDDEV**2)[0, 0], distributions.Normal(MEAN[0, 0], STDDEV[0, 0])),
+    "tabulated": (tabulated(), distributions.Normal(MEAN, STDDEV)),
     "log-normal": (LogNormalPrediction(NormalPrediction(MEAN, STDDEV**2)), distributions.LogNormal(MEAN, STDDEV)),
     **{f"classes {pair}": (choice(pair), distributions.Bernoulli(CHANCE)) for pair in LABELS},
     "vector": (Gaussian(MEAN.flatten(), JOINT), FLAT),

@@ -11,6 +11,7 @@ from torchmlpr import (
     AutoRegressor,
     BayesLinear,
     BayesLogistic,
+    Forecaster,
     GPClassifier,
     GPRegressor,
     OccamEvidence,
@@ -46,6 +47,10 @@ def recipes():
         ),
         "auto-exposure": lambda: AutoRegressor().fit(x, counts, exposure=x.dose + 1),
         "auto-classes": lambda: AutoClassifier().fit(x, grades),
+        "forecast": lambda: Forecaster("day", series="site", seasons=["week"], holidays="US").fit(
+            x, y.where(x.index != 3, 30)
+        ),
+        "forecast-demand": lambda: Forecaster(seasons=None).fit(x[["day"]], (counts - 65).clip(lower=0)),
         "gp-student-censored": lambda: GPRegressor(likelihood="student").fit(x, y.clip(upper=7), censored=y > 7),
         "gp-poisson": lambda: GPRegressor(likelihood="poisson", inference="sparse(8)").fit(
             x, counts, exposure=x.dose + 1

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,8 +24,17 @@ from torchmlpr.training.state import StopReason, call_hook
 
 _MOST_STEPS = 40  # towards a mode
 _MOST_ROUNDS = 8  # of updating the rows' variances and then the mode
-_OUTLIER_ERROR = 6.0
+_OUTLIER_ERROR = 6.0  # in standard deviations, as the search for seasons sees it
 _MOST_FOUND_SEASONS, _SEARCHED_SERIES = 2, 8
+
+
+class _Settled(NamedTuple):
+    """A batch whose modes have been found, with each series' curvature and log posterior there."""
+
+    batch: Batch
+    curvature: Tensor
+    heights: Tensor
+    converged: bool
 
 
 class Fit:
@@ -33,7 +43,7 @@ class Fit:
     def __init__(self, model: nn.Module, trainer: Trainer) -> None:
         self._trainer, self._began, self._state = trainer, time.perf_counter(), TrainingState(model, 0)
         self._history, self._steps, self._converged = list[float](), 0, True
-        self._latest: tuple[Batch, Tensor, Tensor] | None = None
+        self._latest: _Settled | None = None
         self.failed: list[int] = []  # the series that have no likelihood
 
     @torch.no_grad()
@@ -59,7 +69,8 @@ class Fit:
         self._call("on_fit_start")
         with working("Fitting", len(series), unit="fit") as work:
             for batch in table.batches(series, draws=panel.mode.shape[1]):
-                batch, curvature, heights = self._settled(batch)
+                batch, curvature, heights, converged = self._settled(batch)
+                self._converged &= converged
                 (batch := hedged(batch)).remember()
                 draws = panel.offsets.shape[1]
                 panel.offsets[batch.series] = offsets_of(batch.thinned(), curvature, draws, self._trainer.seed)
@@ -88,7 +99,7 @@ class Fit:
     def _missed_period(self, table: Table) -> float | None:
         errors = []
         for batch in table.batches(borrowing.lenders_of(table, _SEARCHED_SERIES), draws=table.panel.mode.shape[1]):
-            batch = self._settled(batch)[0]
+            batch = self._settled(batch).batch
             found = innovations(batch.space(batch.mode)).errors[:, 0].nan_to_num()
             # An outlier's own variance hides it from the errors, but outliers that recur are a season.
             found = (found.sign() * _OUTLIER_ERROR).where(batch.outlier + batch.jump > 0, found)
@@ -99,30 +110,27 @@ class Fit:
         count = table.panel.mode.shape[1]
         found = table.y.new_zeros(len(table.panel.kind), count, count)
         for batch in table.batches(series, draws=count):
-            _, curvature, heights = self._settled(batch)
+            _, curvature, heights, _ = self._settled(batch)
             found[batch.series] = curvature.where(heights[:, None, None].isfinite(), math.nan)
         return found[series]
 
-    def _settled(self, batch: Batch) -> tuple[Batch, Tensor, Tensor]:
-        """Update the rows' variances and the modes in turn. Returns the curvatures and the log posteriors there."""
-        if self._latest is not None and self._latest[0].table is batch.table and batch.table.design.series is None:
+    def _settled(self, batch: Batch) -> _Settled:
+        """Update the rows' variances and the modes in turn."""
+        if self._latest is not None and self._latest.batch.table is batch.table and batch.table.design.series is None:
             return self._latest  # the search for seasons has just done this
         panel, most = batch.table.panel, _MOST_STEPS if self._trainer.max_steps is None else self._trainer.max_steps
         batch = with_pseudo_observations(batch)[0] if batch.kind == SPARSE else batch
         curvature, heights = panel.prior(batch.series).precision, torch.zeros_like(batch.y[:, 0])
         active = torch.arange(len(heights), device=heights.device)
-        for number in range(_MOST_ROUNDS):
+        for _ in range(_MOST_ROUNDS):
             modes = modes_of(batch.take(active).thinned(), 0 if self._state.stop else most)
             panel.mode[batch.series[active]], curvature[active], heights[active] = modes[:3]
-            self._steps, self._converged = (
-                self._steps + modes.steps,
-                modes.converged and (self._converged or number > 0),
-            )
+            self._steps += modes.steps
             batch, has_changed = _updated(batch)
             if not len(active := has_changed.nonzero()[:, 0]):
                 break
         batch.remember()
-        self._latest = batch, curvature, heights
+        self._latest = _Settled(batch, curvature, heights, modes.converged)
         return self._latest
 
 
@@ -152,10 +160,8 @@ def take_rows(model: nn.Module, table: Table, before: Panel, known: Tensor) -> l
         panel.prior_mean[is_own] = panel.mode[is_own] = before.prior_mean[alike].mean(0)
         panel.level_variance[is_own] = panel.level_variance[is_own].maximum(before.level_variance[alike].median())
 
-    kinds, (lowest, highest) = (
-        before.kind[known],
-        (each[known] for each in ends_of(table.y, table.codes, len(panel.kind))),
-    )
+    kinds = before.kind[known]
+    lowest, highest = (each[known] for each in ends_of(table.y, table.codes, len(panel.kind)))
     has_room = (lowest >= 0) & ((lowest + before.shift[known] > 0) | (kinds == SPARSE))
     kept = known[is_kept := (has_room | (kinds == REAL)) & (table.lengths[known] > 0)]
     panel.copy_series(kept, before, kept)

@@ -50,17 +50,10 @@ def function_of(batch: Batch, draws: Tensor, *, left_out: bool = False) -> Funct
     rows = batch.rows[:, first:] - (0 if left_out else len(table.y))
     which, place = (rows >= 0).nonzero().T
     last = batch.steps.where(batch.seen > 0, -math.inf).amax(1).nan_to_num(neginf=0.0)
-    ahead, power = (
-        batch.steps[which, first + place] - last[which],
-        draws[which, :, table.hyperparameters.names.index("power")],
-    )
-    return Function(
-        rows[which, place],
-        batch.series[which],
-        ahead.relu(),
-        power,
-        *torch.cat(parts, dim=2)[:, which, :, place].unbind(1),
-    )
+    ahead = (batch.steps[which, first + place] - last[which]).relu()
+    power = draws[which, :, table.hyperparameters.names.index("power")]
+    moments = torch.cat(parts, dim=2)[:, which, :, place].unbind(1)
+    return Function(rows[which, place], batch.series[which], ahead, power, *moments)
 
 
 def batches_for(table: Table, x: Tensor) -> Iterator[Batch]:
@@ -70,32 +63,30 @@ def batches_for(table: Table, x: Tensor) -> Iterator[Batch]:
 @torch.no_grad()
 def predicted(table: Table, x: Tensor | None, device: torch.device, *, latent: bool = False) -> TabulatedPrediction:
     """At encoded rows, or for None, at each training row from the others."""
-    panel, count = table.panel, len(table.y if x is None else x)
+    count = len(table.y if x is None else x)
     values, scores, floor = *table.y.new_empty(2, count, _KNOTS), table.y.new_zeros(count)
-    is_whole = table.design.is_whole and not latent
     for batch in table.batches(table.lengths.nonzero()[:, 0], draws=8) if x is None else batches_for(table, x):
         for f in function_of(batch, batch.draws, left_out=x is None).tiles():
-            tabulated = _of_demand if batch.kind == SPARSE and not latent else _of_mixture
-            own, survival = tabulated(table, f._replace(noise=0 * f.noise) if latent else f, is_whole, latent)
+            is_demand = batch.kind == SPARSE and not latent
+            own, survival = _of_demand(table, f) if is_demand else _of_mixture(table, f, latent)
             rising = 1e-9 * torch.arange(_KNOTS).to(own)
             values[f.rows], floor[f.rows] = own, -math.inf if batch.kind == REAL else 0.0
             scores[f.rows] = (-ndtri(survival.clamp(1e-300, 1 - 1e-15))).cummax(-1).values + rising
-    has_zeros = bool((table.y == 0).any()) and not latent
-    support: constraints.Constraint = (
-        constraints.real
-        if (panel.kind == REAL).any()
-        else constraints.nonnegative
-        if has_zeros
-        else constraints.positive
-    )
-    support = constraints.nonnegative_integer if is_whole else support
-    return TabulatedPrediction(values.to(device), scores.to(device), floor.to(device), support)
+    return TabulatedPrediction(values.to(device), scores.to(device), floor.to(device), _support(table, latent))
 
 
-def _of_mixture(table: Table, f: Function, is_whole: bool, latent: bool) -> tuple[Tensor, Tensor]:
+def _support(table: Table, latent: bool) -> constraints.Constraint:
+    if (table.panel.kind == REAL).any():
+        return constraints.real
+    if table.design.is_whole and not latent:
+        return constraints.nonnegative_integer
+    return constraints.nonnegative if (table.y == 0).any() and not latent else constraints.positive
+
+
+def _of_mixture(table: Table, f: Function, latent: bool) -> tuple[Tensor, Tensor]:
     """Values, and the probability of more than each. Besides the usual case, a shift or an outlier may have come."""
     scale, rates = table.panel.scale(f.series, f.power), Rates(*table.panel.surprises[f.series].T)
-    shifts, variance = rates.shifts * f.ahead, (f.variance + f.noise).clamp_min(1e-24)
+    shifts, variance = rates.shifts * f.ahead, (f.variance + f.noise * (not latent)).clamp_min(1e-24)
     shifted = -(-shifts).expm1()
     outlying = rates.outliers * (1 - shifted) * (not latent)
     cases = [(1 - shifted - outlying, f.mean, variance)]
@@ -105,7 +96,7 @@ def _of_mixture(table: Table, f: Function, is_whole: bool, latent: bool) -> tupl
         cases.append((outlying, f.mean + rates.outlier_mean[:, None], variance + rates.outlier_variance[:, None]))
 
     values = _spread_out(scale, table.panel.scale(f.series, f.power.median(1, keepdim=True).values), cases)
-    values = _between_whole_numbers(values) if is_whole else values
+    values = _between_whole_numbers(values) if table.design.is_whole and not latent else values
     z = scale.at(slice(None), slice(None), None).forward(values[:, None])
     tails = (
         chance[:, None] * ndtr((mean[..., None] - z) / own[..., None].sqrt()).mean(1) for chance, mean, own in cases
@@ -143,7 +134,7 @@ def demand_at(table: Table, series: Tensor, mean: Tensor) -> Demand:
     return Demand.of(mean, *own, is_whole=table.design.is_whole)
 
 
-def _of_demand(table: Table, f: Function, is_whole: bool, latent: bool) -> tuple[Tensor, Tensor]:
+def _of_demand(table: Table, f: Function) -> tuple[Tensor, Tensor]:
     nodes = torch.arange(_DEMAND_NODES, device=f.mean.device)
     normal = ndtri((nodes.to(f.mean) + 0.5) / _DEMAND_NODES)
     # Each normal score is paired with one draw of the hyperparameters, in a scrambled order.
@@ -157,5 +148,5 @@ def _of_demand(table: Table, f: Function, is_whole: bool, latent: bool) -> tuple
     width = ((weights * (variances + (means - mean[:, None]).square())).sum(1) / mean.square()).log1p().sqrt()
     values = mean * (width * torch.linspace(-_REACH, _REACH, _KNOTS).to(mean)).exp()
     values[:, 0] = 0
-    values = _between_whole_numbers(values) if is_whole else values
+    values = _between_whole_numbers(values) if table.design.is_whole else values
     return values, demand.survival(values[:, None]).mean(1)

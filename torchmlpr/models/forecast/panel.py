@@ -74,11 +74,8 @@ class Panel(Estimated):
         draws = 2 ** int(math.log2(min(max(_DRAW_WORK / int(codes.bincount().max()), _FEWEST_DRAWS), _MOST_DRAWS)))
         self.offsets = y.new_zeros(count, draws, len(hyperparameters.names))
         self.pattern, self.surprises = y.new_zeros(count, design.width), y.new_zeros(count, 5)
-        self.dispersion, self.size, self.correlation = (
-            self.level * self.knee / 2,
-            self.level * self.knee / 2,
-            y.new_zeros(()),
-        )
+        self.dispersion, self.correlation = self.level * self.knee / 2, y.new_zeros(())
+        self.size = self.dispersion.clone()
         self.level_variance = _DIFFUSE * self.spread
         self.working, self.weight, self.outlier, self.jump = (y.new_full(y.shape, each) for each in (0, 1, 0, 0))
 

@@ -122,10 +122,7 @@ def _slopes(
 ) -> list[tuple[str, Tensor]]:
     """The mean slope; and if the effect clearly bends, also those in the rows with the lowest and highest values."""
     step = _NUDGE * unit
-    draws, order = (
-        (target(term.column, values + step) - target(term.column, values - step)) / (2 * step),
-        values.argsort(),
-    )
-    low, high = (draws[:, rows].mean(1) for rows in order.tensor_split(3)[::2])
+    draws = (target(term.column, values + step) - target(term.column, values - step)) / (2 * step)
+    low, high = (draws[:, rows].mean(1) for rows in values.argsort().tensor_split(3)[::2])
     is_bent = term.is_curved and (high - low).mean().abs() > (_CLEAR * (high - low).std()).maximum(draws.mean().abs())
     return [("+1", draws.mean(1)), *[("+1 where it is low", low), ("+1 where it is high", high)] * bool(is_bent)]

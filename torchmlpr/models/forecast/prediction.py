@@ -81,10 +81,20 @@ class TabulatedPrediction(Prediction):
         return self.icdf(ndtr(standard_normal(shape, self._like, generator)))
 
     def entropy(self) -> Tensor:
-        """Each stretch between two knots counts with the density, or the probability, at its middle."""
-        levels = ndtr(self._scores).movedim(-1, 0)
-        logs = self.log_prob(torch.cat([self._lowest[None], self._middles.movedim(-1, 0)]))
-        return -(levels.diff(dim=0, prepend=0 * levels[:1]) * logs.nan_to_num(neginf=0.0)).sum(0)
+        """For counts, each stretch between two knots counts with the probability at its middle."""
+        masses, _, second = self._stretches
+        lowest = ndtr(self._scores[..., 0])
+        if self.support.is_discrete:
+            logs = masses * self.log_prob(self._middles.movedim(-1, 0)).movedim(0, -1).nan_to_num(neginf=0.0)
+        else:
+            logs = masses * ((self._scores.diff() / self._values.diff()).log() - _LOG_ROOT_TWO_PI) - second / 2
+        return -logs.sum(-1) - lowest.xlogy(lowest)
+
+    @property
+    def _stretches(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The integrals of 1, s and s² times the normal density, over the scores s from each knot to the next."""
+        masses, densities = ndtr(self._scores).diff(), (-self._scores.square() / 2 - _LOG_ROOT_TWO_PI).exp()
+        return masses, -densities.diff(), masses - (self._scores * densities).diff()
 
     def _summaries(self, level: float) -> dict[str, Tensor]:
         return super()._summaries(level) | {"median": self.median}
@@ -116,9 +126,7 @@ class TabulatedPrediction(Prediction):
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
         """Between two knots the score is a truncated normal. Little lies beyond the ends, unless it is on the floor."""
-        scores, centre = self._scores, self.median
-        masses, densities = ndtr(scores).diff(), (-scores.square() / 2 - _LOG_ROOT_TWO_PI).exp()
-        first, second = -densities.diff(), masses - (scores * densities).diff()
+        scores, centre, (masses, first, second) = self._scores, self.median, self._stretches
         slopes = self._values.diff() / scores.diff()
         is_flat = (self._values.diff() == 1) & self.support.is_discrete | (masses < 1e-8)
         slopes = slopes.masked_fill(is_flat, 0)

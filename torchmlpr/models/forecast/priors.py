@@ -2,7 +2,7 @@
 
 Each is the logarithm of a variance or of a timescale in steps, except for `power`, `noise_growth` and `likeness`. A
 variance is relative to the series' mean squared change from row to row. The means and the widths down to the seasons'
-were set on the M1 series and others of up to 12 steps a year; docs/benchmarks.md says how.
+were set on series of up to 12 steps a year, and the rest by judgement; docs/benchmarks.md says how.
 """
 
 import math
