@@ -49,7 +49,7 @@ def _scoring(batch: Batch, values: Tensor, prior: Prior) -> tuple[Tensor, Tensor
     """The log posterior, its gradient, and the Fisher information plus the prior's precision.
 
     One pass of the filter takes every hyperparameter nudged in turn. With the one-step errors e and their variances F,
-    the information is Σ ∂e ∂eᵀ / F + ∂F ∂Fᵀ / 2F² (Harvey 1989, section 3.4).
+    the information is Σ ∂e ∂eᵀ / F + ∂F ∂Fᵀ / 2F² (Harvey 1989).
     """
     nudges = _NUDGE * torch.eye(values.shape[1] + 1).to(values)[:, 1:]
     logs, found = batch.likelihood(values[:, None] + nudges)
