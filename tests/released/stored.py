@@ -47,7 +47,7 @@ def recipes():
         ),
         "auto-exposure": lambda: AutoRegressor().fit(x, counts, exposure=x.dose + 1),
         "auto-classes": lambda: AutoClassifier().fit(x, grades),
-        "forecast": lambda: Forecaster("day", series="site", seasons=["week"], holidays="US").fit(
+        "forecast": lambda: Forecaster("day", series="site", seasons=["year"], holidays="US").fit(
             x, y.where(x.index != 3, 30)
         ),
         "forecast-demand": lambda: Forecaster(seasons=None).fit(x[["day"]], (counts - 65).clip(lower=0)),
