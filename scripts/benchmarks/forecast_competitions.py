@@ -84,7 +84,7 @@ def main() -> None:
     ratios = peers.groupby("group").mean().rdiv(own.crps.groupby("group").mean(), axis=0)
     ratios.loc["geometric mean"] = np.exp(np.log(ratios).mean())
     ratios["coverage"] = [*own.coverage.groupby("group").mean(), own.coverage.mean()]
-    print(f"Forecaster's CRPS over each peer's:\n{ratios.round(3).to_string()}")
+    print(f"Forecaster's CRPS over each peer's:\n{ratios.round(4).to_string()}")
     seconds = own.seconds.sum(), theirs.seconds.sum()
     print(f"{seconds[0]:.1f} s against AutoETS's {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f} times as long.")
 
