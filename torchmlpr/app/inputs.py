@@ -114,7 +114,7 @@ def read_inputs(
     time, series = _named(raw, data["time"])[:1], list(filter(None, [_one(raw, data, "series")]))
     if series and (group or series == time or series[0] in reasons):
         raise InputError(
-            f'data.series names column "{series[0]}", so that can have no other role, and data.group none.'
+            f'data.series names column "{series[0]}", which can have no other role. Leave data.group unset too.'
         )
     roles = {*reasons, *split_by, *chosen, *time, *series}
     last = list(islice((name for name in raw.columns[::-1] if name not in roles and (raw[name] != "").any()), 1))

@@ -19,7 +19,6 @@ _PHRASES = {
     'with time="NAME"': "with data.time=NAME",
     "in the series setting": "in data.series",
     "set series to": "set data.series to",
-    "AutoRegressor does.": "model=auto without data.series does.",
     "with fix()": "by writing fixed(VALUE) in its place",
     "a kernel with ard=False": 'kernel="matern(ard=false)"',
 }

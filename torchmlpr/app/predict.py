@@ -162,7 +162,7 @@ def _without_file(model: Any, config: Settings, out: Output) -> str:
 def _forecast(model: Forecaster, steps: int, config: Settings, out: Output) -> str:
     out.reserve(_PREDICTIONS, _FAR)
     out.require_folder(FIGURES)
-    if steps * (series := int((model._table.lengths > 0).sum())) > _MOST_MADE_ROWS:
+    if steps * (series := len(model._table.present)) > _MOST_MADE_ROWS:
         raise InputError(f"horizon={steps} makes {steps * series:,} rows, and the most is {_MOST_MADE_ROWS:,}.")
     x = forecasting.future_rows(model, steps)
     _regress(model, config, x, x, {}, out, later=True)

@@ -19,8 +19,11 @@ def write_csv(out: Output, name: str, table: pd.DataFrame) -> None:
 
 
 def _written(values: pd.Series) -> pd.Series:
-    if kind_of(values) == "date" and (text := as_text(values)).str.contains(" ").any():  # midnight too gets its time
-        return text.mask(text.str.fullmatch(r"\S+"), text + " 00:00:00")
+    if kind_of(values) == "date":  # if any has a time of day, midnight gets one too
+        text = as_text(values)
+        return (
+            text.mask(text.str.fullmatch(r"\S+"), text + " 00:00:00") if text.str.contains(" ").any() else _inert(text)
+        )
     if not pd.api.types.is_float_dtype(values):
         return _inert(as_text(values))
     digits = pyarrow.array(values).cast(pyarrow.string())  # exact, and far quicker than Python's own

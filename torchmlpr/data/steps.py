@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from torchmlpr.core.errors import InputError
-from torchmlpr.data import digit_dates
+from torchmlpr.data import clocks, digit_dates
 from torchmlpr.data.cells import kind_of
 
 Times = NDArray[np.int64]
@@ -110,10 +110,9 @@ def _dates_after(shared: _Rule, shared_count: int, times: pd.Series, count: int)
     known = _distinct(times)
     rule = _best(_rules(known), known, free=shared) if 2 < len(known) < shared_count else shared
     ahead = pd.Series(rule.after(_ticks(known, rule.is_in_utc)[-1:], count).astype("datetime64[us]"), name=times.name)
-    if (zone := known.dt.tz) is not None and rule.is_in_utc:
-        ahead = ahead.dt.tz_localize("UTC").dt.tz_convert(zone)
-    elif zone is not None:
-        ahead = ahead.dt.tz_localize(zone, ambiguous=np.full(len(ahead), True), nonexistent="shift_forward")
+    zone: Any = known.dt.tz
+    if zone is not None:
+        ahead = clocks.on_clock(ahead if rule.is_in_utc else clocks.to_utc(ahead, zone), zone)
     return ahead.drop_duplicates().iloc[:count].reset_index(drop=True)
 
 
@@ -166,7 +165,8 @@ def _month_of(times: Times) -> Times:
     return times.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64)
 
 
-def _first_day(months: Times) -> Times:
+def first_day(months: Times) -> Times:
+    """Of each month. Months and days are both counted from 1970."""
     return months.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
 
 
@@ -191,21 +191,21 @@ def _monthly(times: Times, step: int, choices: list[_Days]) -> Iterator[_Rule]:
 def _days_of_month(times: Times) -> _Days:
     """A day that a month lacks becomes its last. Dates that wander take the day of the latest one."""
     months = _month_of(times)
-    days, is_last = times // _DAY - _first_day(months), times // _DAY + 1 == _first_day(months + 1)
+    days, is_last = times // _DAY - first_day(months), times // _DAY + 1 == first_day(months + 1)
     # The last day of a short month may stand for any later day.
     late = days[~is_last & (days > 27)]
     days = np.where(is_last, np.maximum(days, late.max()) if len(late) > is_last.sum() else 30, days)
     slots = _common(days)
     is_regular = len(slots) <= round(len(times) / len(set(months))) and np.isin(days, slots).mean() > 0.5
     slots = slots if is_regular else days[-1:]
-    return lambda k: np.minimum(_first_day(k)[:, None] + slots, _first_day(k + 1)[:, None] - 1)
+    return lambda k: np.minimum(first_day(k)[:, None] + slots, first_day(k + 1)[:, None] - 1)
 
 
 def _weekdays_of_month(last: int) -> Iterator[_Days]:
     """The first and the last working day; and the weekday of the latest date, counted from either end of the month."""
 
     def days(skipped: int, weekmask: str, months: Times) -> Times:
-        start = (_first_day(months + (skipped < 0)) - (skipped < 0)).astype("datetime64[D]")
+        start = (first_day(months + (skipped < 0)) - (skipped < 0)).astype("datetime64[D]")
         found = np.busday_offset(start, max(skipped, 0), "backward" if skipped < 0 else "forward", weekmask)
         return found.astype(np.int64)[:, None]
 

@@ -11,16 +11,15 @@ from torchmlpr.data.columns import Columns
 from torchmlpr.inference.state_space import BLOCK, Innovations, StateSpace, innovations
 from torchmlpr.models.forecast.design import Design, series_codes
 from torchmlpr.models.forecast.dynamics import dynamics_of
-from torchmlpr.models.forecast.panel import Panel, in_order
+from torchmlpr.models.forecast.panel import BY_ROW, Panel, in_order
 from torchmlpr.models.forecast.priors import Hyperparameters
 from torchmlpr.models.forecast.scales import POSITIVE, SPARSE, Scale
 
 _CELLS_AT_ONCE, _GPU_FACTOR = 2**19, 128  # of the matrices in one step of the filter, so that they stay in the cache
 _MOST_FEATURE_CELLS = 2**23
 _LEAST_NOISE = 1e-12  # of the level's prior variance, below which a factorisation could fail
-_GROWTH = (
-    0.7  # the prior mean of a positive series' line, in its standard deviations: more such series grow than shrink
-)
+# The prior mean of a positive series' line, in its standard deviations: more such series grow than shrink.
+_GROWTH = 0.7
 _ROWS_FOR_HYPERPARAMETERS, _RUN = 2048, 16  # of a longer series: the latest half, and half in runs from all the rest
 
 
@@ -45,6 +44,11 @@ class Table:
     @cached_property
     def lengths(self) -> Tensor:
         return self.codes.bincount(minlength=len(self.panel.kind))
+
+    @property
+    def present(self) -> Tensor:
+        """The codes of the series that have rows."""
+        return self.lengths.nonzero()[:, 0]
 
     def at_once(self, series: int = 1) -> int:
         """How many draws of so many series' hyperparameters the filter should take together."""
@@ -143,7 +147,7 @@ class Batch:
 
     def remember(self) -> None:
         """Write its rows' further values back into the panel."""
-        for name in ("working", "weight", "outlier", "jump"):
+        for name in BY_ROW:
             getattr(self.table.panel, name)[self.rows[self.seen > 0]] = getattr(self, name)[self.seen > 0]
 
     def scale(self, values: Tensor) -> Scale:

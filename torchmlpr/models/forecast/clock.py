@@ -9,7 +9,7 @@ from torch import Tensor
 from torchmlpr.core.errors import InputError
 from torchmlpr.data import clocks
 from torchmlpr.data.columns import Column, Columns
-from torchmlpr.data.steps import DAYS_IN_MONTH, are_even, usual_step, whole_months
+from torchmlpr.data.steps import DAYS_IN_MONTH, are_even, first_day, usual_step, whole_months
 
 YEAR = 12 * DAYS_IN_MONTH
 _YEARS = (1500, 2200)  # between which numbers with a step of at most 1 are taken to be years
@@ -68,8 +68,8 @@ class Clock:
     def through_month(self, times: Tensor, column: Column) -> Tensor:
         """The days since the first of the month, over 31."""
         days = self._days(times, column)
-        first = month_numbers(days.cpu().numpy()).astype(np.int64).astype("datetime64[M]").astype("datetime64[D]")
-        return (days - days.new_tensor(first.astype(float))) / 31
+        first = first_day(month_numbers(days.cpu().numpy()).astype(np.int64))
+        return (days - days.new_tensor(first)) / 31
 
     def _days(self, times: Tensor, column: Column) -> Tensor:
         origin = float((np.datetime64(column.origin) - np.datetime64(0, "us")) / np.timedelta64(1, "D"))

@@ -21,8 +21,8 @@ class Term:
     column: int
     level: int | None
     unit: float = 1.0
-    # The least value of a positive column. Its deviation is relative to that mean, so that cheap and dear products can
-    # share the effect of their prices.
+    # The least value of a positive column. Such a column's deviation is divided by its series' mean, so that cheap and
+    # dear products can share the effect of their prices.
     least: float | None = None
     is_curved: bool = False
 
@@ -56,6 +56,12 @@ def curves(terms: list[Term], standardised: Tensor) -> Tensor:
     return ((standardised[..., curved, None] - knots) * knots.sign()).relu().flatten(-2)
 
 
+def features(terms: list[Term], x: Tensor, means: Tensor) -> Tensor:
+    """Each term's deviation and then the curves, for encoded rows of series with these means."""
+    standardised = deviations(terms, values_of(terms, x), means)
+    return torch.cat([standardised, curves(terms, standardised)], dim=-1)
+
+
 def curve_count(terms: list[Term]) -> int:
     return len(_KNOTS) * sum(each.is_curved for each in terms)
 
@@ -63,7 +69,7 @@ def curve_count(terms: list[Term]) -> int:
 def varying(x: Tensor, series: Tensor, candidates: list[int]) -> list[int]:
     """Those of these columns that change within some series. The level of a series stands for any other."""
     order = series.argsort(stable=True)
-    changes = (x[order].nan_to_num(np.inf)[1:] != x[order].nan_to_num(np.inf)[:-1])[series[order].diff() == 0]
+    changes = (x[order].diff(dim=0) != 0)[series[order].diff() == 0]
     return [j for j in candidates if changes[:, j].any()]
 
 

@@ -24,7 +24,8 @@ _BISECTIONS = 30
 
 def with_pseudo_observations(batch: Batch) -> tuple[Batch, Tensor]:
     """One round of updating them and the panel's dispersions and sizes. Also returns which series changed."""
-    batch, has_changed = batch, is_moving = _step(batch)
+    batch, has_changed = _step(batch)
+    is_moving = has_changed
     for _ in range(_MOST_STEPS - 1):
         if is_moving.any():
             batch, is_moving = _step(batch)

@@ -67,7 +67,7 @@ class Design:
         if holidays is not None:
             events = Events.of(holidays, *clock.periods(x[:, time], columns[time]), in_months=clock.months > 0)
         chosen = covariates.varying(x, codes, [j for j in range(len(columns)) if j not in roles])
-        terms, is_whole = covariates.terms_of(x, codes, columns, chosen), bool(((y % 1 == 0) & (y >= 0)).all())
+        terms, is_whole = covariates.terms_of(x, codes, columns, chosen), are_counts(y)
         found = seasons_of(periods_for(seasons, clock, span), clock)
         return cls(time, series, clock, span, found, events, terms, is_whole and y.max().item() < 2**40)
 
@@ -161,8 +161,11 @@ class Design:
                 parts.append(
                     near[0][..., :1] * each.features(phases / each.period, each.harmonics[:_HOLIDAY_HARMONICS])
                 )
-        deviations = covariates.deviations(self.terms, covariates.values_of(self.terms, x), means)
-        return torch.cat([*parts, deviations, covariates.curves(self.terms, deviations)], dim=-1)
+        return torch.cat([*parts, covariates.features(self.terms, x, means)], dim=-1)
+
+
+def are_counts(y: Tensor) -> bool:
+    return bool(((y % 1 == 0) & (y >= 0)).all())
 
 
 def series_codes(x: Tensor, series: int | None) -> Tensor:

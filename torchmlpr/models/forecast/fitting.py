@@ -59,7 +59,7 @@ class Fit:
             table.panel.begin(design, table.x, table.y, series)
         with working("Learning what the series share"):
             borrowing.borrow(table, lambda lenders: self._curvatures(table, lenders))
-        self.draw(table, table.lengths.nonzero()[:, 0])
+        self.draw(table, table.present)
         return table
 
     @torch.no_grad()

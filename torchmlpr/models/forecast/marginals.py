@@ -65,7 +65,7 @@ def predicted(table: Table, x: Tensor | None, device: torch.device, *, latent: b
     """At encoded rows, or for None, at each training row from the others."""
     count = len(table.y if x is None else x)
     values, scores, floor = *table.y.new_empty(2, count, _KNOTS), table.y.new_zeros(count)
-    for batch in table.batches(table.lengths.nonzero()[:, 0], draws=8) if x is None else batches_for(table, x):
+    for batch in table.batches(table.present, draws=8) if x is None else batches_for(table, x):
         for f in function_of(batch, batch.draws, left_out=x is None).tiles():
             is_demand = batch.kind == SPARSE and not latent
             own, survival = _of_demand(table, f) if is_demand else _of_mixture(table, f, latent)

@@ -23,7 +23,7 @@ from torchmlpr.models.base import required_columns
 from torchmlpr.models.diagnostics import target_notes
 from torchmlpr.models.forecast import covariates, fitting, marginals, parts, paths, reading, sentences
 from torchmlpr.models.forecast.batch import Table
-from torchmlpr.models.forecast.design import Design, series_codes
+from torchmlpr.models.forecast.design import Design, are_counts, series_codes
 from torchmlpr.models.forecast.events import read_holidays
 from torchmlpr.models.forecast.panel import Panel
 from torchmlpr.models.forecast.seasons import read_seasons
@@ -142,7 +142,7 @@ class Forecaster(Regressor):
         self.rows.keep(data)
         x, y, settings = self.rows.x, self.rows.y[:, 0], self._settings
         self._design = design or Design.of(x, y, data.columns, roles, settings["seasons"], settings["holidays"])
-        self._design = replace(self._design, is_whole=self._design.is_whole and not ((y % 1 != 0) | (y < 0)).any())
+        self._design = replace(self._design, is_whole=self._design.is_whole and are_counts(y))
         self.panel.begin(self._design, x, y, 1 if roles[1] is None else data.columns.levels[roles[1]])
         return self._table
 
@@ -156,7 +156,7 @@ class Forecaster(Regressor):
         if self._design is None:
             self._train(data, Trainer(), None)
         else:
-            before, known = copy.deepcopy(self.panel), self._table.lengths.nonzero()[:, 0]
+            before, known = copy.deepcopy(self.panel), self._table.present
             self._leave_out(fitting.take_rows(self, self._begin(data, self._design), before, known))
         return self._notes(fitted=False)
 
@@ -200,7 +200,7 @@ class Forecaster(Regressor):
     def _log_likelihoods(self) -> Iterator[tuple[Tensor, Tensor]]:
         """For each batch of series: at their modes, the log likelihood and the log prior."""
         table = self._table
-        for batch in table.batches(table.lengths.nonzero()[:, 0]):
+        for batch in table.batches(table.present):
             values = self.panel.mode[batch.series, None]
             yield batch.likelihood(values)[0].sum(), self.panel.prior(batch.series).log_density(values).sum()
 

@@ -13,13 +13,11 @@ from torchmlpr.models.forecast.priors import Hyperparameters, Prior
 from torchmlpr.models.forecast.scales import POSITIVE, REAL, SPARSE, Scale, means_by, scales_of
 
 KINDS = (REAL, POSITIVE, SPARSE)
-_BY_ROW = ("working", "weight", "outlier", "jump")
+BY_ROW = ("working", "weight", "outlier", "jump")
 _FOR_ALL = ("precision", "correlation")
 _DIFFUSE = 100.0  # the prior variance of a series' level, over the variance of its values
-_GUESSED_CHANGE, _LEAST_CHANGE = (
-    0.2,
-    1e-7,
-)  # from row to row, relative to the level: with too few rows to tell; at least
+_GUESSED_CHANGE = 0.2  # from row to row, relative to the level, where there are too few rows to measure it
+_LEAST_CHANGE = 1e-7
 _SPARSE_CHANGE = 0.1  # of the log mean of sparse demand, which its noise hides
 _FEWEST_ROWS = 3
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAW_WORK = 32, 4, 2**15  # the last is draws times rows, since a long series needs fewer
@@ -102,14 +100,14 @@ class Panel(Estimated):
         return Scale(*own, power.sigmoid().where(kind == POSITIVE, (kind == REAL).to(power)), floor)  # type: ignore[call-arg]
 
     def keep_rows(self, is_kept: Tensor) -> None:
-        for name in _BY_ROW:
+        for name in BY_ROW:
             setattr(self, name, getattr(self, name)[is_kept])
 
     @torch.no_grad()
     def copy_series(self, to: Tensor, source: "Panel", series: Tensor) -> None:
         """Give these series all that is known about those of a panel, which may be this one."""
         for name, values in [*source.named_buffers(), ("mode", source.mode)]:
-            if name not in (*_BY_ROW, *_FOR_ALL):
+            if name not in (*BY_ROW, *_FOR_ALL):
                 getattr(self, name)[to] = values[series]
 
 

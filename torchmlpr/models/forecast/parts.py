@@ -56,9 +56,7 @@ def effects(table: Table, level: float) -> pd.DataFrame:
     """For each series and covariate: the change in the target, averaged over the series' rows, with an interval."""
     design, found = table.design, list[tuple[Any, ...]]()
     levels = table.y.new_tensor([(1 - level) / 2, (1 + level) / 2])
-    for batch in (
-        table.batches(table.lengths.nonzero()[:, 0], draws=table.panel.offsets.shape[1]) if design.terms else ()
-    ):
+    for batch in table.batches(table.present, draws=table.panel.offsets.shape[1]) if design.terms else ():
         coefficients = _coefficients(batch)
         for place, code in enumerate(batch.series.tolist()):
             for name, change, draws in _changes(batch.take(batch.series.new_tensor([place])), coefficients[place]):
@@ -94,13 +92,13 @@ def _changes(batch: Batch, coefficients: Tensor) -> list[tuple[str, str, Tensor]
     y = (table.panel.dispersion[batch.series, None] / batch.weight if batch.kind == SPARSE else batch.y)[0]
     z = scale.forward(y[places])
 
-    def features(rows: Tensor) -> Tensor:
-        deviations = covariates.deviations(terms, covariates.values_of(terms, rows), means)
-        return torch.cat([deviations, covariates.curves(terms, deviations)], dim=-1)
+    usual_features = covariates.features(terms, x, means)
 
     def target(column: int, value: Tensor | float) -> Tensor:
         (moved := x.clone())[:, column] = value
-        return scale.inverse(z + coefficients @ (features(moved) - features(x)).T).flatten(0, 1)
+        return scale.inverse(z + coefficients @ (covariates.features(terms, moved, means) - usual_features).T).flatten(
+            0, 1
+        )
 
     # The rows are a sample, so the effects are brought to the size of all the series' rows.
     slopes = (-scale.log_slope(y[is_seen])).exp().mean() / (-scale.log_slope(y[places])).exp().mean()

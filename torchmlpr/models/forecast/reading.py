@@ -113,11 +113,12 @@ def with_gaps_filled(x: pd.DataFrame, training: pd.DataFrame, time: str | None, 
 def resent(old: Tensor, new: Tensor, design: Design) -> list[Note]:
     keys = [design.time] if design.series is None else [design.time, design.series]
     known, sent = (pd.MultiIndex.from_arrays(list(each[:, keys].T.cpu().numpy())) for each in (old, new))
+    count = int(sent.isin(known).sum())
     message = (
-        f"The model already had a row at the time of {sent.isin(known).sum():,} of these, and now counts both. To "
+        f"The model already had a row at the time of {count:,} of these, and now counts both. To "
         "correct a value, call condition with the whole table."
     )
-    return [Note("resent_rows", message, worrying=True)] * bool(sent.isin(known).any())
+    return [Note("resent_rows", message, worrying=True)] * bool(count)
 
 
 def _stand_in(y: Any, rows: int) -> Any:
